@@ -1,0 +1,1 @@
+"""A kernel, inside Postgres, for AI agents and workflows that mostly wait."""

@@ -1,0 +1,1 @@
+"""Tools for working on noeta-pg. The Makefile runs them; none is shipped."""

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import subprocess
 from collections.abc import Iterator
 from importlib.util import find_spec
@@ -34,7 +35,10 @@ def find(major: int | None = None) -> Path:
             raise EmbeddedError(f"NOETA_PG_BIN is {explicit}, which has no working postgres and initdb of {wanted}.")
         return folder
 
-    for folder in (*_system_folders(), *_wheel_folders()):
+    # What root keeps private has to be run from a copy, which works for the wheel's programs but not for every build.
+    system = [folder for folder in _system_folders() if folder.is_dir()]
+    hidden = [folder for folder in system if _only_root_reaches(folder)]
+    for folder in (*(folder for folder in system if folder not in hidden), *_wheel_folders(), *hidden):
         if suits(folder):
             return folder.resolve()
     raise EmbeddedError(
@@ -53,6 +57,10 @@ def major_version(folder: Path) -> int:
 
 def output(*command: str | Path) -> str:
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+
+
+def _only_root_reaches(folder: Path) -> bool:
+    return os.geteuid() == 0 and not all(parent.stat().st_mode & stat.S_IXOTH for parent in folder.resolve().parents)
 
 
 def _system_folders() -> Iterator[Path]:

@@ -20,6 +20,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pytest_pgtap.pgtap import Runner
@@ -114,10 +115,19 @@ def pgtap_connection(request, postgres):
         yield conn
 
 
+class _Runner(Runner):
+    def run(self, query):
+        """Report an SQL error as Postgres tells it, without pages of pytest's own frames."""
+        try:
+            return super().run(query)
+        except psycopg.Error as error:
+            raise pytest.fail.Exception(f"{error.sqlstate}: {error}", pytrace=False) from None
+
+
 @pytest.fixture
 def _pgtap_runner(pgtap_connection):
     """Replace pytest-pgtap's runner, which would keep one database for all files."""
-    return Runner(pgtap_connection)
+    return _Runner(pgtap_connection)
 
 
 def pytest_ignore_collect(collection_path):

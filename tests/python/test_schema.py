@@ -1,0 +1,164 @@
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+from psycopg.pq import TransactionStatus
+
+from noeta_pg import schema
+from noeta_pg.errors import SchemaError
+from tests.support import OWNER, as_superuser, connect, connect_async, psql, until_blocked
+
+RELEASED = sorted(path.stem for path in schema.MIGRATIONS.glob("*.sql"))
+
+
+@pytest.fixture
+def add_migration(tmp_path, monkeypatch):
+    """Play a later release. Deleting the returned file goes back to this one."""
+    folder = shutil.copytree(schema.MIGRATIONS, tmp_path / "migrations")
+    monkeypatch.setattr(schema, "MIGRATIONS", folder)
+
+    def add(sql):
+        path = folder / f"{len(list(folder.iterdir())) + 1:04}_later.sql"
+        path.write_text(sql)
+        return path
+
+    return add
+
+
+@pytest.fixture(params=["sync", "async"])
+def check(request):
+    async def check(dsn):
+        if request.param == "sync":
+            with connect(dsn) as conn:
+                schema.check(conn)
+        else:
+            async with await connect_async(dsn) as conn:
+                await schema.check_async(conn)
+
+    return check
+
+
+def ledger(dsn):
+    with connect(dsn) as conn:
+        rows = conn.execute("select * from noeta.migrations order by version")
+        return [f"{row['version']:04}_{row['name']}" for row in rows]
+
+
+def test_installing_twice_applies_each_migration_once(empty_dsn):
+    assert schema.install(empty_dsn) == RELEASED
+    assert schema.install(empty_dsn) == []
+    assert ledger(empty_dsn) == RELEASED
+
+
+@pytest.mark.parametrize("isolation", ["read committed", "serializable"])
+def test_four_installers_at_once_apply_it_once(empty_dsn, isolation):
+    with (
+        ThreadPoolExecutor() as threads,
+        connect(empty_dsn) as a,
+        connect(empty_dsn) as b,
+        connect(empty_dsn) as c,
+        connect(empty_dsn, autocommit=False) as first,
+    ):
+        first.execute("select")
+        assert schema.install(first) == RELEASED
+        others = []
+        for conn in (a, b, c):
+            conn.execute(f"set default_transaction_isolation = '{isolation}'")
+            others.append(threads.submit(schema.install, conn))
+            until_blocked(first, conn)
+        first.commit()
+        assert [other.result() for other in others] == [[], [], []]
+    assert ledger(empty_dsn) == RELEASED
+
+
+def test_the_script_waits_for_another_and_then_has_nothing_to_do(empty_dsn):
+    with ThreadPoolExecutor() as threads, connect(empty_dsn) as second, connect(empty_dsn, autocommit=False) as first:
+        first.execute(schema.script())
+        waiting = threads.submit(second.execute, schema.script())
+        until_blocked(first, second)
+        first.commit()
+        waiting.result()
+    assert ledger(empty_dsn) == RELEASED
+
+
+def test_installing_joins_the_callers_transaction_and_keeps_its_search_path(empty_dsn):
+    with connect(empty_dsn, autocommit=False) as conn:
+        conn.execute("set search_path = mine")
+        schema.install(conn)
+        assert conn.execute("show search_path").fetchone() == {"search_path": "mine"}
+        conn.rollback()
+    assert schema.install(empty_dsn) == RELEASED
+
+
+def test_a_role_that_cannot_create_schemas_installs_into_one_made_for_it(empty_dsn):
+    with connect(as_superuser(empty_dsn)) as admin:
+        admin.execute(f"alter database {admin.info.dbname} owner to postgres")
+        with pytest.raises(SchemaError, match="permission denied for database"):
+            schema.install(empty_dsn)
+        admin.execute(f"create schema noeta authorization {OWNER}")
+    assert schema.install(empty_dsn) == RELEASED
+
+
+def test_the_script_runs_twice_in_psql_and_counts_as_installed(postgres, empty_dsn):
+    psql(postgres, empty_dsn, stdin=schema.script())
+    psql(postgres, empty_dsn, "--single-transaction", "--file=-", stdin=schema.script())
+    assert ledger(empty_dsn) == RELEASED
+    assert schema.install(empty_dsn) == []
+
+
+def test_an_upgrade_applies_only_what_is_new_and_as_it_is_written(dsn, db, add_migration):
+    later = add_migration("create view noeta.later as select $$100% {a} %s \\ é$$ as text; -- the end")
+    assert schema.install(dsn) == [later.stem]
+    assert db.execute("table noeta.later").fetchone() == {"text": "100% {a} %s \\ é"}
+
+
+def test_a_failed_upgrade_names_the_cause_and_changes_nothing(dsn, add_migration):
+    add_migration("create table noeta.later ();")
+    add_migration("select * from noeta.nowhere;")
+    with pytest.raises(SchemaError, match=r'relation "noeta.nowhere" does not exist$'):
+        schema.install(dsn)
+    assert ledger(dsn) == RELEASED
+
+
+async def test_a_missing_schema_says_what_to_run(empty_dsn, check):
+    with pytest.raises(SchemaError, match=r"not installed.*`noeta-pg install`"):
+        await check(empty_dsn)
+
+
+async def test_an_older_schema_says_what_to_run(dsn, add_migration, check):
+    add_migration("create table noeta.later ();")
+    with pytest.raises(SchemaError, match=r"`noeta-pg install` to upgrade"):
+        await check(dsn)
+
+
+async def test_a_newer_schema_is_accepted_until_a_migration_is_breaking(dsn, db, add_migration, check):
+    harmless = add_migration("create table noeta.later ();")
+    schema.install(dsn)
+    harmless.unlink()
+    await check(dsn)
+    assert schema.install(dsn) == []
+
+    newer = [add_migration("select;"), add_migration("-- breaking\ndrop table noeta.later;"), add_migration("select;")]
+    schema.install(dsn)
+    await check(dsn)
+    for path in newer:
+        path.unlink()
+    with pytest.raises(SchemaError, match="Upgrade the noeta-pg package"):
+        await check(dsn)
+    with pytest.raises(SchemaError, match="Upgrade the noeta-pg package"):
+        schema.install(dsn)
+    with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="upgrade noeta-pg"):
+        db.execute(schema.script())
+
+
+def test_checking_needs_no_table_access_and_leaves_no_transaction_open(dsn):
+    with connect(as_superuser(dsn), autocommit=False) as conn:
+        conn.execute("grant usage on schema noeta to pg_monitor")
+        conn.execute("grant execute on function noeta.schema_version to pg_monitor")
+        conn.execute("set role pg_monitor")
+        conn.commit()
+        schema.check(conn)
+        assert conn.info.transaction_status == TransactionStatus.IDLE
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            conn.execute("table noeta.migrations")

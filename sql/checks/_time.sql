@@ -1,0 +1,15 @@
+-- Returns the time in a JSON value, or null. It must have an offset: no session's time zone may change its meaning.
+create function noeta._time(task_id text, what text, value jsonb) returns timestamptz
+language plpgsql stable as $$
+declare
+  written text := value #>> '{}';
+begin
+  if written !~* '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|[+-]\d\d(:?\d\d){0,2})$' then
+    raise invalid_datetime_format;
+  end if;
+  return written::timestamptz;
+exception when data_exception then
+  raise 'task %: % must be an ISO 8601 time with an offset, such as 2030-01-31T09:00:00Z, not %',
+    task_id, what, left(value::text, 100) using errcode = '22023';
+end
+$$;

@@ -1,0 +1,27 @@
+-- Creates a task's children. They share its root, and its queue unless they name another.
+create function noeta._spawn(task noeta._task, children jsonb) returns noeta._task
+language plpgsql as $$
+declare
+  child jsonb;
+begin
+  if children = '[]' then
+    return task;
+  elsif task.cancel_seq is not null then
+    raise 'task %: it is cancelled, so it cannot create a child', task.task_id using errcode = 'NT007';
+  elsif jsonb_array_length(children) > 10000 then
+    raise 'task %: % children in one append, over the limit of 10000', task.task_id, jsonb_array_length(children)
+      using errcode = '54000';
+  elsif task.depth >= 32 then
+    raise 'task %: a child would be deeper than the limit of 32', task.task_id using errcode = '54000';
+  end if;
+
+  for i in 0 .. jsonb_array_length(children) - 1 loop
+    child := noeta._object(task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels}');
+    perform noeta._create(child, task);
+  end loop;
+  task.has_children := true;
+  -- The new children may belong to a group that the open wait names, so that wait must be looked at afresh.
+  return case when task.blockers is null then task else
+    noeta._await_children(task, noeta._open_wait(task.task_id, task.wait_seq)) end;
+end
+$$;

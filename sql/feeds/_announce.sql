@@ -1,0 +1,10 @@
+-- Tells the queue's workers about a task that nobody holds, if it is ready or has a due time.
+create function noeta._announce(task noeta._task) returns noeta._task
+language plpgsql as $$
+begin
+  if task.holder is null and task.ready_at is not null then
+    perform noeta._notify(noeta.queue_channel(task.queue), case task.status when 'ready' then 'ready' else 'due' end);
+  end if;
+  return task;
+end
+$$;

@@ -1,0 +1,7 @@
+create function noeta.worker_channel(worker text) returns text
+language sql immutable as $$
+  select noeta._channel('worker', worker)
+$$;
+
+comment on function noeta.worker_channel is
+'The channel that is notified, with the task''s id, when a task that this worker holds gets a delivery.';

@@ -1,0 +1,68 @@
+-- Makes checked deliveries, and returns each one's inbox seq, in order: negated for a repeated key, and null if
+-- nobody received it. Each task's row is written once. A caller that reaches more than one task has locked them.
+create function noeta._deliver(deliveries noeta._delivery[]) returns bigint[]
+language plpgsql as $$
+declare
+  seqs bigint[] := array_fill(null::bigint, array[cardinality(deliveries)]);
+  positions int[] := '{1}';
+  n int;
+  delivery noeta._delivery;
+  task noeta._task;
+  seq_before bigint;
+  changed noeta._task[];
+  cancelled_ids text[];
+  reasons text[];
+begin
+  if cardinality(deliveries) <> 1 then
+    positions := array(
+      select d.ordinality from unnest(deliveries) with ordinality d order by d.task_id collate "C", d.ordinality
+    );
+  end if;
+
+  foreach n in array positions loop
+    delivery := deliveries[n];
+    if task.task_id is null or task.task_id <> delivery.task_id is not false then
+      if task.inbox_seq > seq_before then
+        changed := array_append(changed, task);
+      end if;
+      select t.* into task from noeta._task t where t.task_id = delivery.task_id for no key update;
+      seq_before := task.inbox_seq;
+    end if;
+
+    if delivery.dedupe_key is not null then
+      seqs[n] := -noeta._first_seq(delivery.task_id, delivery.dedupe_key);
+      continue when seqs[n] is not null;
+    end if;
+
+    if task.task_id is null then
+      continue when delivery.missing_ok;
+      raise 'task %: no such task', left(delivery.task_id, 512) using errcode = 'NT001';
+    elsif task.status = 'ended' then
+      continue when delivery.missing_ok;
+      raise 'task %: it has ended (%)', task.task_id, task.outcome using errcode = 'NT002';
+    end if;
+
+    task := noeta._receive(task, delivery);
+    seqs[n] := task.inbox_seq;
+
+    if task.holder is not null then
+      perform noeta._notify(noeta.worker_channel(task.holder), task.task_id);
+    end if;
+    if task.has_children and task.cancel_seq = task.inbox_seq then
+      cancelled_ids := array_append(cancelled_ids, task.task_id);
+      reasons := array_append(reasons, delivery.item ->> 'reason');
+    end if;
+  end loop;
+
+  if task.inbox_seq > seq_before then
+    changed := array_append(changed, task);
+  end if;
+  if changed is not null then
+    perform noeta._save(changed);
+  end if;
+  if cancelled_ids is not null then
+    perform noeta._cancel_children(cancelled_ids, reasons);
+  end if;
+  return seqs;
+end
+$$;

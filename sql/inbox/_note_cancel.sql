@@ -1,0 +1,15 @@
+-- Notes that the task's newest item is a Cancel. A full one sticks, closes its requests, and does not wait for start_at.
+create function noeta._note_cancel(task noeta._task, item jsonb) returns noeta._task
+language plpgsql as $$
+begin
+  task.interrupt_seq := task.inbox_seq;
+  if noeta._is_full_cancel(item) then
+    task.cancel_seq := coalesce(task.cancel_seq, task.inbox_seq);
+    task.woken := true;
+    if task.has_requests then
+      perform noeta._close_requests(task);
+    end if;
+  end if;
+  return task;
+end
+$$;

@@ -1,0 +1,49 @@
+-- Puts one item into a locked, live task's inbox, and wakes the task if the item should.
+create function noeta._receive(task noeta._task, delivery noeta._delivery) returns noeta._task
+language plpgsql as $$
+declare
+  item jsonb := delivery.item;
+  type text := item ->> 'type';
+  now timestamptz := noeta._now();
+  meets boolean := false;
+begin
+  if type = 'Answer' then
+    item := noeta._accept_answer(task, item);
+  elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
+    raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
+      using errcode = '22023';
+  end if;
+
+  -- A wait that has been met and has woken the task is not read again.
+  if task.wait_seq is not null and (task.met_seq is null or not task.woken) and (task.idle or type <> 'ChildEnded') then
+    meets := noeta._meets(task, noeta._open_wait(task.task_id, task.wait_seq), item, delivery.wake, delivery.sender);
+  end if;
+
+  if task.inbox_seq - task.taken_seq >= 100000 and type in ('Say', 'External')
+    and not (meets and (delivery.wake or task.met_seq is null)) then
+    raise 'task %: its inbox is full, at 100000 unread items', task.task_id using errcode = '54000';
+  end if;
+
+  task.inbox_seq := task.inbox_seq + 1;
+  insert into noeta._inbox (task_id, seq, item, dedupe_key, wake, sender, at, bytes)
+  values (
+    task.task_id, task.inbox_seq, item, delivery.dedupe_key, delivery.wake, delivery.sender, now, octet_length(item::text)
+  );
+
+  if type = 'Cancel' then
+    task := noeta._note_cancel(task, item);
+  elsif type = 'ChildEnded' and item ->> 'child_id' = any(task.blockers) then
+    task := noeta._await_children(task, noeta._open_wait(task.task_id, task.wait_seq));
+  end if;
+
+  if meets then
+    task.met_seq := least(task.met_seq, task.inbox_seq);
+  end if;
+  task.woken := task.woken or (delivery.wake and (meets or not task.wait_only));
+
+  if task.woken and task.status = 'waiting' then
+    task := noeta._settle(task, least(now, task.ready_at));
+  end if;
+  return task;
+end
+$$;

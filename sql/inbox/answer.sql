@@ -1,0 +1,24 @@
+create function noeta.answer(
+  task_id text, request_id text, decision text default null, always boolean default false, data jsonb default null
+) returns bigint
+language plpgsql as $$
+begin
+  return noeta._send(
+    task_id,
+    jsonb_build_object('type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data),
+    null, true, false
+  );
+end
+$$;
+
+comment on function noeta.answer is
+'Answers an open request, and returns the answer''s inbox seq. The first answer wins: a later one changes nothing, and
+returns the first one''s seq.
+
+- An approval takes `decision`, `allow` or `deny`, and optionally `always`, and a reason as `data`.
+- A question takes `data`: `{"answers": {"<id>": {"selected": ["<label>"], "other": "<text>"}}}`, with every question
+  answered. A plain JSON string answers a single question, and selects the option that has that label, if one does.
+  The item''s `answers` field holds the full form either way.
+
+A request that is unknown, withdrawn or past its deadline raises `NT006`, and an answer that does not fit raises
+`22023`. Neither uses up the request.';

@@ -1,0 +1,19 @@
+create function noeta.resume(task_id text, action text default 'retry', data jsonb default null) returns bigint
+language plpgsql as $$
+begin
+  return noeta._send(
+    task_id,
+    jsonb_build_object(
+      'type', 'Say',
+      'message', case action when 'result' then 'Go on with the result supplied.' else 'Try again.' end,
+      'resume', jsonb_build_object('action', action, 'data', data)
+    ),
+    null, true, false
+  );
+end
+$$;
+
+comment on function noeta.resume is
+'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity again,
+and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is not
+stopped raises `22023`, so two operators cannot both order a retry.';

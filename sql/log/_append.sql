@@ -1,0 +1,73 @@
+-- Applies a JSON array of appends, all or none, and returns their tasks as they then stand, in order. The outcome is
+-- that of making every append's own changes first, and then every delivery. An impatient caller gets 55P03 rather
+-- than wait for a row.
+create function noeta._append(appends jsonb, patient boolean) returns noeta._task[]
+language plpgsql as $$
+declare
+  last int := jsonb_array_length(appends) - 1;
+  append jsonb;
+  patch jsonb;
+  id text;
+  ids text[];
+  ending_ids text[];
+  deliveries noeta._delivery[];
+  task noeta._task;
+  tasks noeta._task[];
+  ended noeta._task[];
+begin
+  -- Find every row that will be written, and lock them in order.
+  for i in 0 .. last loop
+    append := appends -> i;
+    id := noeta._field('(none)', append, 'task_id', 'string', true) #>> '{}';
+    ids := array_append(ids, id);
+    patch := noeta._object(
+      id, 'the patch',
+      coalesce(nullif(noeta._object(id, 'an append', append, '{task_id,epoch,events,patch}') -> 'patch', 'null'), '{}'),
+      '{after_seq,begin,finish,children,deliver,timers,snapshot,wait,keep,park,end,release}'
+    );
+    if patch ?| '{end,park}' then
+      ending_ids := array_append(ending_ids, id);
+    end if;
+    if patch -> 'deliver' <> 'null' then
+      deliveries := deliveries || noeta._check_deliveries(noeta._field(id, patch, 'deliver', 'array'), id);
+    end if;
+  end loop;
+
+  if not patient or last > 0 or ending_ids is not null or deliveries is not null then
+    perform noeta._lock_for_append(ids, ending_ids, deliveries, patient);
+  end if;
+
+  for i in 0 .. last loop
+    append := appends -> i;
+    id := ids[i + 1];
+    task := noeta._apply(
+      noeta._fence(id, noeta._count(id, 'epoch', append -> 'epoch')),
+      coalesce(noeta._field(id, append, 'events', 'array'), '[]'),
+      coalesce(nullif(append -> 'patch', 'null'), '{}')
+    );
+    tasks := array_append(tasks, task);
+    if task.status = 'ended' and (task.parent_id is not null or task.has_children) then
+      ended := array_append(ended, task);
+    end if;
+  end loop;
+  perform noeta._save(tasks);
+
+  -- A child's last words reach its parent before the news of its end.
+  if cardinality(deliveries) > 0 then
+    perform noeta._deliver(deliveries);
+  end if;
+  if ended is not null then
+    perform noeta._report_ends(ended);
+  end if;
+
+  if deliveries is not null or (ended is not null and last > 0) then
+    for i in 1 .. last + 1 loop
+      continue when tasks[i].status = 'ended';
+      select t.* into task from noeta._task t where t.task_id = ids[i];
+      task.new_events := tasks[i].new_events;
+      tasks[i] := task;
+    end loop;
+  end if;
+  return tasks;
+end
+$$;

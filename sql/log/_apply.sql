@@ -1,0 +1,37 @@
+-- Applies one append to a fenced task: everything but its deliveries, which come after the task is saved.
+create function noeta._apply(task noeta._task, events jsonb, patch jsonb) returns noeta._task
+language plpgsql as $$
+declare
+  id text := task.task_id;
+begin
+  if task.seq <> (case when patch -> 'after_seq' <> 'null' then noeta._count(id, 'after_seq', patch -> 'after_seq') end)
+  then
+    raise 'task %: the log has moved: it is at seq %, not %', id, task.seq, patch -> 'after_seq' using errcode = 'NT004';
+  end if;
+
+  if patch ?| '{begin,finish}' then
+    task := noeta._track(task, noeta._field(id, patch, 'begin', 'array'), noeta._field(id, patch, 'finish', 'array'));
+    -- A kept task that begins or finishes something is at work again.
+    task.status := 'running';
+  end if;
+
+  if events <> '[]' then
+    task := noeta._log_events(task, events);
+  end if;
+
+  -- The snapshot stands before the kernel's records of this append, which the holder has not folded yet.
+  if patch -> 'snapshot' <> 'null' then
+    insert into noeta._snapshot (task_id, state) values (id, noeta._payload(id, 'the snapshot', patch -> 'snapshot'))
+    on conflict (task_id) do update set state = excluded.state;
+    task.snapshot_seq := task.seq;
+  end if;
+
+  if patch -> 'children' <> 'null' then
+    task := noeta._spawn(task, noeta._field(id, patch, 'children', 'array'));
+  end if;
+  if patch -> 'timers' <> 'null' then
+    task := noeta._set_timers(task, noeta._field(id, patch, 'timers', 'array'));
+  end if;
+  return noeta._hand_back(task, patch, noeta._now());
+end
+$$;

@@ -1,0 +1,9 @@
+-- Adds one of the kernel's records to the task's new events.
+create function noeta._log(task noeta._task, type text, data jsonb) returns noeta._task
+language plpgsql immutable as $$
+begin
+  task.seq := task.seq + 1;
+  task.new_events := task.new_events || (task.seq, type, data)::noeta._entry;
+  return task;
+end
+$$;

@@ -1,0 +1,51 @@
+create function noeta.append(task_id text, epoch bigint, events jsonb default '[]', patch jsonb default '{}')
+returns table (
+  seq bigint, status text, unread boolean, cancel_pending boolean, woken boolean, due_at timestamptz, records jsonb
+)
+language plpgsql as $$
+declare
+  task noeta._task := (noeta._append(
+    jsonb_build_array(jsonb_build_object('task_id', task_id, 'epoch', epoch, 'events', events, 'patch', patch)),
+    patient => true
+  ))[1];
+begin
+  seq := task.seq;
+  status := task.status;
+  unread := task.inbox_seq > task.taken_seq;
+  cancel_pending := coalesce(task.interrupt_seq > task.taken_seq, false);
+  woken := task.woken;
+  due_at := noeta._due_at(task);
+  records := noeta._records(task);
+  return next;
+end
+$$;
+
+comment on function noeta.append is
+'The holder''s only write: adds `events`, each `{"type", "data"}`, to the log and applies `patch`, all or nothing. It is
+fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. The types `TaskCreated`, `InputTaken`,
+`Waiting`, `TaskWoken`, `StepAttemptAbandoned`, `TaskEnded` and `core/timer` are the kernel''s, and refused.
+
+| Patch key | Meaning |
+|---|---|
+| `after_seq` | the last seq that the holder knows; `NT004` if the log has moved. It settles a retry after a lost reply |
+| `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup"}]`. A crash with an `effect` in flight parks the task |
+| `finish` | ids of the activities that are over. Handing the task back finishes all |
+| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels"}]`; `queue` defaults to the parent''s |
+| `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
+| `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
+| `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
+| `wait` | `{"on", "ids", "until", "detail", "only"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
+| `keep` | `true`, beside `wait`: keep the claim while waiting. What is in flight stays so, and is sealed if the claim is lost |
+| `park` | `{"reason", "text"}`: stop the task for a person, as recovery does |
+| `end` | `{"outcome", "result", "error", "usage", "if_drained"}`: `outcome` is `completed`, `failed` or `cancelled`. Tells the parent and cancels live children. With `if_drained`, `NT005` while a waking item is unread |
+| `release` | `true`: give the claim up, consuming nothing. It counts as a crash only if an effect is in flight |
+
+Any waking item makes a waiting task `ready`; with `"only": true`, just one that meets the wait (see `matches_wake`).
+A wait on `approval` or `question` opens a request for each id, with `detail` keyed by id: `{"prompt", "tool",
+"arguments"}`, or `{"questions": [{"id", "question", "options": [{"label", "description"}], "multiSelect"}]}`.
+
+After a full cancel, `NT007` refuses children, and effects while the `Cancel` is unread. Once it is taken the task cannot
+wait; it may begin effects to clean up, which need `"cleanup": true` if an approval is among its inputs.
+
+`unread`, `cancel_pending`, `woken` and `due_at` are as for `renew`. While the claim goes on, `records` has the events
+that the kernel logged after the holder''s own.';

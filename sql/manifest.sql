@@ -1,0 +1,149 @@
+-- The noeta kernel. With schema noeta in place, `psql -f sql/manifest.sql` loads it; `make migration` turns it
+-- into what `noeta-pg install` applies.
+--
+-- A task is a row, a log and an inbox. Anyone may deliver an item to the inbox. Only the worker that holds the claim
+-- appends to the log, and the task's state is the fold of that log. A worker claims a ready task, works, and hands it
+-- back with a wait. From then on the task is a row and nothing else, until a delivery or the clock makes it ready.
+--
+--   start --> ready --claim--> running --append(end)--> ended
+--              ^  ^             |   |
+--              |  +-lease lapses+   | append(wait)
+--              |                    v
+--              +--deliver, due-- waiting
+--
+-- No wake is lost, because a delivery and a hand-back both lock the task's row: _receive tries a new item against the
+-- wait, and _wait tries a new wait against the unread items. No write outlives its claim, because _fence checks the
+-- epoch and lease under the same lock. No effect is silently repeated, because _seal parks a task that lost its
+-- worker with one in flight.
+--
+-- How to read it. One function a file; names that begin with an underscore are private. A public function locks its
+-- tasks, passes each row through steps of the form `task := noeta._step(task, ...)`, and gives them all to _save,
+-- which writes the rows and their new events. So a batch and a single call run the same rules.
+--
+-- Lock order. Ancestors first, then by id: (depth, task_id). A call that waits takes all its locks, through _lock,
+-- before it writes. claim, renew, sweep and append_many lock in any order, because they skip what is busy.
+
+-- Storage
+\ir tables.sql
+
+-- Ground: the clock, locking, saving, and checking JSON
+\ir core/_now.sql
+\ir core/_sender.sql
+\ir core/_lock_rows.sql
+\ir core/_lock.sql
+\ir core/_save.sql
+\ir checks/_object.sql
+\ir checks/_field.sql
+\ir checks/_id.sql
+\ir checks/_count.sql
+\ir checks/_time.sql
+\ir checks/_payload.sql
+\ir checks/_batch.sql
+\ir checks/_lease.sql
+
+-- Starting and ending tasks
+\ir tasks/start.sql
+\ir tasks/start_many.sql
+\ir tasks/_new_id.sql
+\ir tasks/_create.sql
+\ir tasks/_end.sql
+
+-- The inbox: how anyone reaches a task
+\ir inbox/say.sql
+\ir inbox/signal.sql
+\ir inbox/answer.sql
+\ir inbox/cancel.sql
+\ir inbox/resume.sql
+\ir inbox/deliver.sql
+\ir inbox/deliver_many.sql
+\ir inbox/_send.sql
+\ir inbox/_check_item.sql
+\ir inbox/_check_delivery.sql
+\ir inbox/_check_deliveries.sql
+\ir inbox/_is_full_cancel.sql
+\ir inbox/_first_seq.sql
+\ir inbox/_deliver.sql
+\ir inbox/_receive.sql
+\ir inbox/_note_cancel.sql
+
+-- Claims: how a worker gets a task, and holds it
+\ir claims/claim.sql
+\ir claims/take.sql
+\ir claims/renew.sql
+\ir claims/next_due.sql
+\ir claims/_grant.sql
+\ir claims/_take.sql
+\ir claims/_fence.sql
+\ir claims/_lease_until.sql
+\ir claims/_drop_claim.sql
+
+-- The log: how the holder writes
+\ir log/append.sql
+\ir log/append_many.sql
+\ir log/_append.sql
+\ir log/_lock_for_append.sql
+\ir log/_apply.sql
+\ir log/_hand_back.sql
+\ir log/_log.sql
+\ir log/_log_events.sql
+\ir log/_log_part.sql
+\ir log/_records.sql
+
+-- Waits
+\ir waits/matches_wake.sql
+\ir waits/_wait.sql
+\ir waits/_begin_wait.sql
+\ir waits/_check_arm.sql
+\ir waits/_arms.sql
+\ir waits/_open_wait.sql
+\ir waits/_meets.sql
+\ir waits/_due_at.sql
+\ir waits/_settle.sql
+\ir waits/_close_wait.sql
+
+-- Requests: approvals and questions
+\ir requests/_set_requests.sql
+\ir requests/_open_request.sql
+\ir requests/_check_questions.sql
+\ir requests/_accept_answer.sql
+\ir requests/_read_answers.sql
+\ir requests/_read_answer.sql
+\ir requests/_close_requests.sql
+
+-- Children
+\ir children/_spawn.sql
+\ir children/_check_children.sql
+\ir children/_await_children.sql
+\ir children/_report_ends.sql
+\ir children/_cancel_children.sql
+
+-- Timers
+\ir timers/_set_timers.sql
+\ir timers/_fire_timers.sql
+\ir timers/_fire.sql
+
+-- Recovery
+\ir recovery/sweep.sql
+\ir recovery/_next_queue.sql
+\ir recovery/_promote.sql
+\ir recovery/_lapse.sql
+\ir recovery/_track.sql
+\ir recovery/_check_cleanup.sql
+\ir recovery/_has_effect.sql
+\ir recovery/_must_park.sql
+\ir recovery/_seal.sql
+\ir recovery/_park.sql
+
+-- Feeds
+\ir feeds/_channel.sql
+\ir feeds/queue_channel.sql
+\ir feeds/worker_channel.sql
+\ir feeds/request_channel.sql
+\ir feeds/watch.sql
+\ir feeds/_task_channel.sql
+\ir feeds/_notify.sql
+\ir feeds/_announce.sql
+
+-- Views, and the settings that the functions run under
+\ir views.sql
+\ir settings.sql

@@ -1,0 +1,15 @@
+-- Takes a locked task from a holder whose lease has run out, unless it was renewed beside the row.
+create function noeta._lapse(task noeta._task, now timestamptz) returns noeta._task
+language plpgsql as $$
+begin
+  task.lease_until := noeta._lease_until(task);
+  if task.lease_until > now then
+    return task;
+  end if;
+
+  task.interrupted := task.status = 'running' or task.in_flight is not null;
+  task.ready_at := task.lease_until;
+  task.status := 'ready';
+  return noeta._drop_claim(task);
+end
+$$;

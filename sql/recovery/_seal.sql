@@ -1,0 +1,31 @@
+-- Logs the end of an attempt whose holder never handed the task back, and parks the task if it must.
+create function noeta._seal(task noeta._task, now timestamptz) returns noeta._task
+language plpgsql as $$
+declare
+  reason text := noeta._must_park(task);
+  names text := (
+    select left(string_agg(a ->> 'name', ', '), 1000) from jsonb_array_elements(task.in_flight) a
+    where a -> 'effect' = 'true' or reason = 'crash_loop'
+  );
+begin
+  task := noeta._log(task, 'StepAttemptAbandoned', jsonb_build_object(
+    'baseline_seq', case when task.in_flight is null then task.seq else task.baseline_seq end,
+    'in_flight', coalesce(task.in_flight, '[]'),
+    'action', case when reason is null then 'redrive' else 'park' end,
+    'reason', coalesce(reason, 'claim_lost')
+  ));
+  task.interrupted := false;
+  task.in_flight := null;
+  task.seals := task.seals + 1;
+
+  return case reason
+    when 'effect_in_flight' then noeta._park(
+      task, reason, format('Interrupted during %s, which may or may not have taken effect.', names), now
+    )
+    when 'crash_loop' then noeta._park(
+      task, reason, concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.'), now
+    )
+    else task
+  end;
+end
+$$;

@@ -1,0 +1,45 @@
+-- Keeps the list of activities in flight. An id in both "begun" and "finished" ends its earlier run if it has one in
+-- flight, and starts again; otherwise it is over as soon as it began.
+create function noeta._track(task noeta._task, begun jsonb, finished jsonb) returns noeta._task
+language plpgsql stable as $$
+declare
+  id text := task.task_id;
+  activity jsonb;
+  checked jsonb[] := '{}';
+  over text[] := '{}';
+begin
+  for i in 0 .. coalesce(jsonb_array_length(finished), 0) - 1 loop
+    over := array_append(over, noeta._id(id, 'each id in finish', finished -> i));
+  end loop;
+
+  for i in 0 .. coalesce(jsonb_array_length(begun), 0) - 1 loop
+    activity := noeta._object(id, 'an activity', begun -> i, '{id,name,effect,cleanup}');
+    activity := jsonb_build_object(
+      'id', noeta._id(id, 'an activity''s id', activity -> 'id'),
+      'name', coalesce(noeta._id(id, 'an activity''s name', activity -> 'name', false), activity ->> 'id'),
+      'effect', coalesce(noeta._field(id, activity, 'effect', 'boolean'), 'false')
+    );
+    if task.cancel_seq is not null and activity -> 'effect' = 'true' then
+      perform noeta._check_cleanup(task, noeta._field(id, begun -> i, 'cleanup', 'boolean')::boolean is true);
+    end if;
+    checked := array_append(checked, activity);
+  end loop;
+
+  if task.in_flight is null then
+    task.baseline_seq := task.seq;
+  end if;
+
+  task.in_flight := noeta._payload(id, 'the list of activities in flight', (
+    select jsonb_agg(run.activity order by run.n)
+    from (
+      select
+        (array_agg(a.activity order by a.n desc))[1] as activity, min(a.n) as n, count(*) as runs,
+        a.activity ->> 'id' in (select unnest(over)) as ended
+      from jsonb_array_elements(coalesce(task.in_flight, '[]') || to_jsonb(checked)) with ordinality a (activity, n)
+      group by a.activity ->> 'id', ended
+    ) run
+    where run.runs > 1 or not run.ended
+  ));
+  return task;
+end
+$$;

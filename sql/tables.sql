@@ -1,0 +1,144 @@
+-- The tables are private: read the views, and write through the functions.
+--
+-- There are no foreign keys or check constraints. Only the kernel writes here, always under the task's row lock, and
+-- each constraint would be paid for on every wake. Ids compare as bytes ("C"), which is faster than any locale and
+-- survives a change of collation library.
+
+-- An event that has its number, and is not yet written.
+create type noeta._entry as (seq bigint, type text, data jsonb);
+
+-- An item that has been checked, on its way to an inbox.
+create type noeta._delivery as (
+  task_id text, item jsonb, dedupe_key text, wake boolean, missing_ok boolean, sender jsonb
+);
+
+-- One narrow row a task. Whatever can be large (input, wait, result) is in the log, so no update copies it.
+create table noeta._task (
+  task_id text collate "C" primary key,
+  kind text collate "C" not null,
+  queue text collate "C" not null,
+  status text collate "C" not null,
+  outcome text,
+  stopped text,
+  unattended boolean not null,
+  labels jsonb not null,
+  created_at timestamptz not null,
+  -- When it became ready; while it waits, when it falls due.
+  ready_at timestamptz,
+
+  -- The tree.
+  root_id text collate "C" not null,
+  parent_id text collate "C",
+  group_id text collate "C",
+  depth smallint not null,
+  has_children boolean not null default false,
+
+  -- The claim.
+  holder text,
+  epoch bigint not null default 0,
+  lease_until timestamptz,
+  kept boolean not null default false,
+  kept_lost boolean not null default false,
+
+  -- Recovery. A task is interrupted from the loss of a running claim until its seal.
+  interrupted boolean not null default false,
+  seals smallint not null default 0,
+  in_flight jsonb,
+  baseline_seq bigint,
+
+  -- The log.
+  seq bigint not null,
+  snapshot_seq bigint,
+  watched_until timestamptz,
+
+  -- The inbox: inbox_read_seq <= handed_seq <= taken_seq <= inbox_seq.
+  inbox_seq bigint not null default 0,      -- delivered
+  taken_seq bigint not null default 0,      -- copied into the log
+  handed_seq bigint not null default 0,     -- given to the latest holder as inputs
+  inbox_read_seq bigint not null default 0, -- acted on: the holder waited or ended afterwards
+  cancel_seq bigint,                        -- the first full Cancel
+  interrupt_seq bigint,                     -- the last Cancel of either sort
+
+  -- The wait, which is open from its Waiting event (wait_seq) to its TaskWoken.
+  wait_seq bigint,
+  wait_only boolean not null default false,
+  idle boolean not null default false,
+  deadline timestamptz,
+  blockers text[],                          -- see _await_children
+  met_seq bigint,                           -- the inbox seq at which it was met
+  woken boolean not null default false,     -- something unread wakes the task
+  timer_at timestamptz,                     -- the earliest named timer
+  has_requests boolean not null default false,
+
+  -- Always null in the table. In a variable, it gathers the events that _save will write.
+  new_events noeta._entry[]
+) with (fillfactor = 85);
+
+-- A task is in at most one of these two, and one that waits without a due time is in neither.
+create index _task_ready on noeta._task (queue, ready_at) where status = 'ready';
+create index _task_due on noeta._task (queue, coalesce(lease_until, ready_at))
+where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
+
+create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
+
+-- "bytes" is the size as text, so that a log or inbox can be cut into parts without reading it.
+create table noeta._event (
+  seq bigint not null,
+  epoch bigint not null,
+  at timestamptz not null,
+  bytes int not null,
+  task_id text collate "C" not null,
+  type text not null,
+  data jsonb not null,
+  primary key (task_id, seq)
+);
+
+create table noeta._inbox (
+  seq bigint not null,
+  at timestamptz not null,
+  bytes int not null,
+  wake boolean not null,
+  task_id text collate "C" not null,
+  dedupe_key text collate "C",
+  sender jsonb not null,
+  item jsonb not null,
+  primary key (task_id, seq)
+);
+
+create unique index _inbox_dedupe on noeta._inbox (task_id, dedupe_key) where dedupe_key is not null;
+
+create table noeta._snapshot (
+  task_id text collate "C" primary key,
+  state jsonb not null
+);
+
+-- A closed request stays until its task ends, so that its id is not used again.
+create table noeta._request (
+  task_id text collate "C" not null,
+  request_id text collate "C" not null,
+  kind text not null,
+  detail jsonb,
+  opened_at timestamptz not null,
+  until timestamptz,
+  -- The inbox seq of the item that closed it, or 0 if the holder withdrew it.
+  closed_seq bigint,
+  primary key (task_id, request_id)
+);
+
+create index _request_open on noeta._request (task_id) where closed_seq is null;
+
+create table noeta._timer (
+  task_id text collate "C" not null,
+  name text collate "C" not null,
+  fire_at timestamptz not null,
+  text text,
+  set_seq bigint not null,
+  primary key (task_id, name)
+);
+
+-- Where renew puts a lease while someone else has the task's row locked.
+create table noeta._renewal (
+  task_id text collate "C" primary key,
+  epoch bigint not null,
+  lease_until timestamptz not null
+);

@@ -1,0 +1,23 @@
+create function noeta.start(
+  kind text, input jsonb default null, task_id text default null, queue text default 'default', options jsonb default '{}'
+) returns text
+language plpgsql as $$
+begin
+  return noeta._create(
+    noeta._object(coalesce(task_id, '(new)'), 'options', coalesce(options, '{}'), '{start_at,unattended,labels}')
+      || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
+    null
+  );
+end
+$$;
+
+comment on function noeta.start is
+'Creates a task, in the caller''s transaction, and returns its id, which is made up if `task_id` is null. If a task has
+that id already, nothing changes (another `kind` is an error), so `start` and then `say` means "send, starting it if
+need be".
+
+| Option | Meaning |
+|---|---|
+| `start_at` | the task is `waiting` until this time; only a full cancel ends that early |
+| `unattended` | nobody will answer it or its descendants: they cannot open a request, and fail rather than stop |
+| `labels` | a JSON object of up to 8 KiB to find it by, shown in `noeta.tasks` |';

@@ -1,0 +1,10 @@
+-- Delivers one TimerFired. A deadline has no name, and is set by its Waiting event.
+create function noeta._fire(task noeta._task, name text, text text, fire_at timestamptz, set_seq bigint)
+returns noeta._task
+language sql as $$
+  select noeta._receive(task, (
+    task.task_id,
+    jsonb_build_object('type', 'TimerFired', 'name', name, 'text', text, 'fire_at', fire_at),
+    format('timer:%s:%s', name, set_seq), true, false, noeta._sender(task.task_id)
+  )::noeta._delivery)
+$$;

@@ -1,0 +1,76 @@
+create view noeta.tasks as
+select
+  t.task_id, t.kind, t.queue, t.status, t.outcome,
+  case when t.status = 'ended' then
+    (select nullif(e.data -> 'result', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
+  end as result,
+  case when t.status = 'ended' then
+    (select nullif(e.data -> 'error', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
+  end as error,
+  (select e.data from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq) as wait,
+  t.stopped,
+  case when t.stopped is not null then
+    (select e.data ->> 'text' from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq - 1)
+  end as notice,
+  t.unattended, t.parent_id, t.root_id, t.holder, t.epoch,
+  case when t.holder is not null then
+    greatest(t.lease_until, (select r.lease_until from noeta._renewal r where r.task_id = t.task_id and r.epoch = t.epoch))
+  end as lease_until,
+  case when t.status <> 'running' then t.ready_at end as ready_at,
+  t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
+  (select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = 1) as input,
+  t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at,
+  case when t.status = 'ended' then
+    (select e.at from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
+  end as ended_at
+from noeta._task t;
+
+comment on view noeta.tasks is
+'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or `cancelled`.
+`wait` is the wait that no `TaskWoken` has closed yet. `stopped` and `notice` say why a task needs a person. `ready_at`
+is when it became ready or, while it waits, when it falls due. A root task''s `root_id` is its own id.';
+
+create view noeta.events as
+select e.task_id, e.seq, e.type, e.data, e.epoch, e.at
+from noeta._event e;
+
+comment on view noeta.events is
+'Every task''s log, numbered from 1 with no gaps. The kernel writes these types:
+
+| `type` | `data` |
+|---|---|
+| `TaskCreated` | `kind`, `input`, `queue`, the options given, and a child''s `parent_id` |
+| `InputTaken` | `items`, and `through`, the inbox seq of the last |
+| `Waiting` | the wait |
+| `TaskWoken` | `wait_seq`, the `Waiting` that it closes, and `inbox_seq`, where that was met |
+| `StepAttemptAbandoned` | `baseline_seq`, `in_flight`, `action` (`redrive` or `park`), `reason` (`claim_lost`, `effect_in_flight` or `crash_loop`) |
+| `core/notice` | `origin` (`system`), `reason`, `text` |
+| `core/timer` | `name`, `at`, `text` |
+| `TaskEnded` | `outcome`, `result` or `error`, `usage` |';
+
+create view noeta.inbox as
+select
+  i.task_id, i.seq, i.item, i.dedupe_key, i.wake,
+  i.seq <= (select t.taken_seq from noeta._task t where t.task_id = i.task_id) as taken,
+  i.sender, i.at
+from noeta._inbox i;
+
+comment on view noeta.inbox is
+'Every task''s inbox, numbered from 1 with no gaps. An item is `taken` once it is in the log. `sender` has the database
+`role` that sent it and, if a task did, that `task_id`.';
+
+create view noeta.requests as
+select r.task_id, t.root_id, r.request_id, r.kind, r.detail, r.until, r.opened_at
+from noeta._request r
+inner join noeta._task t on r.task_id = t.task_id
+where r.closed_seq is null and coalesce(r.until, 'infinity') > noeta._now();
+
+comment on view noeta.requests is
+'The open requests: `kind` is `approval` or `question`. One stays open until it is answered, its `until` passes, a later
+wait leaves it out, or its task stops, is cancelled or ends.';
+
+create view noeta.timers as
+select t.task_id, t.name, t.fire_at, t.text
+from noeta._timer t;
+
+comment on view noeta.timers is 'The named timers that have not fired yet.';

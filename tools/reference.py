@@ -99,7 +99,7 @@ class PublicObject:
 
 def as_typed(declaration: str) -> str:
     """Spell a declaration as people type it, not as the catalog prints it."""
-    declaration = declaration.replace("timestamp with time zone", "timestamptz")
+    declaration = declaration.replace("timestamp with time zone", "timestamptz").replace("SETOF ", "setof ")
     return re.sub(r"::[\w.\[\]]+$", "", declaration).replace("= NULL", "= null")
 
 

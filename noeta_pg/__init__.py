@@ -1,1 +1,57 @@
-"""A kernel, inside Postgres, for AI agents and workflows that mostly wait."""
+"""Durable tasks that wait for free, in Postgres."""
+
+from noeta_pg._steps import StepInfo, current_step
+from noeta_pg.app import App
+from noeta_pg.errors import (
+    ChildFailed,
+    ClaimLost,
+    InvalidArgument,
+    KernelError,
+    LimitExceeded,
+    LogMoved,
+    NeedsHuman,
+    NoetaError,
+    NoSuchRequest,
+    NoSuchTask,
+    SchemaError,
+    StepFailed,
+    TaskCancelled,
+    TaskEnded,
+    TaskFailed,
+    UnreadInput,
+    WaitTimeout,
+)
+from noeta_pg.handler import Event, Handler
+from noeta_pg.worker import Claim, KeptClaim, Signal, Worker
+from noeta_pg.workflow import Context, Workflow
+
+__all__ = [
+    "App",
+    "ChildFailed",
+    "Claim",
+    "ClaimLost",
+    "Context",
+    "Event",
+    "Handler",
+    "InvalidArgument",
+    "KeptClaim",
+    "KernelError",
+    "LimitExceeded",
+    "LogMoved",
+    "NeedsHuman",
+    "NoSuchRequest",
+    "NoSuchTask",
+    "NoetaError",
+    "SchemaError",
+    "Signal",
+    "StepFailed",
+    "StepInfo",
+    "TaskCancelled",
+    "TaskEnded",
+    "TaskFailed",
+    "UnreadInput",
+    "WaitTimeout",
+    "Worker",
+    "Workflow",
+    "current_step",
+]

@@ -1,0 +1,77 @@
+"""Exceptions as the log holds them."""
+
+import contextlib
+import functools
+import sys
+import traceback
+from typing import Any
+
+from noeta_pg import _json
+from noeta_pg.errors import InvalidArgument, NeedsHuman, StepFailed
+
+_MAX_TEXT = 20_000
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """Return a record of the exception that can always be stored."""
+    if isinstance(error, StepFailed):
+        return {key: error.error[key] for key in ("type", "message", "traceback")}
+    try:
+        message = str(error)
+    except Exception:
+        message = "(the exception cannot be printed)"
+    record = {
+        "type": type(error).__name__,
+        "message": shorten(message, _MAX_TEXT),
+        "traceback": shorten("".join(traceback.format_exception(error)), _MAX_TEXT),
+    }
+    return {"code": "needs_human", **record} if isinstance(error, NeedsHuman) else record
+
+
+def describe_fully(error: BaseException) -> dict[str, Any]:
+    """`describe`, with what `rebuild` needs: the class's ancestry, and those arguments and attributes that are JSON."""
+    attributes = {}
+    for name, value in [*vars(error).items(), ("args", error.args)][-50:]:
+        with contextlib.suppress(InvalidArgument):
+            if len(text := _json.dumps(value)) <= _MAX_TEXT and text.count("[") + text.count("{") < 200:
+                attributes[name] = value
+    classes = [f"{kind.__module__}:{kind.__qualname__}" for kind in type(error).__mro__ if issubclass(kind, Exception)]
+    return {**describe(error), "classes": classes[:-1], "attributes": attributes}
+
+
+def rebuild(record: dict[str, Any]) -> StepFailed:
+    """Return the exception that a failed step raises in its workflow, on the first run and on every replay."""
+    kind = next(filter(None, map(_step_failed_as, record["classes"])), StepFailed)
+    error = kind.__new__(kind)
+    error.args = (record["message"],)
+    for name, value in record["attributes"].items():
+        with contextlib.suppress(AttributeError, TypeError):
+            setattr(error, name, value)
+    error.error = record
+    return error
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut the middle out of a text that is too long."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 2) :]}"
+
+
+def _imported(path: str) -> type[Exception] | None:
+    # Nothing is imported on a log's say-so. Code that can catch a class has imported it already.
+    module, _, name = path.partition(":")
+    found = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+    return found if isinstance(found, type) and issubclass(found, Exception) else None
+
+
+def _step_failed_as(path: str) -> type[StepFailed] | None:
+    original = _imported(path)
+    if original is None or issubclass(original, StopIteration | StopAsyncIteration):  # A future cannot carry these.
+        return None
+    try:
+        kind: type[StepFailed] = type(original.__name__, (StepFailed, original), {"__module__": original.__module__})
+        kind.__new__(kind)
+    except Exception:  # A final class, or one that cannot exist without its arguments.
+        return None
+    return kind

@@ -1,0 +1,75 @@
+"""Run users' functions, sync or async, without blocking the worker's loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+_NAMESPACE = uuid.UUID("6f0c1f0e-5a43-4b56-9c7a-0e6e6f657461")
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """What a running step can pass to outside services."""
+
+    task_id: str
+    name: str
+    #: A UUID that is the same for every attempt at this step, on any worker, and for no other step.
+    idempotency_key: str
+    #: Larger for each later claim of the task, so a service can refuse a worker that has been replaced.
+    epoch: int
+    #: 1, and one more for each retry after an exception.
+    attempt: int = 1
+
+
+running_step: contextvars.ContextVar[StepInfo] = contextvars.ContextVar("noeta_pg.step")
+
+
+def current_step() -> StepInfo:
+    """Return the step that is running. Call it from the step's function, or from anything that calls."""
+    try:
+        return running_step.get()
+    except LookupError:
+        raise RuntimeError("current_step() was called outside a step") from None
+
+
+def stable_id(task_id: str, place: object) -> str:
+    """Return an id for one place in a task's history, which comes out the same on every replay."""
+    return str(uuid.uuid5(_NAMESPACE, f"{place}:{task_id}"))
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function, or run any other in a thread."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    result = await in_thread(lambda: function(*args, **kwargs))
+    return await result if inspect.isawaitable(result) else result
+
+
+async def in_thread(function: Callable[[], Any]) -> Any:
+    """Run a function in a thread of its own. A cancelled caller leaves it to finish, and drops its result.
+
+    asyncio.to_thread would cap the steps running at once at a few, and its threads keep a process from exiting.
+    """
+    loop = asyncio.get_running_loop()
+    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+    def run() -> None:
+        outcome: tuple[Any, BaseException | None]
+        try:
+            outcome = function(), None
+        except BaseException as error:
+            outcome = None, error
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(lambda: None if done.cancelled() else done.set_result(outcome))
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="noeta-step", daemon=True).start()
+    result, error = await done
+    if error is not None:
+        raise error
+    return result

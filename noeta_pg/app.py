@@ -1,0 +1,35 @@
+"""The kinds of task that a program can run."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from noeta_pg.handler import Handler
+from noeta_pg.workflow import Workflow, WorkflowFunction
+
+_H = TypeVar("_H", bound=Handler[Any])
+
+
+class App:
+    """A set of handlers, by kind. A worker claims these kinds and no others."""
+
+    def __init__(self) -> None:
+        self.handlers: dict[str, Handler[Any]] = {}
+
+    def add(self, handler: _H) -> _H:
+        """Register a handler, such as an agent, and return it."""
+        if not isinstance(handler, Handler) or not getattr(handler, "kind", None):
+            raise TypeError(f"app.add takes an instance of Handler that has a kind, not {handler!r}")
+        if handler.kind in self.handlers:
+            raise ValueError(f"this app already has a handler of kind {handler.kind!r}")
+        self.handlers[handler.kind] = handler
+        return handler
+
+    @overload
+    def workflow(self, function: WorkflowFunction, /) -> Workflow: ...
+    @overload
+    def workflow(self, /, *, kind: str | None = None) -> Callable[[WorkflowFunction], Workflow]: ...
+    def workflow(self, function: WorkflowFunction | None = None, /, *, kind: str | None = None) -> Any:
+        """Register `async def name(ctx, input)` as a workflow. Its kind is its name, unless `kind` is given."""
+        if function is None:
+            return lambda function: self.add(Workflow(function, kind))
+        return self.add(Workflow(function, kind))

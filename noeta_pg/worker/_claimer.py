@@ -1,0 +1,148 @@
+"""Decides when to claim, and how many."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+
+import psycopg
+
+from noeta_pg import _json
+from noeta_pg.worker._claim import Host
+from noeta_pg.worker._kernel import Row
+from noeta_pg.worker._slots import Slots
+from noeta_pg.worker._timing import backoff, wait_for
+
+_MAX_BATCH = 200
+
+# A claim skips locked rows, and their unlocking sends no notification. So each claim is followed by a look at what is
+# due, this much later: a busy worker shares one look among many claims.
+_LOOK_AGAIN = 0.05
+
+
+class Claimer:
+    def __init__(
+        self,
+        host: Host,
+        slots: Slots,
+        name: str,
+        queue: str,
+        kinds: list[str],
+        poll: float,
+        start: Callable[[list[Row], float], None],
+    ) -> None:
+        self._host = host
+        self._slots = slots
+        self._name = name
+        self._queue = queue
+        self._kinds = kinds
+        self._poll = poll
+        self._start = start
+        self._wake = asyncio.Event()
+        self._maybe_work = True
+        self._look_at = 0.0
+        self._stopping = False
+
+        # Having met a task that was sealed twice, the worker empties itself until this time, to run it alone.
+        self._emptying_until = 0.0
+        self._patience = backoff(host.lease, math.inf)
+
+    def hint(self, news: str = "ready") -> None:
+        if news == "due":
+            self._look_at = min(self._look_at, time.monotonic() + 0.005)
+        else:
+            self._maybe_work = True
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._slots.changed.set()
+
+    async def run(self) -> None:
+        """Claim until stopped. It is never cancelled, since the tasks of a claim in flight would be stranded."""
+        fruitless = backoff(0.002, min(self._poll, 0.25))
+        failing = None
+        while not self._stopping:
+            try:
+                if not self._has_room():
+                    self._slots.changed.clear()
+                    await wait_for(self._slots.changed, self._poll)
+                elif self._maybe_work:
+                    if await self._claim():
+                        fruitless = backoff(0.002, min(self._poll, 0.25))
+                        self._look_at = min(self._look_at, time.monotonic() + _LOOK_AGAIN)
+                    else:
+                        self._look_at = min(self._look_at, time.monotonic() + next(fruitless))
+                    failing = None
+                elif (rest := self._look_at - time.monotonic()) > 0:
+                    self._wake.clear()
+                    await wait_for(self._wake, rest)
+                else:
+                    await self._look()
+            except psycopg.Error as error:
+                if failing is None:
+                    failing = backoff(0.05, 1)
+                    self._host.signals.emit("database_down", None, error)
+                self._maybe_work = True
+                await asyncio.sleep(next(failing))
+
+    def _has_room(self) -> bool:
+        needed = self._slots.count if time.monotonic() < self._emptying_until else 1
+        return self._slots.free >= needed
+
+    async def _look(self) -> None:
+        self._look_at = time.monotonic() + self._poll
+        seconds = await self._host.kernel.next_due(self._queue, self._kinds)
+        if seconds is not None and seconds <= 0:
+            self._maybe_work = True
+        elif seconds is not None:
+            self._look_at = min(self._look_at, time.monotonic() + seconds)
+
+    async def _claim(self) -> bool:
+        slots = self._slots
+        empty = slots.free == slots.count
+        asked = slots.take(1 if time.monotonic() < self._emptying_until else _MAX_BATCH)
+        self._maybe_work = False
+        asked_at = time.monotonic()
+        rows: list[Row] = []
+        try:
+            rows = await self._host.kernel.claim(self._name, self._queue, asked, self._host.lease, self._kinds)
+        finally:
+            slots.give(asked - len(rows))
+        self._maybe_work |= len(rows) == asked
+        self._emptying_until = 0.0
+
+        suspects = [row for row in rows if row["seals"] >= 2]
+        if not suspects:
+            self._start(rows, asked_at)
+        elif empty:
+            await self._run_alone(suspects[0], rows, asked_at)
+        else:
+            # Bounded, so that a long task does not idle the worker; longer each time, so the suspect gets a turn.
+            self._emptying_until = time.monotonic() + next(self._patience)
+            await self._release(suspects)
+            self._start([row for row in rows if row["seals"] < 2], asked_at)
+        return bool(rows)
+
+    async def _run_alone(self, suspect: Row, batch: list[Row], asked_at: float) -> None:
+        """The task may be what kills workers. Merely holding a neighbour would get that one sealed too."""
+        slots = self._slots
+        await self._release([row for row in batch if row is not suspect])
+        self._patience = backoff(self._host.lease, math.inf)
+        others = slots.take(slots.count)
+        self._start([suspect], asked_at)
+        while not (slots.free or self._stopping):
+            slots.changed.clear()
+            await slots.changed.wait()
+        slots.give(others)
+
+    async def _release(self, rows: list[Row]) -> None:
+        self._slots.give(len(rows))
+        self._maybe_work = True
+        releases = [{"task_id": row["task_id"], "epoch": row["epoch"], "patch": {"release": True}} for row in rows]
+        await asyncio.gather(*map(self._release_one, map(_json.dumps, releases)), return_exceptions=True)
+
+    async def _release_one(self, release: str) -> None:
+        if await self._host.writer.append(release) is None:
+            await self._host.kernel.append(release)

@@ -1,0 +1,134 @@
+"""The worker's connections, and its calls to the kernel. One call, one transaction."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import DictRow, dict_row
+from psycopg_pool import AsyncConnectionPool, ConnectionPool
+
+from noeta_pg import schema
+from noeta_pg.errors import _refusal
+
+Row = dict[str, Any]
+
+# The user's DSN overrides these. Without them, a server that vanishes is noticed only after hours.
+_DEFAULTS = {
+    "application_name": "noeta-pg worker",
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 25_000,
+}
+
+_CLAIM = """
+select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelled, kept_lost, seals, unattended,
+  parent_id, root_id, depth, date_part('epoch', now) as now
+from noeta.claim(%s, %s, %s, %s, %s)
+"""
+_RENEW = """
+select held, unread, woken, cancel_pending, cancelled, date_part('epoch', now) as now
+from noeta.renew(%s, %s::bigint[], %s)
+"""
+_APPENDED = "seq, status, unread, woken, cancel_pending, date_part('epoch', due_at) as due_at, records"
+_APPEND_MANY = f"select {_APPENDED}, error_code, error from noeta.append_many(%s::jsonb)"
+APPEND = f"""
+select {_APPENDED}
+from jsonb_to_record(%s::jsonb) as a (task_id text, epoch bigint, events jsonb, patch jsonb),
+  noeta.append(a.task_id, a.epoch, a.events, a.patch)
+"""
+
+# A call that waits for a row gives up now and then, so that stuck tasks take turns with a connection.
+_BRIEFLY = "(select %s::text from set_config('lock_timeout', '200ms', true))"
+_APPEND_BRIEFLY = APPEND.replace("%s", _BRIEFLY)
+_TAKE = f"select seq, events, more, cancelled, status from noeta.take({_BRIEFLY}, %s, %s)"
+
+
+class Kernel:
+    def __init__(self, dsn: str, concurrency: int) -> None:
+        self._dsn = dsn
+        # One each to claim, renew and append, which never wait for a row, and three for the calls that may.
+        self._pool: AsyncConnectionPool[psycopg.AsyncConnection[DictRow]] = AsyncConnectionPool(
+            dsn, min_size=1, max_size=6, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
+        )
+        self._may_wait = asyncio.Semaphore(3)
+
+        # Users' transactions get connections of their own, so that they can never starve a renewal.
+        theirs: dict[str, Any] = {"min_size": 0, "max_size": min(concurrency, 10), "kwargs": options(dsn)}
+        self.async_transactions = AsyncConnectionPool(dsn, **theirs, **_pooling(timeout=2))
+        self.sync_transactions = ConnectionPool(dsn, **theirs, **_pooling(timeout=2))
+        self.transactions = asyncio.Semaphore(theirs["max_size"])
+
+    async def open(self) -> None:
+        # Not through the pool, which would hide a bad DSN behind a timeout.
+        async with await psycopg.AsyncConnection.connect(self._dsn, **options(self._dsn)) as conn:
+            await schema.check_async(conn)
+        await self._pool.open()
+        await self.async_transactions.open()
+
+    async def close(self) -> None:
+        await self._pool.close(timeout=1)
+        await self.async_transactions.close(timeout=1)
+        self.sync_transactions.close(timeout=0.1)
+
+    async def claim(self, worker: str, queue: str, count: int, lease: float, kinds: list[str]) -> list[Row]:
+        return await self.call(_CLAIM, (worker, queue, count, timedelta(seconds=lease), kinds))
+
+    async def next_due(self, queue: str, kinds: list[str]) -> float | None:
+        [row] = await self.call("select date_part('epoch', noeta.next_due(%s, %s)) as seconds", (queue, kinds))
+        seconds: float | None = row["seconds"]
+        return seconds
+
+    async def renew(self, task_ids: list[str], epochs: list[int], lease: float) -> list[Row]:
+        return await self.call(_RENEW, (task_ids, epochs, timedelta(seconds=lease)))
+
+    async def append_many(self, appends: list[str]) -> list[Row]:
+        return await self.call(_APPEND_MANY, (f"[{','.join(appends)}]",))
+
+    async def append(self, append: str) -> Row:
+        async with self._may_wait:
+            return (await self.call(_APPEND_BRIEFLY, (append,)))[0]
+
+    async def take(self, task_id: str, epoch: int, after_seq: int) -> Row:
+        async with self._may_wait:
+            return (await self.call(_TAKE, (task_id, epoch, after_seq)))[0]
+
+    async def sweep(self) -> None:
+        async with self._may_wait:
+            await self.call("select noeta.sweep()")
+
+    async def notify(self, channel: str, payload: str) -> None:
+        async with self._may_wait:
+            await self.call("select pg_notify(%s, %s)", (channel, payload))
+
+    async def call(self, query: str, arguments: Sequence[Any] | None = None) -> list[Row]:
+        conn = await self._pool.getconn()
+        try:
+            return await (await conn.execute(query, arguments)).fetchall()
+        except psycopg.Error as error:
+            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):  # A failover has made this server a replica.
+                await conn.close()
+            raise refusal(error) from None
+        finally:
+            await self._pool.putconn(conn)
+
+
+def refusal(error: psycopg.Error) -> Exception:
+    """Return the kernel's exception for a database error that is one of its refusals, or else the error."""
+    return _refusal(error.sqlstate, error.diag.message_primary) or error
+
+
+def options(dsn: str) -> dict[str, Any]:
+    given = conninfo_to_dict(dsn)
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
+    # No prepared statements: a transaction pooler would lose them, and the kernel's plans are kept anyway.
+    return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
+
+
+def _pooling(timeout: float) -> dict[str, Any]:
+    # The pool gives up soon, because its own retries would back off for minutes. Each caller asks again.
+    return {"open": False, "timeout": timeout, "reconnect_timeout": timeout / 2}

@@ -1,0 +1,88 @@
+"""Hears the kernel's notifications, and notices when it has stopped hearing them."""
+
+import asyncio
+from collections.abc import Callable
+
+import psycopg
+from psycopg import sql
+
+from noeta_pg.worker._claim import Host
+from noeta_pg.worker._kernel import options
+from noeta_pg.worker._timing import backoff, wait_for
+
+# No task has an empty id.
+_PROBE = ""
+
+
+class Listener:
+    """A half-open connection, or one through a transaction pooler, hears nothing and reports no error. So this one
+    counts as up only while it hears the probes that it sends itself by way of the pool.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        dsn: str,
+        worker: str,
+        queue: str,
+        on_work: Callable[[str], None],
+        on_delivery: Callable[[str], None],
+        on_change: Callable[[bool], None],
+    ) -> None:
+        self._host = host
+        self._dsn = dsn
+        self._names = (queue, worker)
+        self._on_work = on_work
+        self._on_delivery = on_delivery
+        self._on_change = on_change
+        self._heard = asyncio.Event()
+        self._up: bool | None = None
+
+    async def run(self) -> None:
+        pauses = backoff(0.1, 5)
+        while True:
+            try:
+                await self._listen()
+            except* (psycopg.Error, TimeoutError) as errors:
+                if self._up:
+                    pauses = backoff(0.1, 5)
+                if self._up is not False:
+                    self._up = False
+                    self._host.signals.emit("listener_down", None, f"polling instead: {errors.exceptions[0]}")
+                    self._on_change(False)
+            await asyncio.sleep(next(pauses))
+
+    async def _listen(self) -> None:
+        conn = await psycopg.AsyncConnection.connect(self._dsn, **options(self._dsn))
+        try:
+            async with asyncio.timeout(10):
+                cursor = await conn.execute("select noeta.queue_channel(%s), noeta.worker_channel(%s)", self._names)
+                [(queue_channel, worker_channel)] = await cursor.fetchall()
+                for channel in (queue_channel, worker_channel):
+                    await conn.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
+
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._probe_for_ever(worker_channel))
+                async for notice in conn.notifies():
+                    if notice.channel == queue_channel:
+                        self._on_work(notice.payload)
+                    elif notice.payload == _PROBE:
+                        self._heard.set()
+                    else:
+                        self._on_delivery(notice.payload)
+        finally:
+            await conn.close()
+
+    async def _probe_for_ever(self, channel: str) -> None:
+        period = min(max(self._host.lease / 3, 3), 10)
+        while True:
+            self._heard.clear()
+            await self._host.kernel.notify(channel, _PROBE)
+            if not await wait_for(self._heard, 3):
+                raise TimeoutError("notifications do not arrive (behind a pooler, give the listener a direct DSN)")
+            if not self._up:
+                if self._up is False:
+                    self._host.signals.emit("listener_up", None, "notifications arrive again")
+                self._up = True
+                self._on_change(True)
+            await asyncio.sleep(period)

@@ -1,0 +1,192 @@
+"""Starts and stops the worker's parts."""
+
+import asyncio
+import contextlib
+import math
+import os
+import random
+import secrets
+import socket
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, Self
+
+import psycopg
+
+from noeta_pg.dsn import resolve
+from noeta_pg.errors import InvalidArgument, NoetaError
+from noeta_pg.handler import Handler
+from noeta_pg.worker._claim import Claim, Host
+from noeta_pg.worker._claimer import Claimer
+from noeta_pg.worker._kernel import Kernel, Row
+from noeta_pg.worker._leases import Leases
+from noeta_pg.worker._listener import Listener
+from noeta_pg.worker._run import Run
+from noeta_pg.worker._signals import Signal, Signals, log
+from noeta_pg.worker._slots import Slots
+from noeta_pg.worker._timing import wait_for
+from noeta_pg.worker._writer import Writer
+
+_SWEEP_SECONDS = 15
+_RELEASE_SECONDS = 5
+
+
+class _HasHandlers(Protocol):
+    @property
+    def handlers(self) -> Mapping[str, Handler[Any]]: ...
+
+
+class Worker:
+    """Runs an app's tasks on one asyncio loop: `await worker.run()`, or `async with worker:` in the background.
+
+    Times are in seconds. `poll` is the longest that it goes without looking for work. `grace` is how long `stop` lets
+    running steps finish. `listen_dsn` is a direct connection for LISTEN, when `dsn` goes through a pooler.
+    """
+
+    def __init__(
+        self,
+        app: _HasHandlers,
+        dsn: str | None = None,
+        *,
+        queue: str = "default",
+        concurrency: int = 16,
+        lease: float = 30.0,
+        poll: float = 2.0,
+        grace: float = 10.0,
+        listen: bool = True,
+        listen_dsn: str | None = None,
+        name: str | None = None,
+        on_signal: Callable[[Signal], object] | None = None,
+    ) -> None:
+        found = resolve(dsn)
+        if found is None:
+            raise NoetaError("No database: pass a DSN, or set NOETA_DSN or libpq's PG* variables.")
+        if not app.handlers:
+            raise InvalidArgument("the app has no workflows or other handlers")
+        for setting, value in {"concurrency": concurrency, "lease": lease, "poll": poll}.items():
+            if not 0 < value < math.inf:
+                raise InvalidArgument(f"{setting} must be more than 0, not {value}")
+
+        #: The holder that `noeta.tasks` shows.
+        self.name = name or f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
+        self._handlers = dict(app.handlers)
+        self._poll = poll
+        self._grace = grace
+        self._started = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._hurry = asyncio.Event()
+        self._runs: set[Run] = set()
+
+        kernel = Kernel(found, concurrency)
+        self._host = host = Host(kernel, Writer(kernel), Signals(on_signal), lease)
+        self._slots = Slots(concurrency)
+        self._leases = Leases(host)
+        self._claimer = Claimer(host, self._slots, self.name, queue, list(self._handlers), poll, self._start)
+        self._listener = listen and Listener(
+            host, listen_dsn or found, self.name, queue, self._claimer.hint, self._leases.hint, self._on_listener
+        )
+
+    @property
+    def counters(self) -> Counter[str]:
+        """How often each reliability signal has occurred."""
+        return self._host.signals.counters
+
+    async def run(self) -> None:
+        """Serve until `stop`. A database that is unreachable or has no schema raises only at the start."""
+        if self._started.is_set():
+            raise RuntimeError("a worker runs once: make a new one")
+        await self._host.kernel.open()
+        self._on_listener(up=False)
+        claiming = asyncio.create_task(self._claimer.run())
+        loops = [self._host.writer.run(), self._leases.renew_for_ever(), self._leases.expire_for_ever(), self._sweep()]
+        parts = [asyncio.create_task(loop) for loop in loops]
+        if self._listener:
+            parts.append(asyncio.create_task(self._listener.run()))
+        parts.append(asyncio.create_task(self._until_stopped()))
+        self._started.set()
+        log.info("worker %s serves %s", self.name, ", ".join(self._handlers))
+
+        try:
+            done, _ = await asyncio.wait([claiming, *parts], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+            await self._drain()
+        finally:
+            await self._release_all(claiming)
+            leftovers = [claiming, *parts, *(run.task for run in self._runs)]
+            for task in leftovers:
+                task.cancel()
+            await asyncio.wait(leftovers, timeout=_RELEASE_SECONDS)
+            await self._host.kernel.close()
+
+    def stop(self) -> None:
+        """Stop claiming, let running steps finish within `grace`, and release the rest. Twice cuts the grace short."""
+        (self._hurry if self._stopping.is_set() else self._stopping).set()
+        self._claimer.stop()
+
+    async def __aenter__(self) -> Self:
+        self._running = asyncio.create_task(self.run())
+        started = asyncio.create_task(self._started.wait())
+        try:
+            await asyncio.wait([self._running, started], return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self._running.cancel()
+            raise
+        finally:
+            started.cancel()
+        if self._running.done():
+            self._running.result()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if not self._stopping.is_set():
+            self.stop()
+        await self._running
+
+    def _start(self, rows: list[Row], asked_at: float) -> None:
+        claims = [Claim(self._host, self._handlers[row["kind"]], row, asked_at) for row in rows]
+        self._leases.add(claims)
+        for claim, row in zip(claims, rows, strict=True):
+            if row["seals"]:
+                self._host.signals.emit("seal", claim.task_id, f"{row['seals']} lost attempt(s) since it last waited")
+            run = Run(claim, self._slots, row)
+            self._runs.add(run)
+            run.task.add_done_callback(lambda _, run=run: self._finished(run))  # type: ignore[misc]
+
+    def _finished(self, run: Run) -> None:
+        self._runs.discard(run)
+        self._leases.remove(run.claim)
+
+    def _on_listener(self, up: bool) -> None:
+        self._leases.period = min(self._host.lease / 3, math.inf if up else self._poll)
+        # Whatever was sent while nobody listened is lost, so look now.
+        self._leases.poll_all()
+        self._claimer.hint()
+
+    async def _sweep(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS * random.uniform(0.5, 1.5))
+            with contextlib.suppress(psycopg.Error):
+                await self._host.kernel.sweep()
+
+    async def _until_stopped(self) -> None:
+        await self._stopping.wait()
+
+    async def _drain(self) -> None:
+        """Tasks go on for half the grace. In the other half they begin nothing, so that few are cut off mid-effect."""
+        for _ in range(2):
+            deadline = asyncio.get_running_loop().time() + self._grace / 2
+            while self._slots.free < self._slots.count and asyncio.get_running_loop().time() < deadline:
+                if await wait_for(self._hurry, 0.02):
+                    return
+            self._host.draining = True
+
+    async def _release_all(self, claiming: asyncio.Task[None]) -> None:
+        self._host.draining = True
+        self._claimer.stop()
+        await asyncio.wait([claiming], timeout=_RELEASE_SECONDS)
+        for run in self._runs:
+            run.abort()
+        if self._runs:
+            await asyncio.wait([run.task for run in self._runs], timeout=_RELEASE_SECONDS)
+        for run in self._runs:
+            run.claim._lose("it could not be released before the worker stopped")

@@ -1,0 +1,11 @@
+"""Workflows: plain async functions, replayed from their log.
+
+_context is what the function calls, and turns each call into an operation. _replay settles operations from the log,
+one entry at a time, running the function on the private event loop of _loop in between. When the log runs out, _driver
+does for real what is still open, logs it, and feeds that back: so a first run and a replay take the same path.
+"""
+
+from noeta_pg.workflow._context import Context
+from noeta_pg.workflow._workflow import Workflow, WorkflowFunction
+
+__all__ = ["Context", "Workflow", "WorkflowFunction"]

@@ -1,0 +1,193 @@
+"""What a workflow function can do."""
+
+import asyncio
+import copy
+import hashlib
+import math
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from noeta_pg import _json
+from noeta_pg._steps import stable_id
+from noeta_pg.errors import ChildFailed, InvalidArgument
+from noeta_pg.handler import Handler
+from noeta_pg.workflow._ops import Notice, Spawn, Step, Wait
+from noeta_pg.workflow._replay import Replay
+
+#: A length of time, in seconds or as a timedelta, or a moment, as an aware datetime.
+When = float | timedelta | datetime
+
+
+class Context:
+    """The first argument of a workflow function. Each call is recorded, and gives the same outcome on every replay."""
+
+    def __init__(self, replay: Replay, task_id: str) -> None:
+        self.task_id = task_id
+        self._replay = replay
+        self._children: set[str] = set()
+
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        retry_safe: bool = False,
+        retries: int = 0,
+        backoff: float | timedelta = 1,
+        **kwargs: Any,
+    ) -> Any:
+        """Call `function(*args, **kwargs)`, sync or async, and record its result, which must be JSON data.
+
+        If a crash leaves the outcome unknown, a `retry_safe` step runs again; any other stops the task for an
+        operator. An exception is retried `retries` times, after waits that start at `backoff` and double.
+        """
+        return await self._step("step", name, function, args, kwargs, retry_safe, retries, backoff)
+
+    async def transaction(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        retries: int = 0,
+        backoff: float | timedelta = 1,
+        **kwargs: Any,
+    ) -> Any:
+        """Call `function(connection, *args, **kwargs)`, and commit its writes with the step's record: exactly once.
+
+        An async function gets a psycopg AsyncConnection, and any other a Connection.
+        """
+        return await self._step("transaction", name, function, args, kwargs, True, retries, backoff)
+
+    async def approve(self, prompt: str, *, timeout: When | None = None) -> bool:
+        """Wait for a person to allow or deny, and return whether they allowed."""
+        prompt = _text("the prompt", prompt)
+        answer = await self._wait("approval", prompt, timeout, detail={"prompt": prompt})
+        return bool(answer["decision"] == "allow")
+
+    async def ask(
+        self, question: str, options: Sequence[str] | None = None, *, multi: bool = False, timeout: When | None = None
+    ) -> Any:
+        """Wait for a person's answer: one of `options`, or their own words. With `multi`, a list of those."""
+        question = _text("the question", question)
+        if isinstance(options, str):
+            raise InvalidArgument("options must be a list of strings, not one string")
+        labels = [{"label": _text("an option", option)} for option in options or ()]
+        detail = {"questions": [{"id": "answer", "question": question, "options": labels, "multiSelect": multi}]}
+        answer = (await self._wait("question", question, timeout, detail=detail))["answers"]["answer"]
+        given = answer["selected"] + ([answer["other"]] if answer["other"] else [])
+        return given if multi else given[0]
+
+    async def message(self, *, timeout: When | None = None) -> str:
+        """Return the next message sent with `say`, waiting for it if need be."""
+        return str(await self._wait("message", "", timeout))
+
+    async def signal(self, name: str, *, timeout: When | None = None) -> Any:
+        """Return the data of the next signal of this name, waiting for it if need be."""
+        return await self._wait("signal", _text("a signal's name", name), timeout)
+
+    async def sleep(self, duration: When) -> None:
+        """Wait for a length of time, or until a moment, by the database's clock."""
+        if duration is None:
+            raise InvalidArgument("sleep needs a duration")
+        await self._wait("timer", "", duration)
+
+    def notify(self, text: str) -> Awaitable[None]:
+        """Log a notice for people. Awaiting it is optional."""
+        notice = self._replay.add(Notice(on="notify", name="", text=_text("a notice", text)))
+        self._replay.resolve(notice)
+        return notice.future
+
+    async def spawn(
+        self,
+        kind: Handler[Any] | str,
+        input: Any = None,
+        *,
+        task_id: str | None = None,
+        queue: str | None = None,
+        unattended: bool = False,
+    ) -> str:
+        """Start a child task, and return its id. Children still alive when this task ends are cancelled."""
+        kind = _text("a child's kind", getattr(kind, "kind", kind))
+        child = {
+            "kind": kind,
+            "input": _json.stored(input, "a child's input"),
+            "queue": queue,
+            "unattended": unattended,
+        }
+        op = self._replay.add(Spawn(on="spawn", name=kind, child=child))
+        child_id = stable_id(self.task_id, op.number) if task_id is None else _text("task_id", task_id)
+        child["task_id"] = child_id
+        self._children.add(child_id)
+        self._replay.resolve(op)
+        await op.future
+        return child_id
+
+    async def join(self, children: str | Iterable[str], *, timeout: When | None = None) -> Any:
+        """Wait for children to end, and return their results in the order given; for one id, its result.
+
+        Once all have ended, the first that failed or was cancelled raises ChildFailed.
+        """
+        ids = [children] if isinstance(children, str) else list(children)
+        for child in ids:
+            if not isinstance(child, str) or child not in self._children:
+                raise InvalidArgument(f"join takes the ids that `await ctx.spawn(...)` returned, not {child!r}")
+        name = hashlib.sha256("\0".join(ids).encode()).hexdigest()[:8]
+        await self._wait("children", name, timeout, children=dict.fromkeys(ids))
+
+        ends = [copy.deepcopy(self._replay.children_ended[child]) for child in ids]
+        for end in ends:
+            if end["status"] != "completed":
+                raise ChildFailed(end["child_id"], end["status"], end.get("error"))
+        results = [end.get("result") for end in ends]
+        return results[0] if isinstance(children, str) else results
+
+    def _wait(self, on: str, name: str, timeout: When | None, **more: Any) -> asyncio.Future[Any]:
+        if isinstance(timeout, datetime) and timeout.utcoffset() is None:
+            raise InvalidArgument(
+                f"{timeout} has no time zone, so it could mean different moments on different workers"
+            )
+        when = timeout if timeout is None or isinstance(timeout, datetime) else _duration(timeout)
+        return self._replay.add(Wait(on=on, name=name, timeout=when, **more)).future
+
+    def _step(
+        self,
+        on: str,
+        name: str,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        retry_safe: bool,
+        retries: int,
+        backoff: float | timedelta,
+    ) -> asyncio.Future[Any]:
+        name = _text("a step's name", name)
+        if not callable(function):
+            raise InvalidArgument(f'step "{name}" needs a function, then its arguments, not {function!r}')
+        step = Step(
+            on=on,
+            name=name,
+            function=function,
+            args=args,
+            kwargs=kwargs,
+            retry_safe=retry_safe,
+            retries=retries,
+            backoff=_duration(backoff),
+        )
+        return self._replay.add(step).future
+
+
+def _text(what: str, value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidArgument(f"{what} must be a non-empty string, not {value!r}")
+    return _json.clean(value)
+
+
+def _duration(value: float | timedelta) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise InvalidArgument(f"a length of time must be seconds or a timedelta, not {value!r}")
+    return timedelta(seconds=value)

@@ -1,0 +1,152 @@
+"""The private event loop that a workflow function runs on.
+
+It does no I/O and has no clock, so what the function does depends only on the order in which its futures are settled,
+which is the log's. And when its queue is empty, every branch of the function is blocked: no guessing.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, NoReturn
+
+from noeta_pg._steps import call
+
+log = logging.getLogger("noeta_pg.workflow")
+
+# A `finally` that awaits has to be closed again. One that swallows everything, in a loop, never will be.
+_CLOSE_ATTEMPTS = 100
+
+
+class WorkflowLoop(asyncio.AbstractEventLoop):
+    def __init__(self, start_timer: Callable[[float], asyncio.Future[Any]]) -> None:
+        self._outer = asyncio.get_running_loop()
+        self._start_timer = start_timer
+        self._ready: deque[asyncio.Handle] = deque()
+        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._timers: dict[int, asyncio.Future[Any]] = {}
+        self._detours: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._poked: asyncio.Future[None] | None = None
+        self._closed = False
+
+    async def settle(self) -> None:
+        """Run the function until all of it is blocked."""
+        while self._ready or self._detours:
+            with self._entered():
+                while self._ready:
+                    handle = self._ready.popleft()
+                    if not handle.cancelled():
+                        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # Its task has recorded it.
+                            handle._run()
+            # Everything else stands still during a call in a thread, or its timing would decide the order.
+            if self._detours:
+                future, function, args = self._detours.popleft()
+                if not future.cancelled():
+                    try:
+                        future.set_result(await call(function, *args))
+                    except Exception as error:
+                        future.set_exception(error)
+
+    def poked(self) -> asyncio.Future[None]:
+        """A future of the worker's loop, done when something outside the workflow gives this one work."""
+        self._poked = self._outer.create_future()
+        return self._poked
+
+    def drop(self) -> None:
+        """Unwind every branch. GeneratorExit passes `except Exception`, and is not mistaken for a cancel."""
+        self._closed = True
+        unfinished = [task for task in self._tasks if not task.done()]
+        if unfinished:
+            with self._entered():
+                for task in unfinished:
+                    _close(task.get_coro())
+        self._ready.clear()
+        self._tasks.clear()
+        self._timers.clear()
+
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        task = asyncio.current_task(self._outer)
+        assert task is not None
+        asyncio._leave_task(self._outer, task)
+        asyncio._set_running_loop(self)
+        try:
+            yield
+        finally:
+            asyncio._set_running_loop(self._outer)
+            asyncio._enter_task(self._outer, task)
+
+    # What asyncio's futures, tasks, locks and timeouts need of a loop.
+
+    def call_soon(self, callback: Any, *args: Any, context: contextvars.Context | None = None) -> asyncio.Handle:  # type: ignore[override]
+        handle = asyncio.Handle(callback, args, self, context)
+        self._ready.append(handle)
+        if self._poked and not self._poked.done():
+            self._poked.set_result(None)
+        return handle
+
+    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> asyncio.Handle:  # type: ignore[override]
+        return self._outer.call_soon_threadsafe(lambda: self.call_soon(callback, *args, context=context))
+
+    def time(self) -> float:
+        return 0.0
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        """This makes asyncio.sleep, wait_for and timeout durable."""
+        handle = asyncio.TimerHandle(when, callback, args, self, context)
+        if when != float("inf"):
+            timer = self._timers[id(handle)] = self._start_timer(when)
+            timer.add_done_callback(lambda _: self._fire(handle))
+        return handle
+
+    call_later = call_at  # type: ignore[assignment]
+
+    def _fire(self, handle: asyncio.TimerHandle) -> None:
+        self._timers.pop(id(handle), None)
+        self._ready.append(handle)
+
+    def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
+        if timer := self._timers.get(id(handle)):
+            timer.cancel()
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
+        task: asyncio.Task[Any] = asyncio.Task(coro, loop=self, **options)
+        self._tasks[task] = None
+        return task
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        future = self.create_future()
+        self._detours.append((future, func, args))
+        return future
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if not self._closed:
+            log.error("%s", context["message"], exc_info=context.get("exception"))
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return True
+
+    def is_closed(self) -> bool:
+        return False
+
+    def _no_io(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise RuntimeError("a workflow function cannot do I/O itself, since it is replayed: do that in ctx.step")
+
+    add_reader = add_writer = _no_io  # type: ignore[assignment]
+    getaddrinfo = create_connection = create_unix_connection = _no_io
+    create_server = sock_connect = subprocess_exec = subprocess_shell = _no_io
+
+
+def _close(coroutine: Coroutine[Any, Any, Any] | Any) -> None:
+    for _ in range(_CLOSE_ATTEMPTS):
+        with contextlib.suppress(BaseException):
+            coroutine.close()
+            return

@@ -1,0 +1,61 @@
+"""What open operations ask of the kernel: events, children and a wait."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from noeta_pg import _failure
+from noeta_pg.handler import Event
+from noeta_pg.workflow._ops import Notice, Op, Spawn, Step, Wait
+
+_MAX_BACKOFF = timedelta(hours=1)
+
+
+def record(kind: str, op: Op, **data: Any) -> Event:
+    return Event(kind, {"op": op.number, "on": op.on, "name": op.name, **data})
+
+
+def announcement(op: Op, now: datetime) -> Event:
+    """The event that puts an operation other than a step into the log."""
+    if isinstance(op, Spawn):
+        return record("ChildSpawned", op, child_id=op.child["task_id"])
+    if isinstance(op, Notice):
+        return Event("core/notice", {"op": op.number, "origin": "workflow", "text": op.text})
+    assert isinstance(op, Wait)
+    # Set here as well as by the event, since the wait that needs it goes out in the same append.
+    op.until = now + op.timeout if isinstance(op.timeout, timedelta) else op.timeout
+    return record("WaitStarted", op, until=op.until and _iso(op.until))
+
+
+def failure(step: Step, error: BaseException, now: datetime, may_retry: bool) -> Event:
+    retry = {}
+    if may_retry and step.attempt <= step.retries:
+        pause = min(step.backoff * 2 ** min(step.attempt - 1, 20), max(_MAX_BACKOFF, step.backoff))
+        retry = {"retry_at": _iso(now + pause)}
+    return record("StepFinished", step, error=_failure.describe_fully(error), **retry)
+
+
+def wait_for(ops: list[Op]) -> dict[str, Any] | None:
+    """The wait for whichever of these comes first. Nothing else wakes the task, so it never replays in vain."""
+    arms = [_arm(op) for op in ops if isinstance(op, Wait) or op.until]
+    if not arms:
+        return None
+    return {**arms[0], "only": True} if len(arms) == 1 else {"on": "any", "of": arms, "only": True}
+
+
+def _arm(op: Op) -> dict[str, Any]:
+    arm: dict[str, Any] = {"on": "timer"}
+    if isinstance(op, Wait):
+        arm["on"] = op.on
+        if op.on == "signal":
+            arm["ids"] = [op.name]
+        elif op.on == "children":
+            arm["ids"] = list(op.children)
+        elif op.detail:
+            arm |= {"ids": [op.request_id], "detail": {op.request_id: op.detail}}
+    if op.until:
+        arm["until"] = _iso(op.until)
+    return arm
+
+
+def _iso(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat()

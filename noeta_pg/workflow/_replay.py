@@ -1,0 +1,233 @@
+"""Runs a workflow function against its journal. Nothing here touches the database."""
+
+import asyncio
+import copy
+from collections import defaultdict, deque
+from collections.abc import Coroutine
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from noeta_pg import _failure
+from noeta_pg.errors import WaitTimeout
+from noeta_pg.workflow._loop import WorkflowLoop
+from noeta_pg.workflow._ops import Op, Step, Wait, describe
+
+Entry = tuple[str, Any]
+_O = TypeVar("_O", bound=Op)
+
+# A long replay lets the worker's loop run this often, in entries, so that leases are renewed.
+_YIELD_EVERY = 1000
+
+
+class CodeChanged(Exception):
+    """The function no longer does what the log says that it did."""
+
+
+class Replay:
+    def __init__(self, journal: list[Entry]) -> None:
+        self.loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
+        self.cancel: dict[str, Any] | None = None
+        self.children_ended: dict[str, dict[str, Any]] = {}
+        #: Operations other than steps that the log does not show yet.
+        self.unlogged: dict[int, Op] = {}
+
+        self._journal = journal
+        self._position = 1
+        self._ops: list[Op] = []
+        self._open: dict[int, Op] = {}
+        self._early: defaultdict[tuple[str, str], deque[Any]] = defaultdict(deque)
+        self._listening: defaultdict[tuple[str, str], deque[Wait]] = defaultdict(deque)
+        self._stopped_for: str | None = None
+        self._dropped = False
+
+    def input(self) -> Any:
+        return _fresh(self._journal[0][1]["input"])
+
+    def start(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self.main: asyncio.Task[Any] = self.loop.create_task(coroutine)
+
+    def drop(self) -> None:
+        self._dropped = True
+        self.loop.drop()
+
+    async def catch_up(self) -> None:
+        """Apply the journal's new entries in order, letting the function run as far as it can after each."""
+        await self.loop.settle()
+        while self._position < len(self._journal):
+            kind, data = self._journal[self._position]
+            self._position += 1
+            if apply := _APPLY.get(kind):
+                apply(self, data)
+                await self.loop.settle()
+            if self._position % _YIELD_EVERY == 0:
+                await asyncio.sleep(0)
+
+    def open_ops(self) -> list[Op]:
+        """The operations that the function is blocked on."""
+        self._open = {number: op for number, op in self._open.items() if not op.future.done()}
+        return list(self._open.values())
+
+    # From the function
+
+    def add(self, op: _O) -> _O:
+        if asyncio._get_running_loop() is not self.loop:
+            raise RuntimeError("ctx works only in its workflow's own code, not inside a step")
+        op.number, op.future = len(self._ops), self.loop.create_future()
+        if self._dropped:  # A `finally` block, run as the function is dropped. It will wait on this in vain.
+            return op
+
+        self._ops.append(op)
+        self._open[op.number] = op
+        if not isinstance(op, Step):
+            self.unlogged[op.number] = op
+        if isinstance(op, Wait):
+            self._listen(op)
+        return op
+
+    def resolve(self, op: Op, result: Any = None, error: BaseException | None = None) -> None:
+        self._open.pop(op.number, None)
+        if op.future.done():
+            return
+        if error is None:
+            op.future.set_result(_fresh(result))
+        else:
+            op.future.set_exception(error)
+
+    def _start_timer(self, seconds: float) -> asyncio.Future[Any]:
+        return self.add(Wait(on="timer", name="", timeout=timedelta(seconds=seconds))).future
+
+    def _listen(self, op: Wait) -> None:
+        if op.on in ("signal", "message"):
+            if early := self._early.get((op.on, op.name)):
+                self.resolve(op, early.popleft())
+            else:
+                self._listening[op.on, op.name].append(op)
+        elif op.on in ("approval", "question"):
+            self._listening["answer", op.request_id].append(op)
+        elif op.on == "children":
+            op.children = {child: None for child in op.children if child not in self.children_ended}
+            for child in op.children:
+                self._listening["child", child].append(op)
+            if not op.children:
+                self.resolve(op)
+
+    # From the log: the function's own records
+
+    def _logged(self, data: dict[str, Any]) -> Op:
+        number: int = data["op"]
+        op = self._ops[number] if number < len(self._ops) else None
+        if op and op.on == data["on"] and op.name == data["name"]:
+            self.unlogged.pop(number, None)
+            return op
+
+        if op:
+            instead = f"the code now has {op}"
+        elif not self.main.done():
+            instead = "the code now waits for something else first"
+        elif self.main.cancelled() or not (error := self.main.exception()):
+            instead = "the code now ends before that"
+        else:
+            instead = f"the code now raises {error!r} before that"
+        raise CodeChanged(f"operation {number} in the log is {describe(data['on'], data['name'])}, but {instead}")
+
+    def _step_started(self, data: dict[str, Any]) -> None:
+        step = self._logged(data)
+        assert isinstance(step, Step)
+        step.started, step.until = True, None
+        step.retry_safe &= not data["effect"]
+
+    def _step_finished(self, data: dict[str, Any]) -> None:
+        step = self._logged(data)
+        assert isinstance(step, Step)
+        step.started = False
+        if "retry_at" in data:
+            step.attempt += 1
+            step.until = datetime.fromisoformat(data["retry_at"])
+        elif "error" in data:
+            self.resolve(step, error=_failure.rebuild(_fresh(data["error"])))
+        elif "result" in data:
+            self.resolve(step, data["result"])
+        elif not (step.future.done() or self.main.done()):
+            raise CodeChanged(f"the log has {step} cancelled, but the code now waits for it")
+
+    def _wait_started(self, data: dict[str, Any]) -> None:
+        self._logged(data).until = data["until"] and datetime.fromisoformat(data["until"])
+
+    def _notice(self, data: dict[str, Any]) -> None:
+        if "op" in data:
+            self._logged({**data, "on": "notify", "name": ""})
+        else:
+            self._stopped_for = data.get("reason")
+
+    # From the log: items
+
+    def _offer(self, key: tuple[str, str], value: Any) -> None:
+        listening = self._listening.get(key)
+        while listening:
+            if not (op := listening.popleft()).future.done():
+                self.resolve(op, value)
+                return
+        self._early[key].append(value)
+
+    def _signal(self, item: dict[str, Any]) -> None:
+        self._offer(("signal", item["name"]), item["data"])
+
+    def _answer(self, item: dict[str, Any]) -> None:
+        self._offer(("answer", item["request_id"]), item)
+
+    def _say(self, item: dict[str, Any]) -> None:
+        choice = item.get("resume")
+        if choice is None:
+            self._offer(("message", ""), item["message"])
+        elif self._stopped_for in ("effect_in_flight", "crash_loop"):
+            interrupted = [op for op in self.open_ops() if isinstance(op, Step) and op.started]
+            if choice["action"] == "retry":
+                for step in interrupted:
+                    step.started = False
+            elif interrupted:
+                self.resolve(min(interrupted, key=lambda step: step.retry_safe), choice.get("data"))
+
+    def _child_ended(self, item: dict[str, Any]) -> None:
+        child = item["child_id"]
+        self.children_ended[child] = item
+        for op in self._listening.pop(("child", child), ()):
+            del op.children[child]
+            if not op.children:
+                self.resolve(op)
+
+    def _timer_fired(self, item: dict[str, Any]) -> None:
+        fire_at = datetime.fromisoformat(item["fire_at"])
+        for op in self.open_ops():
+            if op.until is None or op.until > fire_at:
+                continue
+            op.until = None
+            if isinstance(op, Wait):
+                self.resolve(op, error=None if op.on == "timer" else WaitTimeout(f"{op} timed out"))
+
+    def _cancel(self, item: dict[str, Any]) -> None:
+        if item["turn_only"] or self.cancel:
+            return
+        self.cancel = item
+        self.main.cancel()
+        for op in self.open_ops():
+            op.future.cancel()
+
+
+_APPLY = {
+    "StepStarted": Replay._step_started,
+    "StepFinished": Replay._step_finished,
+    "WaitStarted": Replay._wait_started,
+    "ChildSpawned": Replay._logged,
+    "core/notice": Replay._notice,
+    "External": Replay._signal,
+    "Answer": Replay._answer,
+    "Say": Replay._say,
+    "ChildEnded": Replay._child_ended,
+    "TimerFired": Replay._timer_fired,
+    "Cancel": Replay._cancel,
+}
+
+
+def _fresh(value: Any) -> Any:
+    """The function may change what it is given, and the journal may be replayed again in this process."""
+    return copy.deepcopy(value) if isinstance(value, dict | list) else value

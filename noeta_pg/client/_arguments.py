@@ -1,0 +1,53 @@
+"""Python values as the kernel's arguments."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, Protocol
+from uuid import UUID
+
+from noeta_pg import _json
+from noeta_pg.errors import InvalidArgument
+
+
+class HasKind(Protocol):
+    """A workflow, an agent or any other handler."""
+
+    @property
+    def kind(self) -> str: ...
+
+
+def text(what: str, value: object) -> str | None:
+    if isinstance(value, str):
+        return _json.clean(value)
+    if isinstance(value, UUID):
+        return str(value)
+    if value is not None:
+        raise InvalidArgument(f"{what} must be a string, not {type(value).__name__}")
+    return None
+
+
+def jsonb(what: str, value: _json.Json) -> str | None:
+    return None if value is None else _json.dumps(value, what)
+
+
+def kind_of(kind: object) -> str | None:
+    return text("kind", getattr(kind, "kind", kind))
+
+
+def start_options(options: Any) -> Any:
+    """Spell out `start_at`. Whatever else is wrong with the options is for the kernel to refuse."""
+    if not isinstance(options, Mapping):
+        return options
+    start_at = options.get("start_at")
+    if not isinstance(start_at, datetime):
+        return dict(options)
+    if start_at.utcoffset() is None:
+        raise InvalidArgument(f"start_at needs a time zone, and {start_at} has none")
+    return {**options, "start_at": start_at.astimezone(UTC).isoformat()}
+
+
+def entry(what: str, given: object) -> dict[str, Any]:
+    """One element of a batch."""
+    if not isinstance(given, Mapping):
+        raise InvalidArgument(f"each of the {what} must be a dict, not {type(given).__name__}")
+    return {**given, "task_id": text("task_id", given.get("task_id"))}

@@ -1,0 +1,161 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Concatenate, ParamSpec, Self
+
+import psycopg
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool
+
+from noeta_pg._json import Json
+from noeta_pg.client import _reads, _verbs
+from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
+from noeta_pg.client._following import Follower
+from noeta_pg.client._listener import Listener
+from noeta_pg.client._plan import Plan, T, document, explained
+from noeta_pg.client._records import LogEvent
+from noeta_pg.errors import NoetaError
+
+_P = ParamSpec("_P")
+_Connection = psycopg.AsyncConnection[Any]
+
+
+def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["AsyncClient", _P], Coroutine[Any, Any, T]]:
+    async def method(self: "AsyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
+        steps = plan(*args, **kwargs)
+        async with self._connection() as conn:
+            return await _run(steps, conn)
+
+    document(method, plan)
+    return method
+
+
+class AsyncClient:
+    """`Client`, for any number of asyncio tasks. `target` is a DSN, an AsyncConnectionPool or an AsyncConnection."""
+
+    def __init__(self, target: str | AsyncConnectionPool[Any] | _Connection | None = None) -> None:
+        if not isinstance(target, str | AsyncConnectionPool | psycopg.AsyncConnection | None):
+            raise TypeError(
+                f"AsyncClient takes a DSN, an AsyncConnectionPool or an AsyncConnection, not {type(target).__name__}"
+            )
+        self._source: Idle[_Connection] | AsyncConnectionPool[Any] | _Connection
+        self._source = Idle(target) if isinstance(target, str | None) else target
+        self._listener = Listener(self._source.dsn if isinstance(self._source, Idle) else None)
+        self._calls = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._watchers = asyncio.Semaphore(MAX_FOR_WATCHERS)
+        self._closed = False
+
+    start = _method(_verbs.start)
+    start_many = _method(_verbs.start_many)
+    say = _method(_verbs.say)
+    signal = _method(_verbs.signal)
+    answer = _method(_verbs.answer)
+    cancel = _method(_verbs.cancel)
+    resume = _method(_verbs.resume)
+    deliver = _method(_verbs.deliver)
+    deliver_many = _method(_verbs.deliver_many)
+    task = _method(_reads.task)
+    tasks = _method(_reads.tasks)
+    requests = _method(_reads.requests)
+    events = _method(_reads.events)
+
+    async def watch(self, task_id: str, after_seq: int = 0) -> AsyncGenerator[LogEvent, None]:
+        """Yield a task's events after a seq, each once and in order, as they are logged, until the task ends."""
+        alarm = _Alarm()
+        with Follower(task_id, self._listener, alarm.ring, None) as follower:
+            while True:
+                for event in await self._follow(follower, follower.read_log(after_seq)) or ():
+                    after_seq = event.seq
+                    yield event
+                if follower.done:
+                    return
+                await alarm.sleep(follower.pause())
+
+    async def result(self, task_id: str, timeout: float | None = None) -> Json:
+        """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds."""
+        alarm = _Alarm()
+        with Follower(task_id, self._listener, alarm.ring, timeout) as follower:
+            while True:
+                await self._follow(follower, follower.read_end())
+                if follower.done:
+                    return follower.result
+                await alarm.sleep(follower.pause())
+
+    async def close(self) -> None:
+        """Close the connections that this client opened. A pool or connection that it was given stays open."""
+        self._closed = True
+        self._listener.close()
+        if isinstance(self._source, Idle):
+            self._source.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _follow(self, follower: Follower, plan: Plan[T]) -> T | None:
+        try:
+            async with self._watchers, self._connection() as conn:
+                if conn is self._source:
+                    require_no_transaction(conn)
+                self._listener.connect_like(conn)
+                return await _run(plan, conn)
+        except psycopg.OperationalError as error:
+            follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.AsyncConnection))
+            return None
+
+    @asynccontextmanager
+    async def _connection(self) -> AsyncIterator[_Connection]:
+        source = self._source
+        if self._closed:
+            raise NoetaError("This client has been closed.")
+        if isinstance(source, Idle):
+            async with self._calls:
+                conn = source.take() or await psycopg.AsyncConnection.connect(source.dsn, **source.options)
+                try:
+                    yield conn
+                finally:
+                    source.give_back(conn)
+        elif isinstance(source, AsyncConnectionPool):
+            async with source.connection() as conn:
+                yield conn
+        else:
+            yield source
+
+
+class _Alarm:
+    """A sleep that another thread can cut short."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._rung = asyncio.Event()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._rung.set)
+
+    async def sleep(self, seconds: float) -> None:
+        timer = self._loop.call_later(seconds, self._rung.set)
+        try:
+            await self._rung.wait()
+        finally:
+            timer.cancel()
+        self._rung.clear()
+
+
+async def _run(plan: Plan[T], conn: _Connection) -> T:
+    # Not conn.cursor(): the caller's cursor factory may use other placeholders.
+    async with psycopg.AsyncCursor(conn, row_factory=dict_row) as cursor:
+        try:
+            query = next(plan)
+            while True:
+                await cursor.execute(*query)
+                query = plan.send(await cursor.fetchall())
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        except psycopg.Error as error:
+            raise explained(error, conn) from None

@@ -1,0 +1,102 @@
+"""The connections of a client that was given a DSN.
+
+They are not in a psycopg pool, which connects in the background: that turns a wrong password into a timeout, backs off
+for minutes after an outage, and must be opened and closed.
+"""
+
+import os
+import select
+from collections import deque
+from typing import Any, Generic, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+
+from noeta_pg.dsn import resolve
+from noeta_pg.errors import InvalidArgument, NoetaError
+
+MAX_CONNECTIONS = 10
+#: How many of them, or of a caller's pool, watchers may use at once.
+MAX_FOR_WATCHERS = 3
+
+# The user's DSN overrides these.
+_DEFAULTS = {
+    "fallback_application_name": "noeta-pg client",
+    "connect_timeout": 10,
+    "keepalives_idle": 30,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
+
+C = TypeVar("C", bound=psycopg.BaseConnection[Any])
+
+
+def options(dsn: str) -> dict[str, Any]:
+    try:
+        given = conninfo_to_dict(dsn)
+    except psycopg.ProgrammingError as error:
+        cause = str(error).strip().replace(dsn, "...") if "@" in dsn else str(error).strip()  # It may hold a password.
+        raise InvalidArgument(f"The DSN is not valid ({cause}). Write it as postgresql://user@host/database.") from None
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
+    # No prepared statements, which a transaction pooler would lose.
+    return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
+
+
+def require_no_transaction(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> None:
+    if not conn.closed and (not conn.autocommit or conn.info.transaction_status in _IN_TRANSACTION):
+        raise NoetaError(
+            "watch and result cannot wait inside your transaction: no worker sees what it sent until it commits. "
+            "Commit, then call them on a client made from a DSN, a pool or an autocommit connection."
+        )
+
+
+_IN_TRANSACTION = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
+
+class Idle(Generic[C]):
+    """Where to connect, and the connections that are between calls."""
+
+    def __init__(self, dsn: str | None) -> None:
+        found = resolve(dsn)
+        if found is None:
+            raise NoetaError(
+                "No database: pass a DSN, or set NOETA_DSN or libpq's PG* variables. "
+                "`noeta-pg embedded` prints the DSN of the command line's own Postgres."
+            )
+        self.dsn = found
+        self.options = options(found)
+        self._connections: deque[C] = deque()
+        self._pid = os.getpid()
+        self._closed = False
+
+    def take(self) -> C | None:
+        """Return a connection that the server has not hung up on. It costs no round trip."""
+        while conn := self._pop():
+            poll = select.poll()
+            poll.register(conn.fileno(), select.POLLIN)
+            if not poll.poll(0):  # All that a server says to an idle connection is goodbye.
+                return conn
+            conn.pgconn.finish()
+        return None
+
+    def give_back(self, conn: C) -> None:
+        if conn.pgconn.transaction_status == TransactionStatus.IDLE:
+            self._connections.append(conn)
+        else:
+            conn.pgconn.finish()
+        if self._closed:
+            self.close()
+
+    def close(self) -> None:
+        self._closed = True
+        while conn := self._pop():
+            conn.pgconn.finish()
+
+    def _pop(self) -> C | None:
+        if self._pid != os.getpid():  # After a fork they are the parent's.
+            self._pid, self._connections = os.getpid(), deque()
+        try:
+            return self._connections.pop()
+        except IndexError:
+            return None

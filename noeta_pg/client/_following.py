@@ -1,0 +1,104 @@
+"""How `watch` and `result` follow a task. Each client only runs these plans, and pauses in between."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Self
+
+import psycopg
+from psycopg_pool import PoolClosed
+
+from noeta_pg._json import Json
+from noeta_pg.client import _reads
+from noeta_pg.client._arguments import text
+from noeta_pg.client._listener import Listener
+from noeta_pg.client._plan import Plan, Query
+from noeta_pg.client._records import LogEvent
+from noeta_pg.errors import InvalidArgument, TaskFailed, WaitTimeout
+
+POLL_SECONDS = 1.0
+TTL_SECONDS = 300.0
+_PAGE = 200
+
+# A sender's open transaction holds the task's row. Rather than queue behind it, poll and ask again.
+_WATCH = "select noeta.watch((select %s::text from set_config('lock_timeout', '20ms', true)), %s) as channel"
+_END = "select task_id, outcome, result, error from noeta.tasks where task_id = %s"
+
+log = logging.getLogger("noeta_pg.client")
+
+
+class Follower:
+    """Reads until `done`. `wake` is called, from another thread, when it is worth reading before `pause` is over."""
+
+    def __init__(self, task_id: str, listener: Listener, wake: Callable[[], None], timeout: float | None) -> None:
+        if timeout is not None and not (isinstance(timeout, int | float) and not math.isnan(timeout)):
+            raise InvalidArgument(f"timeout must be a number of seconds, not {timeout!r}")
+        self.done = False
+        self.result: Json = None
+        self._task_id = text("task_id", task_id) or ""
+        self._listener = listener
+        self._wake = wake
+        self._timeout = timeout
+        self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._channel: str | None = None
+        self._renew_at = -math.inf
+        self._found = False
+        self._failing = False
+        self._behind = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._channel:
+            self._listener.remove(self._channel, self._wake)
+
+    def read_log(self, after_seq: int) -> Plan[list[LogEvent]]:
+        yield from self._stay_watching()
+        events, last_seq = yield from _reads.log(self._task_id, after_seq, _PAGE)
+        self.done = last_seq is not None and last_seq <= (events[-1].seq if events else after_seq)
+        self._has_read(behind=len(events) == _PAGE)
+        return events
+
+    def read_end(self) -> Plan[None]:
+        yield from self._stay_watching()
+        rows = yield Query(_END, [self._task_id])
+        if not rows:
+            raise _reads.no_such_task(self._task_id)
+        [task] = rows
+        if task["outcome"] not in (None, "completed"):
+            raise TaskFailed(task["task_id"], task["outcome"], task["error"])
+        self.done, self.result = task["outcome"] is not None, task["result"]
+        self._has_read(behind=False)
+
+    def pause(self) -> float:
+        """Return how long to wait before the next read, or raise WaitTimeout."""
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise WaitTimeout(f"task {self._task_id} has not ended after {self._timeout:g} s")
+        return 0 if self._behind else min(left, POLL_SECONDS)
+
+    def ride_out(self, error: psycopg.OperationalError, can_reconnect: bool) -> None:
+        """Raise the error, unless the database was there a moment ago and may come back."""
+        busy = isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.SerializationFailure)
+        if not self._found or isinstance(error, PoolClosed) or not (busy or can_reconnect):
+            raise error
+        if not busy and not self._failing:
+            log.warning("lost the database while following task %s, and will keep trying: %s", self._task_id, error)
+        # After a refused watch, read at once. After a crash, the watch itself may have been lost.
+        self._behind, self._failing = busy and not self._failing, True
+        self._renew_at = time.monotonic() + POLL_SECONDS / 2 if busy else -math.inf
+
+    def _has_read(self, behind: bool) -> None:
+        # The first read asks for no watch, so that an ended task costs no write. The second follows at once.
+        self._behind, self._found, self._failing = behind or not self._found, True, False
+
+    def _stay_watching(self) -> Plan[None]:
+        if self._found and (now := time.monotonic()) >= self._renew_at:
+            [row] = yield Query(_WATCH, [self._task_id, timedelta(seconds=TTL_SECONDS)])
+            self._renew_at = now + TTL_SECONDS / 3
+            if self._channel is None:
+                self._channel = row["channel"]
+                self._listener.add(row["channel"], self._wake)

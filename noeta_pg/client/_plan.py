@@ -1,0 +1,46 @@
+"""The client's logic does no I/O. A plan yields queries and is sent their rows; each client runs plans its own way."""
+
+import functools
+import inspect
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import psycopg
+from psycopg import errors
+
+from noeta_pg.errors import SchemaError, _refusal
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+
+class Query(NamedTuple):
+    sql: str
+    arguments: Sequence[Any]
+
+
+Plan = Generator[Query, list[Row], T]
+
+
+def explained(error: psycopg.Error, conn: psycopg.BaseConnection[Any]) -> Exception:
+    """Return our own exception for a database error, if there is one, or else the error."""
+    message = error.diag.message_primary
+    if isinstance(
+        error, errors.InvalidSchemaName | errors.UndefinedTable | errors.UndefinedFunction | errors.UndefinedColumn
+    ):
+        return SchemaError(
+            f'Schema noeta is not installed in database "{conn.info.dbname}", or is out of date. '
+            "Run `noeta-pg install`."
+        )
+    hint = error.diag.message_hint
+    return _refusal(error.sqlstate, f"{message}. {hint}" if hint else message) or error
+
+
+def document(method: Callable[..., Any], plan: Callable[..., Any]) -> None:
+    """Make `help` show a method with the name, text and arguments of the plan that it runs."""
+    functools.update_wrapper(method, plan, assigned=("__name__", "__qualname__", "__doc__"))
+    signature = inspect.signature(plan)
+    method.__signature__ = signature.replace(  # type: ignore[attr-defined]
+        parameters=[inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *signature.parameters.values()],
+        return_annotation=signature.return_annotation.__args__[-1],
+    )

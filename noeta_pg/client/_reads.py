@@ -1,0 +1,112 @@
+"""The plans that read the kernel's views."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from noeta_pg._json import Json
+from noeta_pg.client._arguments import HasKind, jsonb, kind_of, text
+from noeta_pg.client._plan import Plan, Query
+from noeta_pg.client._records import LogEvent, Request, Task
+from noeta_pg.errors import InvalidArgument, NoSuchTask
+
+_TASK, _REQUEST = (", ".join(field.name for field in fields(record)) for record in (Task, Request))
+
+# By parent, which has an index, and not by root_id, which has none.
+_IN_TREE = """task_id = any(array(
+  with recursive tree as (
+    select task_id from noeta.tasks where task_id = %s
+    union all
+    select unnest(array(select c.task_id from noeta.tasks c where c.parent_id = tree.task_id)) from tree
+  )
+  select task_id from tree
+))"""
+
+# One statement, so that the task's state and its events are of the same moment.
+_LOG = """
+select t.task_id, e.seq, e.type, e.data, e.epoch, e.at, case when t.status = 'ended' then t.seq end as last_seq
+from noeta.tasks t left join lateral (
+  select seq, type, data, epoch, at from noeta.events
+  where task_id = t.task_id and seq > %s::bigint order by seq limit %s::bigint
+) e on true
+where t.task_id = %s
+order by e.seq
+"""
+
+_CHOICES = {"status": ("ready", "running", "waiting", "ended"), "outcome": ("completed", "failed", "cancelled")}
+
+
+def task(task_id: str) -> Plan[Task]:
+    """Return a task, or raise NoSuchTask."""
+    rows = yield Query(f"select {_TASK} from noeta.tasks where task_id = %s", [text("task_id", task_id)])
+    if not rows:
+        raise no_such_task(task_id)
+    return Task(**rows[0])
+
+
+def tasks(
+    *,
+    status: str | None = None,
+    outcome: str | None = None,
+    kind: str | HasKind | None = None,
+    queue: str | None = None,
+    stopped: bool | None = None,
+    labels: Mapping[str, Json] | None = None,
+    parent_id: str | None = None,
+    tree: str | None = None,
+    limit: int | None = 100,
+) -> Plan[list[Task]]:
+    """Return the newest tasks that match every filter given. `tree` is a task's id: that task and its descendants."""
+    for name, value in {"status": status, "outcome": outcome}.items():
+        if value is not None and value not in _CHOICES[name]:
+            raise InvalidArgument(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
+    filters = {
+        "status = %s": status,
+        "outcome = %s": outcome,
+        "kind = %s": kind_of(kind),
+        "queue = %s": text("queue", queue),
+        "(stopped is not null) = %s": stopped,
+        "labels @> %s::jsonb": jsonb("the labels", dict(labels) if labels else None),
+        "parent_id = %s": text("parent_id", parent_id),
+        _IN_TREE: text("tree", tree),
+    }
+    rows = yield _select(f"{_TASK} from noeta.tasks", filters, "created_at desc, task_id", limit)
+    return [Task(**row) for row in rows]
+
+
+def requests(task_id: str | None = None, *, tree: str | None = None, limit: int | None = None) -> Plan[list[Request]]:
+    """Return the open requests, oldest first: all, one task's, or with `tree` those of a task and its descendants."""
+    filters = {"task_id = %s": text("task_id", task_id), _IN_TREE: text("tree", tree)}
+    rows = yield _select(f"{_REQUEST} from noeta.requests", filters, "opened_at, task_id, request_id", limit)
+    return [Request(**row) for row in rows]
+
+
+def events(task_id: str, after_seq: int = 0, *, limit: int | None = None) -> Plan[list[LogEvent]]:
+    """Return a task's log after a seq, or raise NoSuchTask."""
+    found, _ = yield from log(task_id, after_seq, limit)
+    return found
+
+
+def log(task_id: str, after_seq: int, limit: int | None) -> Plan[tuple[list[LogEvent], int | None]]:
+    """Return events and, if the task has ended, the seq of its last."""
+    rows = yield Query(_LOG, [after_seq, _limit(limit), text("task_id", task_id)])
+    if not rows:
+        raise no_such_task(task_id)
+    found = [LogEvent(r["task_id"], r["seq"], r["type"], r["data"], r["epoch"], r["at"]) for r in rows if r["seq"]]
+    return found, rows[0]["last_seq"]
+
+
+def no_such_task(task_id: str) -> NoSuchTask:
+    return NoSuchTask(f"task {task_id}: no such task")
+
+
+def _select(source: str, filters: Mapping[str, Any], order: str, limit: int | None) -> Query:
+    given = {condition: value for condition, value in filters.items() if value is not None}
+    where = " and ".join(given) or "true"
+    return Query(f"select {source} where {where} order by {order} limit %s::bigint", [*given.values(), _limit(limit)])
+
+
+def _limit(limit: int | None) -> int | None:
+    if limit is not None and limit < 0:
+        raise InvalidArgument(f"limit must be 0 or more, not {limit}")
+    return limit

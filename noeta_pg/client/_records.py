@@ -1,0 +1,82 @@
+"""What the client returns."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from noeta_pg._json import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """A row of `noeta.tasks`."""
+
+    task_id: str
+    kind: str
+    queue: str
+    status: str
+    outcome: str | None
+    input: Json
+    result: Json
+    error: Json
+    wait: Json
+    stopped: str | None
+    notice: str | None
+    cancelled: bool
+    unattended: bool
+    labels: dict[str, Json]
+    parent_id: str | None
+    root_id: str
+    holder: str | None
+    epoch: int
+    lease_until: datetime | None
+    ready_at: datetime | None
+    seq: int
+    inbox_seq: int
+    inbox_read_seq: int
+    created_at: datetime
+    ended_at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A row of `noeta.requests`: an open approval or question."""
+
+    task_id: str
+    root_id: str
+    request_id: str
+    kind: str
+    detail: Json
+    until: datetime | None
+    opened_at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class LogEvent:
+    """A row of `noeta.events`."""
+
+    task_id: str
+    seq: int
+    type: str
+    data: Json
+    epoch: int
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """The answer that settled a request. It is the caller's own if `won`, and otherwise one that came earlier."""
+
+    won: bool
+    seq: int
+    decision: str | None
+    always: bool
+    data: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """What came of one delivery. `seq` is None if nobody received it; `repeated` says that its key had been used."""
+
+    task_id: str
+    seq: int | None
+    repeated: bool

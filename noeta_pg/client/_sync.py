@@ -1,0 +1,143 @@
+"""The client for threads."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from typing import Any, Concatenate, ParamSpec, Self
+
+import psycopg
+from psycopg.rows import dict_row
+from psycopg_pool import ConnectionPool
+
+from noeta_pg._json import Json
+from noeta_pg.client import _reads, _verbs
+from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
+from noeta_pg.client._following import Follower
+from noeta_pg.client._listener import Listener
+from noeta_pg.client._plan import Plan, T, document, explained
+from noeta_pg.client._records import LogEvent
+from noeta_pg.errors import NoetaError
+
+_P = ParamSpec("_P")
+
+
+def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["Client", _P], T]:
+    def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
+        steps = plan(*args, **kwargs)
+        with self._connection() as conn:
+            return _run(steps, conn)
+
+    document(method, plan)
+    return method
+
+
+class Client:
+    """Calls the kernel, from any number of threads.
+
+    `target` is a DSN (by default NOETA_DSN, or libpq's PG* variables), a pool, or your own connection. On that, calls
+    join your transaction, and never commit or roll it back. Otherwise each call commits.
+    """
+
+    def __init__(self, target: str | ConnectionPool[Any] | psycopg.Connection[Any] | None = None) -> None:
+        if not isinstance(target, str | ConnectionPool | psycopg.Connection | None):
+            raise TypeError(f"Client takes a DSN, a ConnectionPool or a Connection, not {type(target).__name__}")
+        self._source: Idle[psycopg.Connection[Any]] | ConnectionPool[Any] | psycopg.Connection[Any]
+        self._source = Idle(target) if isinstance(target, str | None) else target
+        self._listener = Listener(self._source.dsn if isinstance(self._source, Idle) else None)
+        self._calls = threading.Semaphore(MAX_CONNECTIONS)
+        self._watchers = threading.Semaphore(MAX_FOR_WATCHERS)
+        self._closed = False
+
+    start = _method(_verbs.start)
+    start_many = _method(_verbs.start_many)
+    say = _method(_verbs.say)
+    signal = _method(_verbs.signal)
+    answer = _method(_verbs.answer)
+    cancel = _method(_verbs.cancel)
+    resume = _method(_verbs.resume)
+    deliver = _method(_verbs.deliver)
+    deliver_many = _method(_verbs.deliver_many)
+    task = _method(_reads.task)
+    tasks = _method(_reads.tasks)
+    requests = _method(_reads.requests)
+    events = _method(_reads.events)
+
+    def watch(self, task_id: str, after_seq: int = 0) -> Generator[LogEvent, None, None]:
+        """Yield a task's events after a seq, each once and in order, as they are logged, until the task ends."""
+        woken = threading.Event()
+        with Follower(task_id, self._listener, woken.set, None) as follower:
+            while True:
+                for event in self._follow(follower, follower.read_log(after_seq)) or ():
+                    after_seq = event.seq
+                    yield event
+                if follower.done:
+                    return
+                woken.wait(follower.pause())
+                woken.clear()
+
+    def result(self, task_id: str, timeout: float | None = None) -> Json:
+        """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds."""
+        woken = threading.Event()
+        with Follower(task_id, self._listener, woken.set, timeout) as follower:
+            while True:
+                self._follow(follower, follower.read_end())
+                if follower.done:
+                    return follower.result
+                woken.wait(follower.pause())
+                woken.clear()
+
+    def close(self) -> None:
+        """Close the connections that this client opened. A pool or connection that it was given stays open."""
+        self._closed = True
+        self._listener.close()
+        if isinstance(self._source, Idle):
+            self._source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow(self, follower: Follower, plan: Plan[T]) -> T | None:
+        try:
+            with self._watchers, self._connection() as conn:
+                if conn is self._source:
+                    require_no_transaction(conn)
+                self._listener.connect_like(conn)
+                return _run(plan, conn)
+        except psycopg.OperationalError as error:
+            follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.Connection))
+            return None
+
+    @contextmanager
+    def _connection(self) -> Iterator[psycopg.Connection[Any]]:
+        source = self._source
+        if self._closed:
+            raise NoetaError("This client has been closed.")
+        if isinstance(source, Idle):
+            with self._calls:
+                conn = source.take() or psycopg.connect(source.dsn, **source.options)
+                try:
+                    yield conn
+                finally:
+                    source.give_back(conn)
+        elif isinstance(source, ConnectionPool):
+            with source.connection() as conn:
+                yield conn
+        else:
+            yield source
+
+
+def _run(plan: Plan[T], conn: psycopg.Connection[Any]) -> T:
+    # Not conn.cursor(): the caller's cursor factory may use other placeholders.
+    with psycopg.Cursor(conn, row_factory=dict_row) as cursor:
+        try:
+            query = next(plan)
+            while True:
+                query = plan.send(cursor.execute(*query).fetchall())
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        except psycopg.Error as error:
+            raise explained(error, conn) from None

@@ -1,0 +1,128 @@
+"""The plans that write: one for each of the kernel's functions for applications."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from noeta_pg._json import Json
+from noeta_pg.client._arguments import HasKind, entry, jsonb, kind_of, start_options, text
+from noeta_pg.client._plan import Plan, Query
+from noeta_pg.client._records import Answer, Delivery
+
+
+def start(
+    kind: str | HasKind,
+    input: Json = None,
+    task_id: str | None = None,
+    queue: str = "default",
+    options: Mapping[str, Any] | None = None,
+) -> Plan[str]:
+    """Create a task, unless one has this id, and return its id. Options: `start_at`, `unattended`, `labels`."""
+    started: str = yield from _value(
+        "noeta.start(%s, %s::jsonb, %s, %s, %s::jsonb)",
+        kind_of(kind),
+        jsonb("the input", input),
+        text("task_id", task_id),
+        text("queue", queue),
+        jsonb("the options", start_options(options)),
+    )
+    return started
+
+
+def start_many(tasks: Iterable[Mapping[str, Any]]) -> Plan[list[str]]:
+    """Start many tasks, all or none, each given as a dict of `start`'s arguments. Return their ids, in order."""
+    batch = [entry("tasks", task) for task in tasks]
+    for task in batch:
+        task.update(kind=kind_of(task.get("kind")), options=start_options(task.get("options")))
+    rows = yield Query("select noeta.start_many(%s::jsonb) as task_id", [jsonb("the tasks", batch)])
+    return [row["task_id"] for row in rows]
+
+
+def say(
+    task_id: str,
+    message: str,
+    timing: str = "next_turn",
+    dedupe_key: str | None = None,
+    wake: bool = True,
+    missing_ok: bool = False,
+) -> Plan[int | None]:
+    """Send a task a message, and return its inbox seq. `timing` is "next_turn" or "now"."""
+    return _value(
+        "noeta.say(%s, %s, %s, %s, %s::boolean, %s::boolean)",
+        text("task_id", task_id),
+        text("message", message),
+        text("timing", timing),
+        *_how(dedupe_key, wake, missing_ok),
+    )
+
+
+def signal(
+    task_id: str,
+    name: str,
+    data: Json = None,
+    dedupe_key: str | None = None,
+    wake: bool = True,
+    missing_ok: bool = False,
+) -> Plan[int | None]:
+    """Send a task a named signal, and return its inbox seq."""
+    return _value(
+        "noeta.signal(%s, %s, %s::jsonb, %s, %s::boolean, %s::boolean)",
+        text("task_id", task_id),
+        text("name", name),
+        jsonb("the data", data),
+        *_how(dedupe_key, wake, missing_ok),
+    )
+
+
+def answer(
+    task_id: str, request_id: str, decision: str | None = None, always: bool = False, data: Json = None
+) -> Plan[Answer]:
+    """Answer an approval with `decision`, "allow" or "deny", or a question with `data`. The first answer wins."""
+    item = {"type": "Answer", "request_id": request_id, "decision": decision, "always": always, "data": data}
+    [sent] = yield from deliver_many([{"task_id": task_id, "item": item}])
+    assert sent.seq is not None
+    if sent.repeated:
+        item = yield from _value(
+            "(select item from noeta.inbox where task_id = %s and seq = %s)", sent.task_id, sent.seq
+        )
+    winner: dict[str, Any] = item
+    return Answer(not sent.repeated, sent.seq, winner["decision"], winner["always"], winner["data"])
+
+
+def cancel(task_id: str, reason: str | None = None, turn_only: bool = False) -> Plan[int | None]:
+    """Cancel a task and its descendants, and return the inbox seq, or None if it has ended."""
+    return _value("noeta.cancel(%s, %s, %s::boolean)", text("task_id", task_id), text("reason", reason), turn_only)
+
+
+def resume(task_id: str, action: str = "retry", data: Json = None) -> Plan[int]:
+    """Wake a stopped task: "retry" runs what was interrupted again, and "result" takes `data` as its result."""
+    return _value(
+        "noeta.resume(%s, %s, %s::jsonb)", text("task_id", task_id), text("action", action), jsonb("the data", data)
+    )
+
+
+def deliver(
+    task_id: str, item: Json, dedupe_key: str | None = None, wake: bool = True, missing_ok: bool = False
+) -> Plan[int | None]:
+    """Put an item into a task's inbox, and return its seq. With `missing_ok`, an ended or unknown task gives None."""
+    return _value(
+        "noeta.deliver(%s, %s::jsonb, %s, %s::boolean, %s::boolean)",
+        text("task_id", task_id),
+        jsonb("the item", item),
+        *_how(dedupe_key, wake, missing_ok),
+    )
+
+
+def deliver_many(deliveries: Iterable[Mapping[str, Any]]) -> Plan[list[Delivery]]:
+    """Make many deliveries, all or none, each given as a dict of `deliver`'s arguments."""
+    batch = jsonb("the deliveries", [entry("deliveries", delivery) for delivery in deliveries])
+    rows = yield Query("select task_id, seq, repeated from noeta.deliver_many(%s::jsonb)", [batch])
+    return [Delivery(**row) for row in rows]
+
+
+def _how(dedupe_key: str | None, wake: bool, missing_ok: bool) -> tuple[str | None, bool, bool]:
+    return text("dedupe_key", dedupe_key), wake, missing_ok
+
+
+def _value(expression: str, *arguments: object) -> Plan[Any]:
+    [row] = yield Query(f"select {expression} as value", arguments)
+    return row["value"]

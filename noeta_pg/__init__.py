@@ -2,6 +2,7 @@
 
 from noeta_pg._steps import StepInfo, current_step
 from noeta_pg.app import App
+from noeta_pg.client import AsyncClient, Client
 from noeta_pg.errors import (
     ChildFailed,
     ClaimLost,
@@ -27,9 +28,11 @@ from noeta_pg.workflow import Context, Workflow
 
 __all__ = [
     "App",
+    "AsyncClient",
     "ChildFailed",
     "Claim",
     "ClaimLost",
+    "Client",
     "Context",
     "Event",
     "Handler",

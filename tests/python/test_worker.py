@@ -1,0 +1,190 @@
+"""What a worker promises, seen from inside its process. Kills and freezes are in tests/end_to_end."""
+
+import asyncio
+import threading
+
+import psycopg
+import pytest
+
+from noeta_pg import App, SchemaError, Worker
+from noeta_pg.worker._kernel import Kernel
+from tests.support import connect, until_async
+from tests.support.running import running
+
+
+class Gated:
+    """An app whose steps block until the test opens the gate."""
+
+    def __init__(self, retry_safe=True):
+        self.app = App()
+        self.gate = asyncio.Event()
+        self.inside = set()
+        self.calls = []
+        self.company = {}
+
+        @self.app.workflow
+        async def gated(ctx):
+            return await ctx.step("work", self.work, ctx.task_id, retry_safe=retry_safe)
+
+        @self.app.workflow
+        async def quick(ctx):
+            return "quick"
+
+    async def work(self, task_id):
+        self.calls.append(task_id)
+        self.inside.add(task_id)
+        for inside in self.inside:
+            self.company.setdefault(inside, set()).update(self.inside)
+        try:
+            await self.gate.wait()
+            await asyncio.sleep(0.01)
+        finally:
+            self.inside.remove(task_id)
+        return "done"
+
+
+async def test_a_worker_without_the_schema_says_what_to_run(empty_dsn):
+    with pytest.raises(SchemaError, match="noeta-pg install"):
+        await Worker(Gated().app, empty_dsn).run()
+
+
+async def test_it_claims_only_its_own_kinds_and_only_as_many_as_it_can_run(dsn, db):
+    gated = Gated()
+    db.execute("select noeta.start('foreign', task_id => 'foreign')")
+    db.execute("select noeta.start('gated', task_id => n::text) from generate_series(1, 5) n")
+    async with running(gated.app, dsn, concurrency=2) as run:
+        await until_async(lambda: len(gated.inside) == 2)
+        assert db.execute("select count(holder) as held from noeta.tasks").fetchone() == {"held": 2}
+        gated.gate.set()
+        await run.result("5")
+        assert (await run.task("foreign")).epoch == 0
+
+
+async def test_blocking_steps_run_together_and_outlive_their_lease(dsn, db):
+    app, barrier = App(), threading.Barrier(21)
+
+    @app.workflow
+    async def blocking(ctx):
+        await ctx.step("block", barrier.wait)
+
+    async with running(app, dsn, concurrency=20, lease=1.5) as run:
+        ids = [await run.start(blocking) for _ in range(20)]
+        await until_async(lambda: barrier.n_waiting == 20)
+        first_lease = (await run.task(ids[-1])).lease_until
+        await until_async(lambda: db.execute("select clock_timestamp() > %s as x", [first_lease]).fetchone()["x"])
+        await asyncio.to_thread(barrier.wait)
+        for task_id in ids:
+            await run.result(task_id)
+        assert not run.worker.counters["claim_lost"]
+
+
+async def test_an_open_transaction_on_one_task_holds_up_only_that_task(dsn, db):
+    gated = Gated(retry_safe=False)
+    async with running(gated.app, dsn, lease=1.5) as run:
+        stuck = [await run.start("gated") for _ in range(5)]
+        await until_async(lambda: len(gated.inside) == 5)
+        with connect(dsn, autocommit=False) as application:
+            for task_id in stuck:
+                application.execute("select noeta.signal(%s, 'x')", [task_id])
+            until = application.execute("select max(lease_until) as at from noeta.tasks").fetchone()["at"]
+            gated.gate.set()
+            assert await run.result(await run.start("gated")) == "done"
+            await until_async(lambda: db.execute("select clock_timestamp() > %s as x", [until]).fetchone()["x"])
+        assert [await run.result(task_id) for task_id in stuck] == ["done"] * 5
+
+
+async def test_a_task_that_was_locked_when_it_became_due_is_claimed_without_a_poll(dsn):
+    with connect(dsn, autocommit=False) as application:
+        application.execute("select noeta.start('quick', task_id => 't')")
+        application.commit()
+        application.execute("select noeta.signal('t', 'x')")
+        async with running(Gated().app, dsn) as run:
+            await run.result(await run.start("quick"))
+            application.rollback()
+            assert await run.result("t") == "quick"
+
+
+async def test_an_append_whose_reply_is_lost_happens_once(dsn, monkeypatch):
+    append_many = Kernel.append_many
+
+    async def lose_the_reply(self, appends):
+        await append_many(self, appends)
+        raise psycopg.OperationalError("the connection is lost")
+
+    monkeypatch.setattr(Kernel, "append_many", lose_the_reply)
+    gated = Gated(retry_safe=False)
+    gated.gate.set()
+    async with running(gated.app, dsn) as run:
+        assert await run.result(await run.start("gated", task_id="t")) == "done"
+        assert await run.types("t") == ["TaskCreated", "StepStarted", "StepFinished", "TaskEnded"]
+    assert gated.calls == ["t"]
+
+
+@pytest.mark.parametrize("mode", ["fast", "immediate"])
+async def test_it_rides_out_a_database_restart(server, mode):
+    gated, signals = Gated(retry_safe=False), []
+    async with running(gated.app, server.dsn, on_signal=lambda signal: signals.append(signal.name)) as run:
+        await run.start("gated", task_id="t")
+        await until_async(lambda: gated.inside)
+        await asyncio.to_thread(server.stop, mode)
+        gated.gate.set()
+        await until_async(lambda: not gated.inside and "listener_down" in signals)
+        await asyncio.to_thread(server.start)
+        assert await run.result("t") == "done"
+        await until_async(lambda: "listener_up" in signals)
+        assert await run.result(await run.start("quick")) == "quick"
+    assert gated.calls == ["t"]
+
+
+async def test_it_stops_work_whose_lease_it_cannot_renew(server):
+    gated = Gated()
+    async with running(gated.app, server.dsn, lease=1) as run:
+        await run.start("gated", task_id="t")
+        await until_async(lambda: gated.inside)
+        await asyncio.to_thread(server.stop, "fast")
+        await until_async(lambda: not gated.inside)
+        assert run.worker.counters["claim_lost"] == 1
+        gated.gate.set()
+        await asyncio.to_thread(server.start)
+        assert await run.result("t") == "done"
+        assert run.worker.counters["seal"] == 1
+
+
+async def test_a_stop_lets_a_running_step_finish(dsn):
+    gated = Gated(retry_safe=False)
+    async with running(gated.app, dsn, grace=60) as run:
+        await run.start("gated", task_id="t")
+        await until_async(lambda: gated.inside)
+        run.worker.stop()
+        await run.start("quick", task_id="late")
+        gated.gate.set()
+        assert await run.result("t") == "done"
+        assert (await run.task("late")).status == "ready"
+
+
+async def test_a_step_that_outlasts_the_grace_is_released_and_is_no_crash(dsn):
+    gated = Gated()
+    async with running(gated.app, dsn) as run:
+        await run.start("gated", task_id="t")
+        await until_async(lambda: gated.inside)
+    gated.gate.set()
+    async with running(gated.app, dsn) as run:
+        assert await run.result("t") == "done"
+        assert "StepAttemptAbandoned" not in await run.types("t")
+
+
+async def test_a_task_sealed_twice_runs_alone(dsn, db):
+    gated = Gated()
+    async with running(gated.app, dsn) as run:
+        await run.start("gated", task_id="busy")
+        await until_async(lambda: gated.inside)
+        with db.transaction():
+            db.execute("select noeta.start('gated', task_id => 'suspect' || n) from generate_series(1, 2) n")
+            for _ in range(2):
+                db.execute("select noeta.claim('doomed', max_tasks => 2, lease => '1 microsecond')")
+            db.execute("select noeta.start('gated', task_id => 'other' || n) from generate_series(1, 3) n")
+        await until_async(lambda: len(gated.inside) == 4)
+        gated.gate.set()
+        for suspect in ("suspect1", "suspect2"):
+            assert await run.result(suspect) == "done"
+            assert gated.company[suspect] == {suspect}

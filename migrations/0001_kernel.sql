@@ -111,6 +111,9 @@ where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
 
+-- A task, with the items that its holder has just been handed.
+create type noeta._taken as (task noeta._task, inputs jsonb);
+
 -- "bytes" is the size as text, so that a log or inbox can be cut into parts without reading it.
 create table noeta._event (
   seq bigint not null,
@@ -295,7 +298,8 @@ begin
     raise 'task %: % must be a JSON object, not %', task_id, what, coalesce(jsonb_typeof(value), 'null')
       using errcode = '22023';
   elsif value - keys <> '{}' then
-    raise 'task %: unknown key "%" in %', task_id, (select left(min(k), 100) from jsonb_object_keys(value - keys) k), what
+    raise 'task %: unknown key "%" in %',
+      task_id, (select left(min(k), 100) from jsonb_object_keys(value - keys) k), what
       using errcode = '22023', hint = format('The keys are: %s.', array_to_string(keys, ', '));
   end if;
   return value;
@@ -331,8 +335,8 @@ begin
   elsif id is null or id = '' or jsonb_typeof(value) <> 'string' then
     raise 'task %: % must be a non-empty string', coalesce(task_id, '(none)'), what using errcode = '22023';
   elsif octet_length(id) > 512 then
-    raise 'task %: % is % bytes, over the limit of 512', coalesce(task_id, left(id, 40) || '...'), what, octet_length(id)
-      using errcode = '54000';
+    raise 'task %: % is % bytes, over the limit of 512',
+      coalesce(task_id, left(id, 40) || '...'), what, octet_length(id) using errcode = '54000';
   end if;
   return id;
 end
@@ -359,6 +363,9 @@ declare
 begin
   if written !~* '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|[+-]\d\d(:?\d\d){0,2})$' then
     raise invalid_datetime_format;
+  elsif written::timestamptz < '0001-01-01 00:00Z' then
+    -- Written back in UTC, it would be a year BC, which no worker reads.
+    raise datetime_field_overflow;
   end if;
   return written::timestamptz;
 exception when data_exception then
@@ -390,14 +397,15 @@ end
 $$;
 
 -- sql/checks/_batch.sql
--- Returns the length of a batch, which must be a JSON array.
-create function noeta._batch(what text, value jsonb) returns int
+-- Returns a batch, which must be a JSON array, as a copy in memory: one that came straight from a table would be
+-- decompressed again for each element.
+create function noeta._batch(what text, value jsonb) returns jsonb
 language plpgsql immutable as $$
 begin
   if jsonb_typeof(value) is distinct from 'array' then
     raise '% must be a JSON array, not %', what, coalesce(jsonb_typeof(value), 'null') using errcode = '22023';
   end if;
-  return jsonb_array_length(value);
+  return value #> '{}';
 end
 $$;
 
@@ -417,13 +425,15 @@ $$;
 
 -- sql/tasks/start.sql
 create function noeta.start(
-  kind text, input jsonb default null, task_id text default null, queue text default 'default', options jsonb default '{}'
+  kind text, input jsonb default null, task_id text default null, queue text default 'default',
+  options jsonb default '{}'
 ) returns text
 language plpgsql as $$
 begin
   return noeta._create(
-    noeta._object(coalesce(task_id, '(new)'), 'options', coalesce(options, '{}'), '{start_at,unattended,labels}')
-      || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
+    noeta._object(
+      coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'), '{start_at,unattended,labels}'
+    ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
     null
   );
 end
@@ -447,20 +457,21 @@ declare
   task jsonb;
   id text;
 begin
-  for i in 0 .. noeta._batch('tasks', tasks) - 1 loop
+  tasks := noeta._batch('tasks', tasks);
+  for i in 0 .. jsonb_array_length(tasks) - 1 loop
     id := noeta._id(null, 'task_id', tasks -> i -> 'task_id', false);
     task := noeta._object(coalesce(id, '(new)'), 'a task', tasks -> i, '{kind,input,task_id,queue,options}');
     return next noeta.start(
       noeta._id(id, 'kind', task -> 'kind'), task -> 'input', id,
-      noeta._id(id, 'queue', task -> 'queue', false), nullif(task -> 'options', 'null')
+      noeta._id(id, 'queue', task -> 'queue', false), task -> 'options'
     );
   end loop;
 end
 $$;
 
 comment on function noeta.start_many is
-'Starts many tasks, all or none: a JSON array of `{"kind", "input", "task_id", "queue", "options"}`, each as for `start`.
-Returns their ids, in order.';
+'Starts many tasks, all or none: a JSON array of `{"kind", "input", "task_id", "queue", "options"}`, each as for
+`start`. Returns their ids, in order.';
 
 -- sql/tasks/_new_id.sql
 -- A version 7 UUID. It begins with the time, so new tasks land next to each other in every index.
@@ -546,9 +557,10 @@ begin
     raise 'task %: outcome must be completed, failed or cancelled', task.task_id using errcode = '22023';
   end if;
 
+  -- An item that an earlier holder took counts as unread until this one has been handed it.
   if ending ? 'if_drained' then
     if noeta._field(task.task_id, ending, 'if_drained', 'boolean') = 'true' and exists (
-      select from noeta._inbox i where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake
+      select from noeta._inbox i where i.task_id = task.task_id and i.seq > task.handed_seq and i.wake
     ) then
       raise 'task %: it has unread input', task.task_id using errcode = 'NT005', hint = 'Call noeta.take first.';
     end if;
@@ -620,7 +632,9 @@ language plpgsql as $$
 begin
   return noeta._send(
     task_id,
-    jsonb_build_object('type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data),
+    jsonb_build_object(
+      'type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data
+    ),
     null, true, false
   );
 end
@@ -675,9 +689,9 @@ end
 $$;
 
 comment on function noeta.resume is
-'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity again,
-and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is not
-stopped raises `22023`, so two operators cannot both order a retry.';
+'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity
+again, and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is
+not stopped raises `22023`, so two operators cannot both order a retry.';
 
 -- sql/inbox/deliver.sql
 create function noeta.deliver(
@@ -763,6 +777,8 @@ begin
     if item ->> 'when' not in ('next_turn', 'now') then
       raise 'task %: timing must be next_turn or now, not "%"', task_id, left(item ->> 'when', 100)
         using errcode = '22023';
+    elsif item -> 'resume' = 'null' then
+      item := item - 'resume';
     elsif item ? 'resume' then
       if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data}') ->> 'action', '')
         not in ('retry', 'result') then
@@ -837,11 +853,12 @@ create function noeta._check_deliveries(deliveries jsonb, from_task text) return
 language plpgsql stable as $$
 declare
   sender jsonb := noeta._sender(from_task);
-  checked noeta._delivery[] := '{}';
+  checked noeta._delivery[] := array[]::noeta._delivery[];
   delivery jsonb;
   id text;
 begin
-  for i in 0 .. noeta._batch('deliveries', deliveries) - 1 loop
+  deliveries := noeta._batch('deliveries', deliveries);
+  for i in 0 .. jsonb_array_length(deliveries) - 1 loop
     id := noeta._id(from_task, 'a delivery''s task_id', deliveries -> i -> 'task_id');
     delivery := noeta._object(id, 'a delivery', deliveries -> i, '{task_id,item,dedupe_key,wake,missing_ok}');
     checked := array_append(checked, noeta._check_delivery(
@@ -885,7 +902,7 @@ create function noeta._deliver(deliveries noeta._delivery[]) returns bigint[]
 language plpgsql as $$
 declare
   seqs bigint[] := array_fill(null::bigint, array[cardinality(deliveries)]);
-  positions int[] := '{1}';
+  positions int[] := array[1];
   n int;
   delivery noeta._delivery;
   task noeta._task;
@@ -902,7 +919,7 @@ begin
 
   foreach n in array positions loop
     delivery := deliveries[n];
-    if task.task_id is null or task.task_id <> delivery.task_id is not false then
+    if (task.task_id = delivery.task_id) is not true then
       if task.inbox_seq > seq_before then
         changed := array_append(changed, task);
       end if;
@@ -978,7 +995,8 @@ begin
   task.inbox_seq := task.inbox_seq + 1;
   insert into noeta._inbox (task_id, seq, item, dedupe_key, wake, sender, at, bytes)
   values (
-    task.task_id, task.inbox_seq, item, delivery.dedupe_key, delivery.wake, delivery.sender, now, octet_length(item::text)
+    task.task_id, task.inbox_seq, item, delivery.dedupe_key, delivery.wake, delivery.sender, now,
+    octet_length(item::text)
   );
 
   if type = 'Cancel' then
@@ -1000,7 +1018,8 @@ end
 $$;
 
 -- sql/inbox/_note_cancel.sql
--- Notes that the task's newest item is a Cancel. A full one sticks, closes its requests, and does not wait for start_at.
+-- Notes that the task's newest item is a Cancel.
+-- A full one sticks, closes its requests, and does not wait for start_at.
 create function noeta._note_cancel(task noeta._task, item jsonb) returns noeta._task
 language plpgsql as $$
 begin
@@ -1031,10 +1050,10 @@ language plpgsql as $$
 declare
   task noeta._task;
   taken record;
-  passed text[] := '{}';
+  passed text[] := array[]::text[];
   passed_before int;
-  claimed noeta._task[] := '{}';
-  claimed_inputs jsonb[] := '{}';
+  claimed noeta._task[] := array[]::noeta._task[];
+  claimed_inputs jsonb[] := array[]::jsonb[];
   changed noeta._task[];
   ended noeta._task[];
 begin
@@ -1045,6 +1064,7 @@ begin
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
 
+  -- An assignment, because "perform" would start a query.
   taken := noeta._promote(queue, kinds, max_tasks);
   now := noeta._now();
 
@@ -1061,7 +1081,8 @@ begin
       for no key update skip locked
     loop
       -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
-      if task.interrupted and (task.unattended or task.cancel_seq is not null) and noeta._must_park(task) is not null then
+      if task.interrupted and (task.unattended or task.cancel_seq is not null)
+        and noeta._must_park(task) is not null then
         if not noeta._lock(array_remove(array[task.parent_id], null), array[task.task_id], patient => false) then
           passed := array_append(passed, task.task_id);
           continue;
@@ -1136,7 +1157,7 @@ language plpgsql as $$
 declare
   before noeta._task := noeta._fence(task_id, epoch);
   task noeta._task := before;
-  taken record;
+  taken noeta._taken;
 begin
   if after_seq not between 0 and task.seq then
     raise 'task %: after_seq must be between 0 and %, not %', task_id, task.seq, after_seq using errcode = '22023';
@@ -1210,7 +1231,8 @@ begin
   ),
 
   live as (
-    select distinct asked.task_id, asked.epoch, asked.is_free, asked.is_busy from asked where asked.was_until > renew.now
+    select distinct asked.task_id, asked.epoch, asked.is_free, asked.is_busy
+    from asked where asked.was_until > renew.now
   ),
 
   on_the_row as (
@@ -1304,16 +1326,16 @@ $$;
 -- sql/claims/_take.sql
 -- Fires due timers, and hands the holder the next part of the inbox: about 4 MiB, and at least one item. Logs
 -- InputTaken for what is new in that, and TaskWoken once the item that met the wait is in the log.
-create function noeta._take(inout task noeta._task, now timestamptz, out inputs jsonb)
+create function noeta._take(task noeta._task, now timestamptz) returns noeta._taken
 language plpgsql as $$
 declare
+  inputs jsonb := '[]'::jsonb;
   through bigint;
 begin
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
 
-  inputs := '[]';
   if task.inbox_seq > task.handed_seq then
     select max(part.seq), jsonb_agg(
       part.item || jsonb_build_object('seq', part.seq, 'sender', part.sender)
@@ -1345,6 +1367,7 @@ begin
   elsif task.taken_seq = task.inbox_seq then
     task.woken := false;
   end if;
+  return (task, inputs)::noeta._taken;
 end
 $$;
 
@@ -1378,7 +1401,8 @@ create function noeta._lease_until(task noeta._task) returns timestamptz
 language plpgsql stable as $$
 begin
   return greatest(
-    task.lease_until, (select r.lease_until from noeta._renewal r where r.task_id = task.task_id and r.epoch = task.epoch)
+    task.lease_until,
+    (select r.lease_until from noeta._renewal r where r.task_id = task.task_id and r.epoch = task.epoch)
   );
 end
 $$;
@@ -1445,8 +1469,8 @@ Any waking item makes a waiting task `ready`; with `"only": true`, just one that
 A wait on `approval` or `question` opens a request for each id, with `detail` keyed by id: `{"prompt", "tool",
 "arguments"}`, or `{"questions": [{"id", "question", "options": [{"label", "description"}], "multiSelect"}]}`.
 
-After a full cancel, `NT007` refuses children, and effects while the `Cancel` is unread. Once it is taken the task cannot
-wait; it may begin effects to clean up, which need `"cleanup": true` if an approval is among its inputs.
+After a full cancel, `NT007` refuses children, and effects while the `Cancel` is unread. Once it is taken the task
+cannot wait; it may begin effects to clean up, which need `"cleanup": true` if an approval is among its inputs.
 
 `unread`, `cancel_pending`, `woken` and `due_at` are as for `renew`. While the claim goes on, `records` has the events
 that the kernel logged after the holder''s own.';
@@ -1462,9 +1486,11 @@ language plpgsql
 set lock_timeout = '100ms'
 as $$
 declare
-  size int := noeta._batch('appends', appends);
+  size int;
   tasks noeta._task[];
 begin
+  appends := noeta._batch('appends', appends);
+  size := jsonb_array_length(appends);
   if size = 0 then
     return;
   end if;
@@ -1497,9 +1523,10 @@ end
 $$;
 
 comment on function noeta.append_many is
-'Makes many appends in one call: a JSON array of `{"task_id", "epoch", "events", "patch"}`, each as for `append`. Returns
-a row for each, in order. One that is refused changes nothing and has its SQLSTATE in `error_code`; the others go ahead.
-It does not wait for locked rows: such an append gets `55P03`, and can be made again, or with `append`, which waits.';
+'Makes many appends in one call: a JSON array of `{"task_id", "epoch", "events", "patch"}`, each as for `append`.
+Returns a row for each, in order. One that is refused changes nothing and has its SQLSTATE in `error_code`; the others
+go ahead. It does not wait for locked rows: such an append gets `55P03`, and can be made again, or with `append`, which
+waits.';
 
 -- sql/log/_append.sql
 -- Applies a JSON array of appends, all or none, and returns their tasks as they then stand, in order. The outcome is
@@ -1579,8 +1606,9 @@ $$;
 -- sql/log/_lock_for_append.sql
 -- Locks what appends will write: their tasks, whoever they deliver to, the parents of tasks that may end, and the
 -- trees that an end or a Cancel reaches.
-create function noeta._lock_for_append(task_ids text[], ending_ids text[], deliveries noeta._delivery[], patient boolean)
-returns void
+create function noeta._lock_for_append(
+  task_ids text[], ending_ids text[], deliveries noeta._delivery[], patient boolean
+) returns void
 language plpgsql as $$
 declare
   wanted text[] := task_ids;
@@ -1616,10 +1644,11 @@ declare
 begin
   if task.seq <> (case when patch -> 'after_seq' <> 'null' then noeta._count(id, 'after_seq', patch -> 'after_seq') end)
   then
-    raise 'task %: the log has moved: it is at seq %, not %', id, task.seq, patch -> 'after_seq' using errcode = 'NT004';
+    raise 'task %: the log has moved: it is at seq %, not %', id, task.seq, patch -> 'after_seq'
+      using errcode = 'NT004';
   end if;
 
-  if patch ?| '{begin,finish}' then
+  if patch -> 'begin' not in ('null', '[]') or patch -> 'finish' not in ('null', '[]') then
     task := noeta._track(task, noeta._field(id, patch, 'begin', 'array'), noeta._field(id, patch, 'finish', 'array'));
     -- A kept task that begins or finishes something is at work again.
     task.status := 'running';
@@ -1730,7 +1759,9 @@ declare
   type text;
 begin
   for i in 0 .. jsonb_array_length(events) - 1 loop
-    event := noeta._payload(task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}'));
+    event := noeta._payload(
+      task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}')
+    );
     type := noeta._id(task.task_id, 'an event''s type', event -> 'type');
     if type in ('TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/timer')
     then
@@ -1766,7 +1797,7 @@ create function noeta._records(task noeta._task) returns jsonb
 language plpgsql stable as $$
 declare
   entry noeta._entry;
-  records jsonb[] := '{}';
+  records jsonb[] := array[]::jsonb[];
 begin
   if task.holder is not null and task.new_events is not null then
     foreach entry in array task.new_events loop
@@ -1834,12 +1865,9 @@ The kernel adds two conditions: `children` and `group` are met only when all tho
 only by an item that was sent with `wake`.';
 
 -- sql/waits/_wait.sql
--- Makes the task wait, and applies to its unread items the rule that _receive applies to later ones.
+-- Makes the task wait, and tries the wait against its unread items.
 create function noeta._wait(task noeta._task, wait jsonb) returns noeta._task
 language plpgsql as $$
-declare
-  first_met bigint;
-  woken boolean;
 begin
   if task.cancel_seq <= task.taken_seq then
     raise 'task %: it is cancelled, so it can only end', task.task_id using errcode = 'NT007';
@@ -1849,18 +1877,7 @@ begin
   if task.wait_seq is null or task.stopped is not null or wait <> noeta._open_wait(task.task_id, task.wait_seq) then
     task := noeta._begin_wait(task, wait);
     if task.inbox_seq > task.taken_seq then
-      select min(unread.seq) filter (where unread.meets), bool_or(unread.wake and (unread.meets or not task.wait_only))
-      into first_met, woken
-      from (
-        select i.seq, i.wake, noeta._meets(task, wait, i.item, i.wake, i.sender) as meets
-        from noeta._inbox i
-        where i.task_id = task.task_id and i.seq > task.taken_seq
-          -- What was said before a task stopped is no answer to why it stopped.
-          and (task.stopped is null or i.item ->> 'type' = 'Cancel')
-        offset 0
-      ) unread;
-      task.met_seq := least(task.met_seq, first_met);
-      task.woken := task.woken or woken is true;
+      task := noeta._try_unread(task, wait);
     end if;
   end if;
 
@@ -1881,6 +1898,9 @@ begin
   task := noeta._close_wait(task);
   if wait ->> 'on' = 'any' then
     wait := noeta._object(id, 'a wait on any', wait, '{on,of,until,detail,only}');
+    if wait ? 'detail' then
+      perform noeta._field(id, wait, 'detail', 'object');
+    end if;
     arms := noeta._field(id, wait, 'of', 'array', true);
     if arms = '[]' then
       raise 'task %: a wait on any needs waits in "of"', id using errcode = '22023';
@@ -1909,6 +1929,31 @@ begin
     perform noeta._check_children(id, wait);
     task := noeta._await_children(task, wait);
   end if;
+  return task;
+end
+$$;
+
+-- sql/waits/_try_unread.sql
+-- Applies to a task's unread items the rule that _receive applies to later ones.
+create function noeta._try_unread(task noeta._task, wait jsonb) returns noeta._task
+language plpgsql stable as $$
+declare
+  first_met bigint;
+  woken boolean;
+begin
+  select min(unread.seq) filter (where unread.meets), bool_or(unread.wake and (unread.meets or not task.wait_only))
+  into first_met, woken
+  from (
+    select i.seq, i.wake, noeta._meets(task, wait, i.item, i.wake, i.sender) as meets
+    from noeta._inbox i
+    where i.task_id = task.task_id and i.seq > task.taken_seq
+      -- What was said before a task stopped is no answer to why it stopped.
+      and (task.stopped is null or i.item ->> 'type' = 'Cancel')
+    offset 0
+  ) unread;
+
+  task.met_seq := least(task.met_seq, first_met);
+  task.woken := task.woken or woken is true;
   return task;
 end
 $$;
@@ -1970,9 +2015,15 @@ $$;
 create function noeta._meets(task noeta._task, wait jsonb, item jsonb, wake boolean, sender jsonb) returns boolean
 language plpgsql stable as $$
 begin
+  -- A quiet item does not meet a wait on input, but may meet one beside it.
+  if task.idle and not wake then
+    return noeta.matches_wake(
+      jsonb_build_object('on', 'any', 'of', jsonb_path_query_array(wait, '$.of[*] ? (@.on != "input")')), item
+    );
+  end if;
+
   return case
     when task.stopped is not null and item ->> 'type' = 'Say' then wake and not sender ? 'task_id'
-    when task.idle and not wake then false
     when item ->> 'type' = 'ChildEnded' and not task.idle then false
     else noeta.matches_wake(wait, item)
   end;
@@ -2031,13 +2082,17 @@ language plpgsql as $$
 declare
   arm jsonb;
   ids text[];
-  named text[] := '{}';
+  named text[] := array[]::text[];
   details jsonb;
   until timestamptz;
 begin
   for arm in select a from jsonb_array_elements(noeta._arms(wait)) a where a ->> 'on' in ('approval', 'question') loop
     ids := array(select jsonb_array_elements_text(arm -> 'ids'));
-    details := noeta._object(task.task_id, 'detail, which is keyed by request id', coalesce(nullif(arm -> 'detail', 'null'), '{}'), ids);
+    details := noeta._object(
+      task.task_id, 'detail, which is keyed by request id', coalesce(nullif(arm -> 'detail', 'null'), '{}'), ids
+    );
+    -- An "any" may hold the detail for its waits.
+    details := coalesce(nullif(wait -> 'detail', 'null'), '{}') || details;
     until := least((arm ->> 'until')::timestamptz, (wait ->> 'until')::timestamptz);
     perform noeta._open_request(task, id, arm ->> 'on', noeta._field(task.task_id, details, id, 'object'), until)
     from unnest(ids) id;
@@ -2242,13 +2297,13 @@ begin
   end if;
 
   for i in 0 .. jsonb_array_length(children) - 1 loop
-    child := noeta._object(task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels}');
+    child := noeta._object(
+      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels}'
+    );
     perform noeta._create(child, task);
   end loop;
   task.has_children := true;
-  -- The new children may belong to a group that the open wait names, so that wait must be looked at afresh.
-  return case when task.blockers is null then task else
-    noeta._await_children(task, noeta._open_wait(task.task_id, task.wait_seq)) end;
+  return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
 end
 $$;
 
@@ -2282,7 +2337,8 @@ declare
 begin
   with arm as (
     select a.n, a.wait ->> 'on' as awaited, id
-    from jsonb_array_elements(noeta._arms(wait)) with ordinality a (wait, n), jsonb_array_elements_text(a.wait -> 'ids') id
+    from jsonb_array_elements(noeta._arms(wait)) with ordinality a (wait, n),
+      jsonb_array_elements_text(a.wait -> 'ids') id
     where a.wait ->> 'on' in ('children', 'group')
   ),
 
@@ -2317,6 +2373,23 @@ begin
 end
 $$;
 
+-- sql/children/_recount_groups.sql
+-- New children may join a group that the open wait names, even one whose earlier members have all ended. So whether
+-- that wait is met is worked out afresh.
+create function noeta._recount_groups(task noeta._task) returns noeta._task
+language plpgsql as $$
+declare
+  wait jsonb := noeta._open_wait(task.task_id, task.wait_seq);
+begin
+  if not noeta._arms(wait) @> '[{"on": "group"}]' then
+    return task;
+  end if;
+  task.met_seq := null;
+  task.woken := false;
+  return noeta._try_unread(noeta._await_children(task, wait), wait);
+end
+$$;
+
 -- sql/children/_report_ends.sql
 -- For tasks that have just ended and been saved: tells their parents, and cancels their live children.
 create function noeta._report_ends(tasks noeta._task[]) returns void
@@ -2332,8 +2405,9 @@ begin
       ending := task.new_events[cardinality(task.new_events)].data;
       reports := array_append(reports, (
         task.parent_id,
-        jsonb_build_object('type', 'ChildEnded', 'child_id', task.task_id, 'group', task.group_id, 'status', task.outcome)
-          || (ending - 'outcome'),
+        jsonb_build_object(
+          'type', 'ChildEnded', 'child_id', task.task_id, 'group', task.group_id, 'status', task.outcome
+        ) || (ending - 'outcome'),
         'child:' || task.task_id, true, true, noeta._sender(task.task_id)
       )::noeta._delivery);
     end if;
@@ -2440,12 +2514,16 @@ $$;
 
 -- sql/timers/_fire.sql
 -- Delivers one TimerFired. A deadline has no name, and is set by its Waiting event.
+-- fire_at is in UTC, so that the log does not depend on the time zone of whoever claims.
 create function noeta._fire(task noeta._task, name text, text text, fire_at timestamptz, set_seq bigint)
 returns noeta._task
 language sql as $$
   select noeta._receive(task, (
     task.task_id,
-    jsonb_build_object('type', 'TimerFired', 'name', name, 'text', text, 'fire_at', fire_at),
+    jsonb_build_object(
+      'type', 'TimerFired', 'name', name, 'text', text,
+      'fire_at', (to_jsonb(fire_at at time zone 'UTC') #>> '{}') || '+00:00'
+    ),
     format('timer:%s:%s', name, set_seq), true, false, noeta._sender(task.task_id)
   )::noeta._delivery)
 $$;
@@ -2474,7 +2552,8 @@ begin
   end loop;
 
   delete from noeta._renewal r where r.task_id = any(array(
-    select old.task_id from noeta._renewal old where old.lease_until < noeta._now() limit max_tasks for update skip locked
+    select old.task_id from noeta._renewal old where old.lease_until < noeta._now()
+    limit max_tasks for update skip locked
   ));
   return next;
 end
@@ -2559,8 +2638,8 @@ language plpgsql stable as $$
 declare
   id text := task.task_id;
   activity jsonb;
-  checked jsonb[] := '{}';
-  over text[] := '{}';
+  checked jsonb[] := array[]::jsonb[];
+  over text[] := array[]::text[];
 begin
   for i in 0 .. coalesce(jsonb_array_length(finished), 0) - 1 loop
     over := array_append(over, noeta._id(id, 'each id in finish', finished -> i));
@@ -2604,7 +2683,7 @@ $$;
 create function noeta._check_cleanup(task noeta._task, marked boolean) returns void
 language plpgsql stable as $$
 begin
-  if task.cancel_seq > task.taken_seq or (not marked and exists (
+  if task.cancel_seq > task.handed_seq or (not marked and exists (
     select from noeta._inbox i
     where i.task_id = task.task_id and i.seq > task.inbox_read_seq and i.item ->> 'decision' = 'allow'
   )) then
@@ -2653,7 +2732,8 @@ begin
       task, reason, format('Interrupted during %s, which may or may not have taken effect.', names), now
     )
     when 'crash_loop' then noeta._park(
-      task, reason, concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.'), now
+      task, reason,
+      concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.'), now
     )
     else task
   end;
@@ -2805,7 +2885,9 @@ select
   end as notice,
   t.unattended, t.parent_id, t.root_id, t.holder, t.epoch,
   case when t.holder is not null then
-    greatest(t.lease_until, (select r.lease_until from noeta._renewal r where r.task_id = t.task_id and r.epoch = t.epoch))
+    greatest(
+      t.lease_until, (select r.lease_until from noeta._renewal r where r.task_id = t.task_id and r.epoch = t.epoch)
+    )
   end as lease_until,
   case when t.status <> 'running' then t.ready_at end as ready_at,
   t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
@@ -2817,9 +2899,10 @@ select
 from noeta._task t;
 
 comment on view noeta.tasks is
-'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or `cancelled`.
-`wait` is the wait that no `TaskWoken` has closed yet. `stopped` and `notice` say why a task needs a person. `ready_at`
-is when it became ready or, while it waits, when it falls due. A root task''s `root_id` is its own id.';
+'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or
+`cancelled`. `wait` is the wait that no `TaskWoken` has closed yet. `stopped` and `notice` say why a task needs a
+person. `ready_at` is when it became ready or, while it waits, when it falls due.
+A root task''s `root_id` is its own id.';
 
 create view noeta.events as
 select e.task_id, e.seq, e.type, e.data, e.epoch, e.at

@@ -93,6 +93,7 @@
 \ir waits/matches_wake.sql
 \ir waits/_wait.sql
 \ir waits/_begin_wait.sql
+\ir waits/_try_unread.sql
 \ir waits/_check_arm.sql
 \ir waits/_arms.sql
 \ir waits/_open_wait.sql
@@ -114,6 +115,7 @@
 \ir children/_spawn.sql
 \ir children/_check_children.sql
 \ir children/_await_children.sql
+\ir children/_recount_groups.sql
 \ir children/_report_ends.sql
 \ir children/_cancel_children.sql
 

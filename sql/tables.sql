@@ -81,6 +81,9 @@ where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
 
+-- A task, with the items that its holder has just been handed.
+create type noeta._taken as (task noeta._task, inputs jsonb);
+
 -- "bytes" is the size as text, so that a log or inbox can be cut into parts without reading it.
 create table noeta._event (
   seq bigint not null,

@@ -14,7 +14,9 @@ select
   end as notice,
   t.unattended, t.parent_id, t.root_id, t.holder, t.epoch,
   case when t.holder is not null then
-    greatest(t.lease_until, (select r.lease_until from noeta._renewal r where r.task_id = t.task_id and r.epoch = t.epoch))
+    greatest(
+      t.lease_until, (select r.lease_until from noeta._renewal r where r.task_id = t.task_id and r.epoch = t.epoch)
+    )
   end as lease_until,
   case when t.status <> 'running' then t.ready_at end as ready_at,
   t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
@@ -26,9 +28,10 @@ select
 from noeta._task t;
 
 comment on view noeta.tasks is
-'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or `cancelled`.
-`wait` is the wait that no `TaskWoken` has closed yet. `stopped` and `notice` say why a task needs a person. `ready_at`
-is when it became ready or, while it waits, when it falls due. A root task''s `root_id` is its own id.';
+'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or
+`cancelled`. `wait` is the wait that no `TaskWoken` has closed yet. `stopped` and `notice` say why a task needs a
+person. `ready_at` is when it became ready or, while it waits, when it falls due.
+A root task''s `root_id` is its own id.';
 
 create view noeta.events as
 select e.task_id, e.seq, e.type, e.data, e.epoch, e.at

@@ -9,8 +9,8 @@ begin
   elsif id is null or id = '' or jsonb_typeof(value) <> 'string' then
     raise 'task %: % must be a non-empty string', coalesce(task_id, '(none)'), what using errcode = '22023';
   elsif octet_length(id) > 512 then
-    raise 'task %: % is % bytes, over the limit of 512', coalesce(task_id, left(id, 40) || '...'), what, octet_length(id)
-      using errcode = '54000';
+    raise 'task %: % is % bytes, over the limit of 512',
+      coalesce(task_id, left(id, 40) || '...'), what, octet_length(id) using errcode = '54000';
   end if;
   return id;
 end

@@ -6,7 +6,8 @@ begin
     raise 'task %: % must be a JSON object, not %', task_id, what, coalesce(jsonb_typeof(value), 'null')
       using errcode = '22023';
   elsif value - keys <> '{}' then
-    raise 'task %: unknown key "%" in %', task_id, (select left(min(k), 100) from jsonb_object_keys(value - keys) k), what
+    raise 'task %: unknown key "%" in %',
+      task_id, (select left(min(k), 100) from jsonb_object_keys(value - keys) k), what
       using errcode = '22023', hint = format('The keys are: %s.', array_to_string(keys, ', '));
   end if;
   return value;

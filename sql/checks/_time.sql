@@ -6,6 +6,9 @@ declare
 begin
   if written !~* '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|[+-]\d\d(:?\d\d){0,2})$' then
     raise invalid_datetime_format;
+  elsif written::timestamptz < '0001-01-01 00:00Z' then
+    -- Written back in UTC, it would be a year BC, which no worker reads.
+    raise datetime_field_overflow;
   end if;
   return written::timestamptz;
 exception when data_exception then

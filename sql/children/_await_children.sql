@@ -9,7 +9,8 @@ declare
 begin
   with arm as (
     select a.n, a.wait ->> 'on' as awaited, id
-    from jsonb_array_elements(noeta._arms(wait)) with ordinality a (wait, n), jsonb_array_elements_text(a.wait -> 'ids') id
+    from jsonb_array_elements(noeta._arms(wait)) with ordinality a (wait, n),
+      jsonb_array_elements_text(a.wait -> 'ids') id
     where a.wait ->> 'on' in ('children', 'group')
   ),
 

@@ -12,8 +12,9 @@ begin
       ending := task.new_events[cardinality(task.new_events)].data;
       reports := array_append(reports, (
         task.parent_id,
-        jsonb_build_object('type', 'ChildEnded', 'child_id', task.task_id, 'group', task.group_id, 'status', task.outcome)
-          || (ending - 'outcome'),
+        jsonb_build_object(
+          'type', 'ChildEnded', 'child_id', task.task_id, 'group', task.group_id, 'status', task.outcome
+        ) || (ending - 'outcome'),
         'child:' || task.task_id, true, true, noeta._sender(task.task_id)
       )::noeta._delivery);
     end if;

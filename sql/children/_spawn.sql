@@ -16,12 +16,12 @@ begin
   end if;
 
   for i in 0 .. jsonb_array_length(children) - 1 loop
-    child := noeta._object(task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels}');
+    child := noeta._object(
+      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels}'
+    );
     perform noeta._create(child, task);
   end loop;
   task.has_children := true;
-  -- The new children may belong to a group that the open wait names, so that wait must be looked at afresh.
-  return case when task.blockers is null then task else
-    noeta._await_children(task, noeta._open_wait(task.task_id, task.wait_seq)) end;
+  return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
 end
 $$;

@@ -1,15 +1,15 @@
 -- Fires due timers, and hands the holder the next part of the inbox: about 4 MiB, and at least one item. Logs
 -- InputTaken for what is new in that, and TaskWoken once the item that met the wait is in the log.
-create function noeta._take(inout task noeta._task, now timestamptz, out inputs jsonb)
+create function noeta._take(task noeta._task, now timestamptz) returns noeta._taken
 language plpgsql as $$
 declare
+  inputs jsonb := '[]'::jsonb;
   through bigint;
 begin
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
 
-  inputs := '[]';
   if task.inbox_seq > task.handed_seq then
     select max(part.seq), jsonb_agg(
       part.item || jsonb_build_object('seq', part.seq, 'sender', part.sender)
@@ -41,5 +41,6 @@ begin
   elsif task.taken_seq = task.inbox_seq then
     task.woken := false;
   end if;
+  return (task, inputs)::noeta._taken;
 end
 $$;

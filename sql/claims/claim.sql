@@ -10,10 +10,10 @@ language plpgsql as $$
 declare
   task noeta._task;
   taken record;
-  passed text[] := '{}';
+  passed text[] := array[]::text[];
   passed_before int;
-  claimed noeta._task[] := '{}';
-  claimed_inputs jsonb[] := '{}';
+  claimed noeta._task[] := array[]::noeta._task[];
+  claimed_inputs jsonb[] := array[]::jsonb[];
   changed noeta._task[];
   ended noeta._task[];
 begin
@@ -24,6 +24,7 @@ begin
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
 
+  -- An assignment, because "perform" would start a query.
   taken := noeta._promote(queue, kinds, max_tasks);
   now := noeta._now();
 
@@ -40,7 +41,8 @@ begin
       for no key update skip locked
     loop
       -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
-      if task.interrupted and (task.unattended or task.cancel_seq is not null) and noeta._must_park(task) is not null then
+      if task.interrupted and (task.unattended or task.cancel_seq is not null)
+        and noeta._must_park(task) is not null then
         if not noeta._lock(array_remove(array[task.parent_id], null), array[task.task_id], patient => false) then
           passed := array_append(passed, task.task_id);
           continue;

@@ -37,7 +37,8 @@ begin
   ),
 
   live as (
-    select distinct asked.task_id, asked.epoch, asked.is_free, asked.is_busy from asked where asked.was_until > renew.now
+    select distinct asked.task_id, asked.epoch, asked.is_free, asked.is_busy
+    from asked where asked.was_until > renew.now
   ),
 
   on_the_row as (

@@ -4,7 +4,7 @@ language plpgsql as $$
 declare
   before noeta._task := noeta._fence(task_id, epoch);
   task noeta._task := before;
-  taken record;
+  taken noeta._taken;
 begin
   if after_seq not between 0 and task.seq then
     raise 'task %: after_seq must be between 0 and %, not %', task_id, task.seq, after_seq using errcode = '22023';

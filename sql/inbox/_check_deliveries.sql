@@ -3,11 +3,12 @@ create function noeta._check_deliveries(deliveries jsonb, from_task text) return
 language plpgsql stable as $$
 declare
   sender jsonb := noeta._sender(from_task);
-  checked noeta._delivery[] := '{}';
+  checked noeta._delivery[] := array[]::noeta._delivery[];
   delivery jsonb;
   id text;
 begin
-  for i in 0 .. noeta._batch('deliveries', deliveries) - 1 loop
+  deliveries := noeta._batch('deliveries', deliveries);
+  for i in 0 .. jsonb_array_length(deliveries) - 1 loop
     id := noeta._id(from_task, 'a delivery''s task_id', deliveries -> i -> 'task_id');
     delivery := noeta._object(id, 'a delivery', deliveries -> i, '{task_id,item,dedupe_key,wake,missing_ok}');
     checked := array_append(checked, noeta._check_delivery(

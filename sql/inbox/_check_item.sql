@@ -15,6 +15,8 @@ begin
     if item ->> 'when' not in ('next_turn', 'now') then
       raise 'task %: timing must be next_turn or now, not "%"', task_id, left(item ->> 'when', 100)
         using errcode = '22023';
+    elsif item -> 'resume' = 'null' then
+      item := item - 'resume';
     elsif item ? 'resume' then
       if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data}') ->> 'action', '')
         not in ('retry', 'result') then

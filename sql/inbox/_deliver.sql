@@ -4,7 +4,7 @@ create function noeta._deliver(deliveries noeta._delivery[]) returns bigint[]
 language plpgsql as $$
 declare
   seqs bigint[] := array_fill(null::bigint, array[cardinality(deliveries)]);
-  positions int[] := '{1}';
+  positions int[] := array[1];
   n int;
   delivery noeta._delivery;
   task noeta._task;
@@ -21,7 +21,7 @@ begin
 
   foreach n in array positions loop
     delivery := deliveries[n];
-    if task.task_id is null or task.task_id <> delivery.task_id is not false then
+    if (task.task_id = delivery.task_id) is not true then
       if task.inbox_seq > seq_before then
         changed := array_append(changed, task);
       end if;

@@ -1,4 +1,5 @@
--- Notes that the task's newest item is a Cancel. A full one sticks, closes its requests, and does not wait for start_at.
+-- Notes that the task's newest item is a Cancel.
+-- A full one sticks, closes its requests, and does not wait for start_at.
 create function noeta._note_cancel(task noeta._task, item jsonb) returns noeta._task
 language plpgsql as $$
 begin

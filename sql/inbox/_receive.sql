@@ -27,7 +27,8 @@ begin
   task.inbox_seq := task.inbox_seq + 1;
   insert into noeta._inbox (task_id, seq, item, dedupe_key, wake, sender, at, bytes)
   values (
-    task.task_id, task.inbox_seq, item, delivery.dedupe_key, delivery.wake, delivery.sender, now, octet_length(item::text)
+    task.task_id, task.inbox_seq, item, delivery.dedupe_key, delivery.wake, delivery.sender, now,
+    octet_length(item::text)
   );
 
   if type = 'Cancel' then

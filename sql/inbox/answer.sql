@@ -5,7 +5,9 @@ language plpgsql as $$
 begin
   return noeta._send(
     task_id,
-    jsonb_build_object('type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data),
+    jsonb_build_object(
+      'type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data
+    ),
     null, true, false
   );
 end

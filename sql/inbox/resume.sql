@@ -14,6 +14,6 @@ end
 $$;
 
 comment on function noeta.resume is
-'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity again,
-and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is not
-stopped raises `22023`, so two operators cannot both order a retry.';
+'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity
+again, and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is
+not stopped raises `22023`, so two operators cannot both order a retry.';

@@ -6,10 +6,11 @@ declare
 begin
   if task.seq <> (case when patch -> 'after_seq' <> 'null' then noeta._count(id, 'after_seq', patch -> 'after_seq') end)
   then
-    raise 'task %: the log has moved: it is at seq %, not %', id, task.seq, patch -> 'after_seq' using errcode = 'NT004';
+    raise 'task %: the log has moved: it is at seq %, not %', id, task.seq, patch -> 'after_seq'
+      using errcode = 'NT004';
   end if;
 
-  if patch ?| '{begin,finish}' then
+  if patch -> 'begin' not in ('null', '[]') or patch -> 'finish' not in ('null', '[]') then
     task := noeta._track(task, noeta._field(id, patch, 'begin', 'array'), noeta._field(id, patch, 'finish', 'array'));
     -- A kept task that begins or finishes something is at work again.
     task.status := 'running';

@@ -1,7 +1,8 @@
 -- Locks what appends will write: their tasks, whoever they deliver to, the parents of tasks that may end, and the
 -- trees that an end or a Cancel reaches.
-create function noeta._lock_for_append(task_ids text[], ending_ids text[], deliveries noeta._delivery[], patient boolean)
-returns void
+create function noeta._lock_for_append(
+  task_ids text[], ending_ids text[], deliveries noeta._delivery[], patient boolean
+) returns void
 language plpgsql as $$
 declare
   wanted text[] := task_ids;

@@ -7,7 +7,9 @@ declare
   type text;
 begin
   for i in 0 .. jsonb_array_length(events) - 1 loop
-    event := noeta._payload(task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}'));
+    event := noeta._payload(
+      task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}')
+    );
     type := noeta._id(task.task_id, 'an event''s type', event -> 'type');
     if type in ('TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/timer')
     then

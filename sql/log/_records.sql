@@ -3,7 +3,7 @@ create function noeta._records(task noeta._task) returns jsonb
 language plpgsql stable as $$
 declare
   entry noeta._entry;
-  records jsonb[] := '{}';
+  records jsonb[] := array[]::jsonb[];
 begin
   if task.holder is not null and task.new_events is not null then
     foreach entry in array task.new_events loop

@@ -44,8 +44,8 @@ Any waking item makes a waiting task `ready`; with `"only": true`, just one that
 A wait on `approval` or `question` opens a request for each id, with `detail` keyed by id: `{"prompt", "tool",
 "arguments"}`, or `{"questions": [{"id", "question", "options": [{"label", "description"}], "multiSelect"}]}`.
 
-After a full cancel, `NT007` refuses children, and effects while the `Cancel` is unread. Once it is taken the task cannot
-wait; it may begin effects to clean up, which need `"cleanup": true` if an approval is among its inputs.
+After a full cancel, `NT007` refuses children, and effects while the `Cancel` is unread. Once it is taken the task
+cannot wait; it may begin effects to clean up, which need `"cleanup": true` if an approval is among its inputs.
 
 `unread`, `cancel_pending`, `woken` and `due_at` are as for `renew`. While the claim goes on, `records` has the events
 that the kernel logged after the holder''s own.';

@@ -8,9 +8,11 @@ language plpgsql
 set lock_timeout = '100ms'
 as $$
 declare
-  size int := noeta._batch('appends', appends);
+  size int;
   tasks noeta._task[];
 begin
+  appends := noeta._batch('appends', appends);
+  size := jsonb_array_length(appends);
   if size = 0 then
     return;
   end if;
@@ -43,6 +45,7 @@ end
 $$;
 
 comment on function noeta.append_many is
-'Makes many appends in one call: a JSON array of `{"task_id", "epoch", "events", "patch"}`, each as for `append`. Returns
-a row for each, in order. One that is refused changes nothing and has its SQLSTATE in `error_code`; the others go ahead.
-It does not wait for locked rows: such an append gets `55P03`, and can be made again, or with `append`, which waits.';
+'Makes many appends in one call: a JSON array of `{"task_id", "epoch", "events", "patch"}`, each as for `append`.
+Returns a row for each, in order. One that is refused changes nothing and has its SQLSTATE in `error_code`; the others
+go ahead. It does not wait for locked rows: such an append gets `55P03`, and can be made again, or with `append`, which
+waits.';

@@ -3,7 +3,7 @@
 create function noeta._check_cleanup(task noeta._task, marked boolean) returns void
 language plpgsql stable as $$
 begin
-  if task.cancel_seq > task.taken_seq or (not marked and exists (
+  if task.cancel_seq > task.handed_seq or (not marked and exists (
     select from noeta._inbox i
     where i.task_id = task.task_id and i.seq > task.inbox_read_seq and i.item ->> 'decision' = 'allow'
   )) then

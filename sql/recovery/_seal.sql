@@ -23,7 +23,8 @@ begin
       task, reason, format('Interrupted during %s, which may or may not have taken effect.', names), now
     )
     when 'crash_loop' then noeta._park(
-      task, reason, concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.'), now
+      task, reason,
+      concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.'), now
     )
     else task
   end;

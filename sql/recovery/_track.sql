@@ -5,8 +5,8 @@ language plpgsql stable as $$
 declare
   id text := task.task_id;
   activity jsonb;
-  checked jsonb[] := '{}';
-  over text[] := '{}';
+  checked jsonb[] := array[]::jsonb[];
+  over text[] := array[]::text[];
 begin
   for i in 0 .. coalesce(jsonb_array_length(finished), 0) - 1 loop
     over := array_append(over, noeta._id(id, 'each id in finish', finished -> i));

@@ -19,7 +19,8 @@ begin
   end loop;
 
   delete from noeta._renewal r where r.task_id = any(array(
-    select old.task_id from noeta._renewal old where old.lease_until < noeta._now() limit max_tasks for update skip locked
+    select old.task_id from noeta._renewal old where old.lease_until < noeta._now()
+    limit max_tasks for update skip locked
   ));
   return next;
 end

@@ -4,13 +4,17 @@ language plpgsql as $$
 declare
   arm jsonb;
   ids text[];
-  named text[] := '{}';
+  named text[] := array[]::text[];
   details jsonb;
   until timestamptz;
 begin
   for arm in select a from jsonb_array_elements(noeta._arms(wait)) a where a ->> 'on' in ('approval', 'question') loop
     ids := array(select jsonb_array_elements_text(arm -> 'ids'));
-    details := noeta._object(task.task_id, 'detail, which is keyed by request id', coalesce(nullif(arm -> 'detail', 'null'), '{}'), ids);
+    details := noeta._object(
+      task.task_id, 'detail, which is keyed by request id', coalesce(nullif(arm -> 'detail', 'null'), '{}'), ids
+    );
+    -- An "any" may hold the detail for its waits.
+    details := coalesce(nullif(wait -> 'detail', 'null'), '{}') || details;
     until := least((arm ->> 'until')::timestamptz, (wait ->> 'until')::timestamptz);
     perform noeta._open_request(task, id, arm ->> 'on', noeta._field(task.task_id, details, id, 'object'), until)
     from unnest(ids) id;

@@ -7,9 +7,10 @@ begin
     raise 'task %: outcome must be completed, failed or cancelled', task.task_id using errcode = '22023';
   end if;
 
+  -- An item that an earlier holder took counts as unread until this one has been handed it.
   if ending ? 'if_drained' then
     if noeta._field(task.task_id, ending, 'if_drained', 'boolean') = 'true' and exists (
-      select from noeta._inbox i where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake
+      select from noeta._inbox i where i.task_id = task.task_id and i.seq > task.handed_seq and i.wake
     ) then
       raise 'task %: it has unread input', task.task_id using errcode = 'NT005', hint = 'Call noeta.take first.';
     end if;

@@ -1,11 +1,13 @@
 create function noeta.start(
-  kind text, input jsonb default null, task_id text default null, queue text default 'default', options jsonb default '{}'
+  kind text, input jsonb default null, task_id text default null, queue text default 'default',
+  options jsonb default '{}'
 ) returns text
 language plpgsql as $$
 begin
   return noeta._create(
-    noeta._object(coalesce(task_id, '(new)'), 'options', coalesce(options, '{}'), '{start_at,unattended,labels}')
-      || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
+    noeta._object(
+      coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'), '{start_at,unattended,labels}'
+    ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
     null
   );
 end

@@ -9,6 +9,9 @@ begin
   task := noeta._close_wait(task);
   if wait ->> 'on' = 'any' then
     wait := noeta._object(id, 'a wait on any', wait, '{on,of,until,detail,only}');
+    if wait ? 'detail' then
+      perform noeta._field(id, wait, 'detail', 'object');
+    end if;
     arms := noeta._field(id, wait, 'of', 'array', true);
     if arms = '[]' then
       raise 'task %: a wait on any needs waits in "of"', id using errcode = '22023';

@@ -2,9 +2,15 @@
 create function noeta._meets(task noeta._task, wait jsonb, item jsonb, wake boolean, sender jsonb) returns boolean
 language plpgsql stable as $$
 begin
+  -- A quiet item does not meet a wait on input, but may meet one beside it.
+  if task.idle and not wake then
+    return noeta.matches_wake(
+      jsonb_build_object('on', 'any', 'of', jsonb_path_query_array(wait, '$.of[*] ? (@.on != "input")')), item
+    );
+  end if;
+
   return case
     when task.stopped is not null and item ->> 'type' = 'Say' then wake and not sender ? 'task_id'
-    when task.idle and not wake then false
     when item ->> 'type' = 'ChildEnded' and not task.idle then false
     else noeta.matches_wake(wait, item)
   end;

@@ -19,9 +19,8 @@ class Running(AsyncClient):
     async def task_once(self, task_id, condition):
         async def check():
             task = await self.task(task_id)
-            if condition(task):
-                return task
-            assert task.status != "ended", task
+            assert condition(task) or task.status != "ended", task
+            return task if condition(task) else None
 
         return await until_async(check)
 

@@ -1,0 +1,3 @@
+from noeta_pg.cli import main
+
+main(prog_name="noeta-pg")

@@ -1,0 +1,54 @@
+"""Which database a command uses."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from noeta_pg import embedded
+from noeta_pg.cli._terminal import err
+from noeta_pg.client import Client
+from noeta_pg.dsn import resolve
+
+_HELP = "The database. Without it: NOETA_DSN, then libpq's PG* variables, then an embedded Postgres in .noeta/."
+
+
+def checked(ctx: click.Context, param: click.Parameter | None, dsn: str | None) -> str | None:
+    """Refuse a malformed DSN without quoting it, as libpq would, password and all."""
+    try:
+        conninfo_to_dict(dsn or "")
+    except psycopg.ProgrammingError:
+        raise click.UsageError(
+            'The DSN is malformed. Write it as postgresql://user@host/database, or as "host=… dbname=…".', ctx
+        ) from None
+    return dsn
+
+
+def dsn_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command `--dsn`, and call it with a `dsn` that is ready to use."""
+
+    @click.option("--dsn", help=_HELP)
+    @functools.wraps(command)
+    def with_dsn(dsn: str | None, **arguments: Any) -> Any:
+        found = checked(click.get_current_context(), None, resolve(dsn))
+        if found is None:
+            found = embedded.start()
+            err.print("Using the embedded Postgres in .noeta/", style="dim")
+        return command(dsn=found, **arguments)
+
+    return with_dsn
+
+
+def client_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command `--dsn`, and call it with a `client`."""
+
+    @dsn_option
+    @functools.wraps(command)
+    def with_client(dsn: str, **arguments: Any) -> Any:
+        with Client(dsn) as client:
+            return command(client=client, **arguments)
+
+    return with_client

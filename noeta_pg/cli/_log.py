@@ -1,0 +1,67 @@
+"""Events, a line each, for people. Anyone's handler may log anything, so no shape is taken for granted."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rich.text import Text
+
+from noeta_pg.cli._terminal import brief, out
+from noeta_pg.client import LogEvent
+
+_STYLES = {"Waiting": "yellow", "StepAttemptAbandoned": "red", "TaskEnded": "bold", "core/notice": "magenta"}
+
+
+def print_event(event: LogEvent) -> None:
+    try:
+        gist = _GISTS[event.type](event.data)
+    except (LookupError, TypeError, AttributeError):
+        gist = event.data
+    name = f"{brief(event.type, 60):<13}", _STYLES.get(event.type, "cyan")
+    line = Text.assemble((f"{event.at.astimezone():%H:%M:%S} {event.seq:>3} ", "dim"), name, " ", brief(gist, 300))
+    line.rstrip()
+    out.print(line)
+
+
+def describe_wait(wait: Any) -> str:
+    if not wait:  # Only `start_at` makes a task wait with no wait.
+        return "its start time"
+    ids = wait.get("ids") or []
+    if wait["on"] == "any":
+        what = " or ".join(describe_wait(arm) for arm in wait["of"])
+    elif wait["on"] == "children":
+        what = "1 child" if len(ids) == 1 else f"{len(ids)} children"
+    else:
+        what = f"{wait['on']} {', '.join(ids)}".strip()
+    return f"{what} until {wait['until']}" if wait.get("until") else what
+
+
+def describe_error(error: Any) -> Any:
+    if isinstance(error, dict) and "message" in error:
+        return ": ".join(str(error[key]) for key in ("type", "message") if error.get(key))
+    return error
+
+
+def _item(item: dict[str, Any]) -> str:
+    keys = ("name", "message", "request_id", "decision", "child_id", "status", "reason", "data")
+    return " ".join([item["type"], *(brief(item[key], 80) for key in keys if item.get(key) is not None)])
+
+
+def _outcome(data: dict[str, Any]) -> str:
+    if data.get("error") is not None:
+        return f"with {brief(describe_error(data['error']))}"
+    return "" if data.get("result") is None else f"→ {brief(data['result'])}"
+
+
+_GISTS: dict[str, Callable[[Any], Any]] = {
+    "TaskCreated": lambda data: f"{data['kind']} {'' if data['input'] is None else brief(data['input'])}",
+    "InputTaken": lambda data: "; ".join(map(_item, data["items"][:10])),
+    "Waiting": lambda data: f"for {describe_wait(data)}",
+    "TaskWoken": lambda data: "",
+    "StepAttemptAbandoned": lambda data: f"{data['reason']}, so {data['action']}",
+    "TaskEnded": lambda data: f"{data['outcome']} {_outcome(data)}",
+    "core/notice": lambda data: data["text"],
+    "StepStarted": lambda data: data["name"],
+    "StepFinished": lambda data: f"{data['name']} {_outcome(data)}",
+    "WaitStarted": lambda data: data["on"] if data["on"] == "children" else f"{data['on']} {data['name']}",
+    "ChildSpawned": lambda data: f"{data['name']} {data['child_id']}",
+}

@@ -1,0 +1,139 @@
+"""`noeta-pg run`."""
+
+import asyncio
+import contextlib
+import logging
+import shlex
+import signal
+from typing import Any
+
+import click
+import psycopg
+
+from noeta_pg.app import App
+from noeta_pg.cli._apps import load_app
+from noeta_pg.cli._arguments import VALUE
+from noeta_pg.cli._asking import put
+from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._keyboard import Keyboard
+from noeta_pg.cli._log import print_event
+from noeta_pg.cli._terminal import brief, err, json_option, out, plain, print_json, whole
+from noeta_pg.cli.worker import log_to_stderr
+from noeta_pg.client import AsyncClient, Client, Request, Task
+from noeta_pg.errors import NoSuchTask, TaskFailed
+from noeta_pg.worker import Worker
+
+_LOOK_SECONDS = 0.2
+
+
+@click.command()
+@click.argument("target", metavar="APP")
+@click.argument("kind", required=False)
+@click.argument("input", type=VALUE, required=False)
+@click.option("--id", "task_id", help="The task's id. If it exists, it is picked up where it was left.")
+@json_option
+@dsn_option
+def run(dsn: str, target: str, kind: str | None, input: Any, task_id: str | None, as_json: bool) -> None:
+    """Run one task here: show its log, and ask its approvals and questions.
+
+    KIND can be left out if APP has only one. INPUT is JSON or plain text. Ctrl-C leaves the task in the database, for
+    `run --id` or any worker. The exit status is 1 if it fails or is cancelled.
+    """
+    app = load_app(target)
+    log_to_stderr(logging.ERROR)
+    with Client(dsn) as client:
+        task = started(client, app, kind, input, task_id)
+        err.print(f"Task {brief(task.task_id, 512)}", style="dim")
+        asyncio.run(_run(app, dsn, task, as_json))
+        task = client.task(task.task_id)
+
+    if task.status != "ended":
+        again = plain(shlex.join(["noeta-pg", "run", target, "--id", task.task_id]))
+        err.print(f"The task is {task.status}. To pick it up: {again}")
+        raise SystemExit(130)
+    if task.outcome != "completed":
+        if isinstance(task.error, dict) and task.error.get("traceback") and not as_json:
+            err.print(whole(task.error["traceback"]).rstrip(), style="dim")
+        raise TaskFailed(task.task_id, task.outcome or "", task.error)
+    if task.result is not None and not as_json:
+        out.print(whole(task.result))
+
+
+def started(client: Client, app: App, kind: str | None, input: Any, task_id: str | None) -> Task:
+    """Return the task of this id, or a new one, provided that the app can run it."""
+    if task_id is not None and kind is None:
+        with contextlib.suppress(NoSuchTask):
+            kind = client.task(task_id).kind
+    if kind is None and len(app.handlers) == 1:
+        [kind] = app.handlers
+    if kind is None or kind not in app.handlers:
+        problem = "Say which kind to run" if kind is None else f"The app has no kind {kind!r}"
+        raise click.UsageError(f"{problem}. It has: {', '.join(app.handlers) or 'none'}.")
+    return client.task(client.start(kind, input, task_id))
+
+
+async def _run(app: App, dsn: str, task: Task, as_json: bool) -> None:
+    worker = Worker(app, dsn, queue=task.queue)
+    interrupted = asyncio.Event()
+
+    def interrupt() -> None:
+        interrupted.set()
+        worker.stop()
+
+    async def show_log() -> None:
+        async for event in client.watch(task.task_id):
+            (print_json if as_json else print_event)(event)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    async with worker, AsyncClient(dsn) as client:
+        parts = [asyncio.create_task(p) for p in (show_log(), _attend(client, task.task_id), interrupted.wait())]
+        done, pending = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
+        for part in pending:
+            part.cancel()
+        await asyncio.wait(parts)
+        done.pop().result()
+
+
+async def _attend(client: AsyncClient, task_id: str) -> None:
+    """Ask whatever the task and its descendants want to know, for as long as there is someone to ask."""
+    keyboard = Keyboard()
+    told: set[str] = set()
+    at_keyboard = True
+    while True:
+        await asyncio.sleep(_LOOK_SECONDS)
+        with contextlib.suppress(psycopg.OperationalError):  # The worker and the log ride out a restart; so does this.
+            requests = await client.requests(tree=task_id)
+            hints = [_resume_hint(stopped) for stopped in await client.tasks(tree=task_id, stopped=True)]
+            if requests and at_keyboard:
+                try:
+                    await _ask_while_open(client, requests[0], keyboard)
+                except EOFError:
+                    at_keyboard = False
+            else:
+                hints += map(_answer_hint, requests)
+            for hint in hints:
+                if hint not in told:
+                    told.add(hint)
+                    err.print(plain(hint), style="yellow")
+
+
+async def _ask_while_open(client: AsyncClient, request: Request, keyboard: Keyboard) -> None:
+    await asyncio.sleep(0.05)  # Let the log catch up, so that no line lands in the middle of the prompt.
+    asking = asyncio.create_task(put(request, client, keyboard.read))
+    try:
+        while not (await asyncio.wait([asking], timeout=_LOOK_SECONDS))[0]:
+            if request.request_id not in [still.request_id for still in await client.requests(request.task_id)]:
+                return
+        asking.result()
+    finally:
+        asking.cancel()
+
+
+def _answer_hint(request: Request) -> str:
+    command = shlex.join(["noeta-pg", "answer", request.task_id, request.request_id])
+    return f"Waiting for an answer from elsewhere: {command} {'allow' if request.kind == 'approval' else 'TEXT'}"
+
+
+def _resume_hint(task: Task) -> str:
+    return f"Stopped: {task.notice}\nTo go on: {shlex.join(['noeta-pg', 'resume', task.task_id])} [--result VALUE]"

@@ -1,0 +1,146 @@
+"""The commands that start a task or deliver to one."""
+
+from datetime import datetime
+from typing import Any
+
+import click
+
+from noeta_pg.cli._arguments import LABEL, MOMENT, VALUE, task_argument
+from noeta_pg.cli._asking import decision_in, describe_answer
+from noeta_pg.cli._database import client_option
+from noeta_pg.cli._terminal import brief, json_option, print_json
+from noeta_pg.client import Client
+
+_dedupe_option = click.option("--dedupe-key", help="A second delivery with this key changes nothing.")
+_wake_option = click.option("--wake/--no-wake", default=True, help="Whether this is worth waking the task for.")
+
+
+@click.command()
+@click.argument("kind")
+@click.argument("input", type=VALUE, required=False)
+@click.option("--id", "task_id", help="If a task has this id, nothing changes. Without it, the id is random.")
+@click.option("--queue", default="default", help="The queue whose workers run it.")
+@click.option("--at", "start_at", type=MOMENT, help="Not before this time: ISO 8601, with an offset.")
+@click.option("--label", "labels", type=LABEL, multiple=True, help="A label to find it by. Repeatable.")
+@click.option("--unattended", is_flag=True, help="Fail rather than wait for a person.")
+@json_option
+@client_option
+def start(
+    client: Client,
+    kind: str,
+    input: Any,
+    task_id: str | None,
+    queue: str,
+    start_at: datetime | None,
+    labels: list[tuple[str, str]],
+    unattended: bool,
+    as_json: bool,
+) -> None:
+    """Start a task, and print its id. INPUT is JSON or plain text; - reads it from standard input."""
+    options = {"start_at": start_at, "labels": dict(labels), "unattended": unattended}
+    task_id = client.start(kind, input, task_id, queue, {key: value for key, value in options.items() if value})
+    if as_json:
+        print_json({"task_id": task_id})
+    else:
+        click.echo(brief(task_id, 512))
+
+
+@click.command()
+@task_argument
+@click.argument("message")
+@click.option("--now", is_flag=True, help="Join an agent's running turn, instead of queueing for the next.")
+@_dedupe_option
+@_wake_option
+@json_option
+@client_option
+def say(
+    client: Client, task_id: str, message: str, now: bool, dedupe_key: str | None, wake: bool, as_json: bool
+) -> None:
+    """Send a task a message."""
+    _report(client.say(task_id, message, "now" if now else "next_turn", dedupe_key, wake), as_json)
+
+
+@click.command()
+@task_argument
+@click.argument("name")
+@click.argument("data", type=VALUE, required=False)
+@_dedupe_option
+@_wake_option
+@json_option
+@client_option
+def signal(
+    client: Client, task_id: str, name: str, data: Any, dedupe_key: str | None, wake: bool, as_json: bool
+) -> None:
+    """Send a task a named signal. DATA is JSON or plain text; - reads it from standard input."""
+    _report(client.signal(task_id, name, data, dedupe_key, wake), as_json)
+
+
+@click.command()
+@task_argument
+@click.argument("request_id", metavar="REQUEST")
+@click.argument("text", metavar="[ANSWER]", required=False)
+@click.option("--always", is_flag=True, help="Have an agent remember this decision for the tool.")
+@click.option("--reason", help="Why an approval is denied. An agent's model is told.")
+@click.option("--data", type=VALUE, help='For several questions or choices: {"answers": {"<id>": {"selected": […]}}}.')
+@json_option
+@client_option
+def answer(
+    client: Client,
+    task_id: str,
+    request_id: str,
+    text: str | None,
+    always: bool,
+    reason: str | None,
+    data: Any,
+    as_json: bool,
+) -> None:
+    """Answer a request: allow or deny for an approval, an option or your own words for a question.
+
+    The first answer wins. A later one is told what that was, and exits with 1.
+    """
+    if (text is None) == (data is None):
+        raise click.UsageError("Give either ANSWER or --data.")
+    kinds = {request.request_id: request.kind for request in client.requests(task_id)}
+    decision = decision_in(text or "") if kinds.get(request_id) != "question" else None
+    if decision:
+        settled = client.answer(task_id, request_id, decision, always, reason and {"reason": reason})
+    else:
+        settled = client.answer(task_id, request_id, None, always, data if text is None else text)
+
+    if as_json:
+        print_json(settled)
+    elif settled.won:
+        click.echo("Answered.")
+    if not settled.won:
+        raise click.ClickException(f"It had been answered already: {describe_answer(settled.decision, settled.data)}")
+
+
+@click.command()
+@task_argument
+@click.option("--reason", help="Recorded in the log.")
+@click.option("--turn-only", is_flag=True, help="Stop only an agent's current turn.")
+@json_option
+@client_option
+def cancel(client: Client, task_id: str, reason: str | None, turn_only: bool, as_json: bool) -> None:
+    """Cancel a task and its descendants."""
+    _report(client.cancel(task_id, reason, turn_only), as_json)
+
+
+@click.command()
+@task_argument
+@click.option("--result", metavar="VALUE", help="It did take effect: go on with this as its result.")
+@json_option
+@client_option
+def resume(client: Client, task_id: str, result: str | None, as_json: bool) -> None:
+    """Resume a stopped task, running again what was interrupted."""
+    if result is None:
+        _report(client.resume(task_id), as_json)
+    else:  # Converted here, because null is a result too.
+        _report(client.resume(task_id, "result", VALUE(result)), as_json)
+
+
+def _report(seq: int | None, as_json: bool) -> None:
+    if as_json:
+        print_json({"seq": seq})
+    else:
+        click.echo("The task has ended already." if seq is None else f"Delivered as item {seq}.")

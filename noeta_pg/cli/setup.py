@@ -1,0 +1,43 @@
+"""The commands that get a database ready."""
+
+import click
+
+from noeta_pg import embedded as server
+from noeta_pg import schema
+from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._terminal import json_option, print_json
+
+
+@click.command()
+@json_option
+@dsn_option
+def install(dsn: str, as_json: bool) -> None:
+    """Install the schema, or upgrade it. Twice is harmless."""
+    applied = schema.install(dsn)
+    if as_json:
+        print_json({"applied": applied})
+    else:
+        click.echo(f"Applied {', '.join(applied)}." if applied else "Schema noeta is up to date.")
+
+
+@click.command()
+def sql() -> None:
+    """Print what `install` runs, for psql or a migration tool."""
+    click.echo(schema.script(), nl=False)
+
+
+@click.group()
+def embedded() -> None:
+    """Reach or stop the embedded Postgres in .noeta/."""
+
+
+@embedded.command()
+def dsn() -> None:
+    """Start it if need be, and print its DSN: psql "$(noeta-pg embedded dsn)"."""
+    click.echo(server.start())
+
+
+@embedded.command()
+def stop() -> None:
+    """Stop it. Its data stays."""
+    click.echo("Stopped." if server.stop() else "It was not running.")

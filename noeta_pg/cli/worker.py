@@ -1,0 +1,59 @@
+"""`noeta-pg worker`."""
+
+import asyncio
+import logging
+import signal
+from typing import Any
+
+import click
+
+from noeta_pg.app import App
+from noeta_pg.cli._apps import load_app
+from noeta_pg.cli._arguments import SECONDS
+from noeta_pg.cli._database import checked, dsn_option
+from noeta_pg.cli._terminal import plain
+from noeta_pg.worker import Worker
+
+
+@click.command()
+@click.argument("app")
+@click.option("--queue", default="default", help="The queue to serve.")
+@click.option("--concurrency", type=click.IntRange(min=1), default=16, help="How many tasks to work on at once.")
+@click.option("--lease", type=SECONDS, default=30, metavar="SECONDS", help="How long a claim outlives a dead worker.")
+@click.option("--poll", type=SECONDS, default=2, metavar="SECONDS", help="The longest time between looks for work.")
+@click.option("--grace", type=click.FloatRange(min=0), default=10, metavar="SECONDS", help="Time to finish on SIGTERM.")
+@click.option("--listen/--no-listen", default=True, help="Hear of work by LISTEN, or only poll.")
+@click.option("--listen-dsn", envvar="NOETA_LISTEN_DSN", callback=checked, help="For LISTEN, if --dsn is a pooler.")
+@click.option("--name", help="The holder that the views show.")
+@dsn_option
+def worker(app: str, dsn: str, **options: Any) -> None:
+    """Run the tasks of APP until stopped.
+
+    APP is a file or a module, with `:name` if it has several apps. SIGTERM or Ctrl-C lets running steps finish, and a
+    second one cuts that short.
+    """
+    loaded = load_app(app)
+    log_to_stderr(logging.INFO)
+    asyncio.run(_serve(loaded, dsn, options))
+
+
+async def _serve(app: App, dsn: str, options: dict[str, Any]) -> None:
+    serving = Worker(app, dsn, **options)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, serving.stop)
+    await serving.run()
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return plain(super().format(record))
+
+
+def log_to_stderr(level: int) -> None:
+    """Show our log from `level` up, and warnings from all others, unless the app has set logging up itself."""
+    if not logging.root.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Plain("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        logging.root.addHandler(handler)
+        logging.getLogger("noeta_pg").setLevel(level)
+        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # The worker reports an outage itself, once.

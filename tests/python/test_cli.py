@@ -1,0 +1,201 @@
+"""The commands that need no terminal, called in this process."""
+
+import json
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from noeta_pg import Client
+from noeta_pg.cli import main
+from tests.support import connect, psql
+
+
+@pytest.fixture
+def cli(dsn, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+    def call(*arguments, status=0, **options):
+        result = CliRunner().invoke(main, arguments, env={"NOETA_DSN": dsn}, catch_exceptions=False, **options)
+        assert result.exit_code == status, result.output
+        return json.loads(result.stdout) if "--json" in arguments else result.output
+
+    return call
+
+
+@pytest.fixture
+def client(dsn):
+    with Client(dsn) as client:
+        yield client
+
+
+@pytest.fixture
+def hand_back(db):
+    """Make a task, and append a patch as its worker."""
+
+    def do(task_id, **patch):
+        db.execute("select noeta.start('job', task_id => %s, queue => %s)", [task_id, task_id])
+        db.execute(
+            "select noeta.append(task_id, epoch, patch => %s) from noeta.claim('w', %s)", [json.dumps(patch), task_id]
+        )
+
+    return do
+
+
+def approval(prompt="Pay?"):
+    return {"on": "approval", "ids": ["r"], "detail": {"r": {"prompt": prompt}}}
+
+
+def inbox(db):
+    return [row["item"] for row in db.execute("select item from noeta.inbox order by task_id, seq")]
+
+
+def test_install_twice_is_harmless_and_a_missing_schema_says_what_to_run(cli, empty_dsn):
+    assert "noeta-pg install" in cli("tasks", "--dsn", empty_dsn, status=1)
+    assert cli("install", "--dsn", empty_dsn, "--json") == {"applied": ["0001_kernel"]}
+    assert "up to date" in cli("install", "--dsn", empty_dsn)
+
+
+def test_the_printed_sql_installs_the_schema(cli, postgres, empty_dsn, tmp_path):
+    (tmp_path / "noeta.sql").write_text(cli("sql"))
+    psql(postgres, empty_dsn, "-f", tmp_path / "noeta.sql")
+    with connect(empty_dsn) as conn:
+        assert conn.execute("select noeta.start('job', task_id => 't') as id").fetchone()["id"] == "t"
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ('{"n": 1}', {"n": 1}),
+        ("42", 42),
+        ('"42"', "42"),
+        ("hello there", "hello there"),
+        ("007", "007"),
+        ("NaN", "NaN"),
+        ("it's; drop table x", "it's; drop table x"),
+    ],
+)
+def test_input_is_json_or_else_text(cli, client, typed, value):
+    assert client.task(cli("start", "job", typed).strip()).input == value
+
+
+@pytest.mark.parametrize("typed", ["{'n': 1}", "{n: 1}", "{“n”: 1}", "[1, 2,]", "'{\"n\": 1}'", "[NaN]"])
+def test_broken_json_is_refused_rather_than_sent_as_text(cli, client, typed):
+    assert "begins like JSON" in cli("start", "job", typed, status=2)
+    assert client.tasks() == []
+
+
+def test_input_can_come_from_a_file_saved_on_windows(cli, client):
+    cli("start", "job", "-", "--id", "t", input='\ufeff{\r\n"né": 1\r\n}\r\n'.encode())
+    assert client.task("t").input == {"né": 1}
+
+
+def test_start_passes_on_its_options(cli, client):
+    cli("start", "job", "--id=t", "--queue=q", "--label", "tenant=a=b", "--unattended", "--at", "2999-01-01 09:00Z")
+    task = client.task("t")
+    assert (task.queue, task.labels, task.unattended, task.ready_at.year) == ("q", {"tenant": "a=b"}, True, 2999)
+    assert "its start time" in cli("tasks")
+    assert "no time zone" in cli("start", "job", "--at", "2999-01-01 09:00", status=2)
+
+
+def test_say_signal_and_cancel_deliver_their_items(cli, db):
+    cli("start", "job", "--id", "t")
+    assert cli("say", "t", "hi", "--now", "--dedupe-key", "k", "--json") == {"seq": 1}
+    assert cli("say", "t", "again", "--dedupe-key", "k", "--json") == {"seq": 1}
+    cli("signal", "t", "paid", '{"n": 2}')
+    cli("cancel", "t", "--reason", "enough", "--turn-only")
+    assert inbox(db) == [
+        {"type": "Say", "message": "hi", "when": "now"},
+        {"type": "External", "name": "paid", "data": {"n": 2}},
+        {"type": "Cancel", "reason": "enough", "turn_only": True},
+    ]
+
+
+def test_the_second_to_answer_is_told_what_won(cli, db, hand_back):
+    hand_back("t", wait=approval())
+    assert "allow or deny" in cli("answer", "t", "r", "maybe", status=1)
+    assert "no open request" in cli("answer", "t", "typo", "allow", status=1)
+    cli("answer", "t", "r", " No ", "--reason", "too much")
+    assert "answered already: deny" in cli("answer", "t", "r", "allow", status=1)
+    assert [(item["decision"], item["data"]) for item in inbox(db)] == [("deny", {"reason": "too much"})]
+
+
+def test_yes_to_a_question_is_an_answer_and_no_decision(cli, db, hand_back):
+    question = {"id": "q", "question": "Sure?", "options": [{"label": "Yes"}, {"label": "No"}]}
+    hand_back("t", wait={"on": "question", "ids": ["r"], "detail": {"r": {"questions": [question]}}})
+    assert "Sure? (Yes / No)" in cli("requests")
+    cli("answer", "t", "r", "yes")
+    assert inbox(db)[0]["answers"]["q"]["selected"] == ["Yes"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "choice"),
+    [
+        ([], {"action": "retry", "data": None}),
+        (["--result", "null"], {"action": "result", "data": None}),
+        (["--result", "[1]"], {"action": "result", "data": [1]}),
+    ],
+)
+def test_resume_sends_the_operators_choice(cli, db, hand_back, flags, choice):
+    hand_back("t", park={"reason": "unsure", "text": "Did it pay?"})
+    assert "Did it pay?" in cli("show", "t")
+    cli("resume", "t", *flags)
+    assert inbox(db)[0]["resume"] == choice
+
+
+def test_tasks_are_listed_by_state(cli, hand_back):
+    hand_back("asks", wait=approval())
+    hand_back("halted", park={"reason": "unsure", "text": "?"})
+    hand_back("broke", end={"outcome": "failed", "error": {"type": "KeyError", "message": "'x'"}})
+    by_state = {"waiting": ["halted", "asks"], "stopped": ["halted"], "FAILED": ["broke"], "ready": []}
+    for state, ids in by_state.items():
+        assert [task["task_id"] for task in cli("tasks", "--status", state, "--json")] == ids
+    assert "KeyError: 'x'" in cli("tasks").splitlines()[1]
+    assert cli("show", "asks", "--json")["requests"][0]["detail"] == {"prompt": "Pay?"}
+
+
+def test_tail_prints_the_log_after_a_seq(cli, hand_back):
+    hand_back("t", end={"outcome": "completed", "result": 7})
+    assert cli("tail", "t", "--after", "1", "--json")["data"]["result"] == 7
+    assert [line.split()[2] for line in cli("tail", "t").splitlines()] == ["TaskCreated", "TaskEnded"]
+
+
+@pytest.mark.parametrize("command", [["tasks"], ["requests"], ["show", "\x1b[2J"], ["tail", "\x1b[2J", "--no-follow"]])
+def test_a_tasks_text_cannot_command_the_terminal(cli, hand_back, command):
+    hand_back("\x1b[2J", wait=approval("[red]x[/] :smile: \x1b]0;title\x07 \x9b1m \u202e"))
+    shown = cli(*command, color=True)
+    assert not set(shown) & set("\x1b\x07\x9b\u202e")
+    assert command[0] == "tail" or "\\x1b[2J" in shown
+    assert command[0] not in ("requests", "show") or "[red]x[/] :smile:" in shown
+
+
+@pytest.mark.parametrize("command", ["show", "tail", "requests", "cancel", "resume"])
+def test_an_unknown_task_is_named_in_one_line(cli, command):
+    assert cli(command, "nobody", status=1) == "Error: task nobody: no such task\n"
+
+
+def test_a_bad_dsn_gives_a_message_without_its_password(cli, tmp_path):
+    assert "hunter2" not in cli("tasks", "--dsn", "postgres:/me:hunter2@db", status=2)
+    assert "connection" in cli("tasks", "--dsn", f"host={tmp_path}", status=1)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "message"),
+    [
+        ("", "other.py", "There is no file other.py"),
+        ("", "no.such.module", "There is no module no.such.module"),
+        ("x = 1", "mine.py", "has no App"),
+        ("from noeta_pg import App\na, b = App(), App()", "mine.py", "mine.py:a, mine.py:b"),
+        ("from noeta_pg import App\napp = App()", "mine.py:ap", "mine.py:app"),
+        ("from noeta_pg import App\napp = App()", "mine.py", "no workflows"),
+        ("x = 1\nimport not_installed", "mine.py", 'mine.py", line 2'),
+        ("def f(:", "mine.py", "SyntaxError"),
+    ],
+)
+def test_an_app_that_cannot_be_loaded_is_explained(cli, tmp_path, monkeypatch, source, target, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("noeta_pg.cli.worker.log_to_stderr", lambda level: None)
+    (tmp_path / "mine.py").write_text(source)
+    shown = cli("worker", target, status=1)
+    assert message in shown
+    assert "noeta_pg/" not in shown

@@ -1389,6 +1389,7 @@ begin
   elsif task.holder is null then
     raise 'task %: claim lost: it was handed back, or its lease lapsed', task_id using errcode = 'NT003';
   elsif task.lease_until <= noeta._now() and noeta._lease_until(task) <= noeta._now() then
+    perform noeta._confirm_lapse(task);
     raise 'task %: claim lost: its lease lapsed', task_id using errcode = 'NT003';
   end if;
   return task;
@@ -1404,6 +1405,19 @@ begin
     task.lease_until,
     (select r.lease_until from noeta._renewal r where r.task_id = task.task_id and r.epoch = task.epoch)
   );
+end
+$$;
+
+-- sql/claims/_confirm_lapse.sql
+-- A renewal beside the row leaves the row as it was, so an old snapshot would miss it and not be told. Before such a
+-- caller calls a lease lapsed, this makes Postgres raise 40001 if there is a renewal that it cannot see.
+create function noeta._confirm_lapse(task noeta._task) returns void
+language plpgsql as $$
+begin
+  if current_setting('transaction_isolation') in ('repeatable read', 'serializable') then
+    insert into noeta._renewal (task_id, epoch, lease_until) values (task.task_id, task.epoch, task.lease_until)
+    on conflict do nothing;
+  end if;
 end
 $$;
 
@@ -2623,6 +2637,7 @@ begin
     return task;
   end if;
 
+  perform noeta._confirm_lapse(task);
   task.interrupted := task.status = 'running' or task.in_flight is not null;
   task.ready_at := task.lease_until;
   task.status := 'ready';

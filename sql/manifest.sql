@@ -75,6 +75,7 @@
 \ir claims/_take.sql
 \ir claims/_fence.sql
 \ir claims/_lease_until.sql
+\ir claims/_confirm_lapse.sql
 \ir claims/_drop_claim.sql
 
 -- The log: how the holder writes

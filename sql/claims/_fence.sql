@@ -15,6 +15,7 @@ begin
   elsif task.holder is null then
     raise 'task %: claim lost: it was handed back, or its lease lapsed', task_id using errcode = 'NT003';
   elsif task.lease_until <= noeta._now() and noeta._lease_until(task) <= noeta._now() then
+    perform noeta._confirm_lapse(task);
     raise 'task %: claim lost: its lease lapsed', task_id using errcode = 'NT003';
   end if;
   return task;

@@ -7,6 +7,7 @@ begin
     return task;
   end if;
 
+  perform noeta._confirm_lapse(task);
   task.interrupted := task.status = 'running' or task.in_flight is not null;
   task.ready_at := task.lease_until;
   task.status := 'ready';

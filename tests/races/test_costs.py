@@ -1,0 +1,184 @@
+"""What a call costs, counted in buffers touched, which no load on the machine can change."""
+
+from collections import Counter
+
+import pytest
+from psycopg import sql
+
+from tests.races.kernel import APPROVAL, COMPLETED, EFFECT, GO, Kernel, statement
+
+LATER = "2100-01-01T00:00:00Z"
+
+# Copies of the tasks named seed*, with every row that they own. Going through the kernel would take many seconds.
+# The padding makes any scan, of a table or of an index, cross hundreds of pages.
+COPY = """
+insert into noeta.{table}
+select copy.* from noeta.{table} seed, generate_series(1, 1500) n, jsonb_populate_record(seed, jsonb_build_object(
+  'task_id', seed.task_id || lpad(n::text, 200, '0'),
+  'parent_id', to_jsonb(seed) ->> 'parent_id' || lpad(n::text, 200, '0')
+)) copy
+where seed.task_id like 'seed%'
+"""
+
+# The log, inbox and closed requests that 3,000 more turns would have left to task t.
+HISTORY = """
+insert into noeta._event (task_id, seq, type, data, epoch, at, bytes)
+select task_id, seq + n, lpad('', 200), '{}', epoch, now(), 2 from noeta._task, generate_series(1, 3000) n;
+insert into noeta._inbox (task_id, seq, dedupe_key, item, sender, wake, at, bytes)
+select task_id, inbox_seq + n, lpad(n::text, 200), '{}', '{}', true, now(), 2
+from noeta._task, generate_series(1, 3000) n;
+insert into noeta._request (task_id, request_id, kind, opened_at, closed_seq)
+select 't', lpad(n::text, 200), 'approval', now(), 1 from generate_series(1, 3000) n;
+update noeta._task
+set seq = seq + 3000, inbox_seq = inbox_seq + 3000, taken_seq = taken_seq + 3000, handed_seq = handed_seq + 3000
+"""
+
+TABLES = ["_task", "_event", "_inbox", "_request", "_timer", "_snapshot"]
+
+
+class Meter(Kernel):
+    """Adds up, by function, the buffers that each call touches."""
+
+    def __init__(self, dsn):
+        super().__init__(dsn)
+        self.buffers = Counter()
+        self.conn.execute("select setseed(0)")  # The kernel picks at random which child to wait for first.
+
+    def call(self, function, *arguments, **named):
+        with self.conn.transaction(force_rollback=True):
+            explain = sql.SQL("explain (analyze, buffers, format json) ") + statement(function, *arguments, **named)
+            plan = self.conn.execute(explain).fetchone()["QUERY PLAN"][0]["Plan"]
+        self.buffers[function] += plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
+        return super().call(function, *arguments, **named)
+
+    def measure(self, work, *arguments):
+        self.buffers = Counter()
+        work(self, *arguments)
+        return self.buffers
+
+
+@pytest.fixture
+def meter(dsn, db):
+    # Autovacuum would change the statistics, and with them the plans, at a time of its own choosing.
+    for table in TABLES:
+        db.execute(f"alter table noeta.{table} set (autovacuum_enabled = off)")
+    meter = Meter(dsn)
+    yield meter
+    meter.conn.close()
+
+
+def analyse(kernel):
+    kernel.conn.execute("vacuum analyze " + ", ".join(f"noeta.{table}" for table in TABLES))
+
+
+def assert_no_scan(small, large):
+    """An index that has grown from one level to three costs more to probe, but only by that much."""
+    assert {name: (small[name], cost) for name, cost in large.items() if cost > 3 * small[name] + 20} == {}
+
+
+def live_a_life(kernel, name):
+    """Take a task and its children through every call, on the queue where the crowd waits."""
+    kernel.start(name, "q")
+    kernel.call("watch", name)
+    claim = kernel.claim("q")
+    kernel.append(claim, "step", begin=EFFECT, snapshot={"n": 1}, timers=[{"name": "n", "at": LATER}])
+    kernel.renew(claim)
+    kernel.append(claim, finish=["1"], wait=APPROVAL)
+    kernel.answer(name, "allow")
+
+    children = [{"task_id": f"{name}.{n}", "kind": "k", "group": "g"} for n in range(2)]
+    kernel.append(kernel.claim("q"), children=children, wait={"on": "group", "ids": ["g"], "only": True})
+    first, second = kernel.claims("q")
+    kernel.call("append_many", [{"task_id": first["task_id"], "epoch": first["epoch"], "patch": {"end": COMPLETED}}])
+    kernel.signal(name, dedupe_key="key")
+    kernel.call("deliver_many", [{"task_id": second["task_id"], "item": {"type": "Say", "message": "hello"}}])
+    kernel.take(second)
+
+    kernel.cancel(name)
+    kernel.append(kernel.claim("q"), end=COMPLETED)
+    kernel.append(second, end=COMPLETED)
+    assert kernel.claim("q") is None
+    kernel.call("next_due", "q")
+    kernel.call("sweep")
+
+
+def gather_a_crowd(kernel):
+    """Thousands of waiting tasks, among which every table and index of the kernel has its share."""
+    kernel.start("seed", "q")
+    kernel.signal("seed", dedupe_key="key")
+    child = {"task_id": "seed child", "kind": "k", "group": "g"}
+    kernel.append(kernel.claim("q"), children=[child], snapshot={"n": 1}, wait=APPROVAL)
+    kernel.append(kernel.claim("q"), timers=[{"name": "n", "at": LATER}], wait={**GO, "until": LATER})
+    for table in TABLES:
+        kernel.conn.execute(COPY.format(table=table))
+
+
+@pytest.mark.parametrize("analysed", ["never", "empty", "nearly empty", "full"])
+def test_no_call_scans_the_tasks_that_wait(a, meter, analysed):
+    if analysed == "empty":
+        analyse(a)
+    live_a_life(a, "first")
+    if analysed == "nearly empty":
+        analyse(a)
+    for n in range(3):  # Each call runs twice: past the five runs after which Postgres may settle on a plan.
+        alone = meter.measure(live_a_life, f"alone{n}")
+
+    gather_a_crowd(a)
+    if analysed == "full":
+        analyse(a)
+    live_a_life(meter, "warm")
+    assert_no_scan(alone, meter.measure(live_a_life, "crowded"))
+
+
+def take_a_turn(kernel, claim, request_id):
+    kernel.append(claim, "step", snapshot={"n": 1}, wait={"on": "approval", "ids": [request_id]})
+    kernel.call("answer", "t", request_id, "allow")
+    kernel.signal("t", dedupe_key=request_id)
+    claim.update(kernel.claim("t"))
+
+
+@pytest.mark.parametrize("analysed", [False, True], ids=["never", "empty"])
+def test_a_turn_costs_no_more_for_a_long_history(a, meter, analysed):
+    if analysed:
+        analyse(a)
+    claim = a.running("t")
+    for n in range(3):
+        young = meter.measure(take_a_turn, claim, f"young{n}")
+
+    a.conn.execute(HISTORY)
+    a.append(claim, snapshot={"n": 1})
+    take_a_turn(meter, claim, "warm")
+    assert_no_scan(young, meter.measure(take_a_turn, claim, "old"))
+
+
+def fan_out(kernel, on, size):
+    name = f"parent of {size}"
+    ids = [f"{name}: {n}" for n in range(size)]
+    kernel.append(
+        kernel.running(name),
+        children=[{"task_id": task_id, "kind": "k", "group": "g"} for task_id in ids],
+        wait={"on": on, "ids": ids if on == "children" else ["g"], "only": True},
+    )
+    while claims := kernel.claims(name, 20):
+        if claims[0]["task_id"] == name:
+            assert len(claims[0]["inputs"]) == size
+            return
+        ends = [{"task_id": c["task_id"], "epoch": c["epoch"], "patch": {"end": COMPLETED}} for c in claims]
+        kernel.call("append_many", ends)
+    pytest.fail("the parent never woke")
+
+
+def cancel_a_family(kernel, size):
+    name = f"parent of {size}"
+    kernel.append(kernel.running(name), children=[{"kind": "k"}] * size, wait=GO)
+    kernel.cancel(name)
+
+
+@pytest.mark.parametrize(
+    "work", [(fan_out, "children"), (fan_out, "group"), (cancel_a_family,)], ids=["children", "group", "cancel"]
+)
+def test_the_work_for_each_child_is_flat(a, meter, work):
+    analyse(a)
+    meter.measure(*work, 99)  # Caches the plans, and gives the indexes a second level.
+    few, many = (meter.measure(*work, size).total() / size for size in (100, 800))
+    assert many < 1.6 * few

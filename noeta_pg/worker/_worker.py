@@ -109,6 +109,7 @@ class Worker:
         try:
             done, _ = await asyncio.wait([claiming, *parts], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
+            log.info("worker %s is stopping, and gives running steps up to %g s", self.name, self._grace)
             await self._drain()
         finally:
             await self._release_all(claiming)

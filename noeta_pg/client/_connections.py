@@ -62,7 +62,7 @@ class Idle(Generic[C]):
         if found is None:
             raise NoetaError(
                 "No database: pass a DSN, or set NOETA_DSN or libpq's PG* variables. "
-                "`noeta-pg embedded` prints the DSN of the command line's own Postgres."
+                "`noeta-pg embedded dsn` prints the DSN of the command line's own Postgres."
             )
         self.dsn = found
         self.options = options(found)

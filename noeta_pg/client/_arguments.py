@@ -1,7 +1,8 @@
 """Python values as the kernel's arguments."""
 
+import math
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 from uuid import UUID
 
@@ -24,6 +25,26 @@ def text(what: str, value: object) -> str | None:
     if value is not None:
         raise InvalidArgument(f"{what} must be a string, not {type(value).__name__}")
     return None
+
+
+def flag(what: str, value: object) -> bool | None:
+    if not isinstance(value, bool | None):
+        raise InvalidArgument(f"{what} must be True or False, not {value!r}")
+    return value
+
+
+def count(what: str, value: object) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not 0 <= value < 2**63:
+        raise InvalidArgument(f"{what} must be a whole number from 0 to 2^63 - 1, not {value!r}")
+    return value
+
+
+def seconds(what: str, value: object) -> float:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if not isinstance(value, int | float) or math.isnan(value):
+        raise InvalidArgument(f"{what} must be a number of seconds or a timedelta, not {value!r}")
+    return value
 
 
 def jsonb(what: str, value: _json.Json) -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, Self
 
 import psycopg
@@ -73,7 +74,7 @@ class AsyncClient:
                     return
                 await alarm.sleep(follower.pause())
 
-    async def result(self, task_id: str, timeout: float | None = None) -> Json:
+    async def result(self, task_id: str, timeout: float | timedelta | None = None) -> Json:
         """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds."""
         alarm = _Alarm()
         with Follower(task_id, self._listener, alarm.ring, timeout) as follower:

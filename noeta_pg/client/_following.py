@@ -12,11 +12,11 @@ from psycopg_pool import PoolClosed
 
 from noeta_pg._json import Json
 from noeta_pg.client import _reads
-from noeta_pg.client._arguments import text
+from noeta_pg.client._arguments import seconds, text
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._plan import Plan, Query
 from noeta_pg.client._records import LogEvent
-from noeta_pg.errors import InvalidArgument, TaskFailed, WaitTimeout
+from noeta_pg.errors import TaskFailed, WaitTimeout
 
 POLL_SECONDS = 1.0
 TTL_SECONDS = 300.0
@@ -32,16 +32,16 @@ log = logging.getLogger("noeta_pg.client")
 class Follower:
     """Reads until `done`. `wake` is called, from another thread, when it is worth reading before `pause` is over."""
 
-    def __init__(self, task_id: str, listener: Listener, wake: Callable[[], None], timeout: float | None) -> None:
-        if timeout is not None and not (isinstance(timeout, int | float) and not math.isnan(timeout)):
-            raise InvalidArgument(f"timeout must be a number of seconds, not {timeout!r}")
+    def __init__(
+        self, task_id: str, listener: Listener, wake: Callable[[], None], timeout: float | timedelta | None
+    ) -> None:
         self.done = False
         self.result: Json = None
         self._task_id = text("task_id", task_id) or ""
         self._listener = listener
         self._wake = wake
-        self._timeout = timeout
-        self._deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._timeout = math.inf if timeout is None else seconds("timeout", timeout)
+        self._deadline = time.monotonic() + self._timeout
         self._channel: str | None = None
         self._renew_at = -math.inf
         self._found = False

@@ -5,7 +5,7 @@ from dataclasses import fields
 from typing import Any
 
 from noeta_pg._json import Json
-from noeta_pg.client._arguments import HasKind, jsonb, kind_of, text
+from noeta_pg.client._arguments import HasKind, count, flag, jsonb, kind_of, text
 from noeta_pg.client._plan import Plan, Query
 from noeta_pg.client._records import LogEvent, Request, Task
 from noeta_pg.errors import InvalidArgument, NoSuchTask
@@ -60,12 +60,14 @@ def tasks(
     for name, value in {"status": status, "outcome": outcome}.items():
         if value is not None and value not in _CHOICES[name]:
             raise InvalidArgument(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
+    if not isinstance(labels, Mapping | None):
+        raise InvalidArgument(f"labels must be a dict, not {type(labels).__name__}")
     filters = {
         "status = %s": status,
         "outcome = %s": outcome,
         "kind = %s": kind_of(kind),
         "queue = %s": text("queue", queue),
-        "(stopped is not null) = %s": stopped,
+        "(stopped is not null) = %s": flag("stopped", stopped),
         "labels @> %s::jsonb": jsonb("the labels", dict(labels) if labels else None),
         "parent_id = %s": text("parent_id", parent_id),
         _IN_TREE: text("tree", tree),
@@ -89,7 +91,7 @@ def events(task_id: str, after_seq: int = 0, *, limit: int | None = None) -> Pla
 
 def log(task_id: str, after_seq: int, limit: int | None) -> Plan[tuple[list[LogEvent], int | None]]:
     """Return events and, if the task has ended, the seq of its last."""
-    rows = yield Query(_LOG, [after_seq, _limit(limit), text("task_id", task_id)])
+    rows = yield Query(_LOG, [count("after_seq", after_seq), _limit(limit), text("task_id", task_id)])
     if not rows:
         raise no_such_task(task_id)
     found = [LogEvent(r["task_id"], r["seq"], r["type"], r["data"], r["epoch"], r["at"]) for r in rows if r["seq"]]
@@ -107,6 +109,4 @@ def _select(source: str, filters: Mapping[str, Any], order: str, limit: int | No
 
 
 def _limit(limit: int | None) -> int | None:
-    if limit is not None and limit < 0:
-        raise InvalidArgument(f"limit must be 0 or more, not {limit}")
-    return limit
+    return None if limit is None else count("limit", limit)

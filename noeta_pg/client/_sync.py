@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, Self
 
 import psycopg
@@ -75,7 +76,7 @@ class Client:
                 woken.wait(follower.pause())
                 woken.clear()
 
-    def result(self, task_id: str, timeout: float | None = None) -> Json:
+    def result(self, task_id: str, timeout: float | timedelta | None = None) -> Json:
         """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds."""
         woken = threading.Event()
         with Follower(task_id, self._listener, woken.set, timeout) as follower:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from noeta_pg._json import Json
-from noeta_pg.client._arguments import HasKind, entry, jsonb, kind_of, start_options, text
+from noeta_pg._json import Json, stored
+from noeta_pg.client._arguments import HasKind, entry, flag, jsonb, kind_of, start_options, text
 from noeta_pg.client._plan import Plan, Query
 from noeta_pg.client._records import Answer, Delivery
 
@@ -77,7 +77,13 @@ def answer(
     task_id: str, request_id: str, decision: str | None = None, always: bool = False, data: Json = None
 ) -> Plan[Answer]:
     """Answer an approval with `decision`, "allow" or "deny", or a question with `data`. The first answer wins."""
-    item = {"type": "Answer", "request_id": request_id, "decision": decision, "always": always, "data": data}
+    item = {
+        "type": "Answer",
+        "request_id": text("request_id", request_id),
+        "decision": text("decision", decision),
+        "always": bool(flag("always", always)),
+        "data": stored(data, "the data"),  # So that the winner sees what a loser would.
+    }
     [sent] = yield from deliver_many([{"task_id": task_id, "item": item}])
     assert sent.seq is not None
     if sent.repeated:
@@ -90,7 +96,12 @@ def answer(
 
 def cancel(task_id: str, reason: str | None = None, turn_only: bool = False) -> Plan[int | None]:
     """Cancel a task and its descendants, and return the inbox seq, or None if it has ended."""
-    return _value("noeta.cancel(%s, %s, %s::boolean)", text("task_id", task_id), text("reason", reason), turn_only)
+    return _value(
+        "noeta.cancel(%s, %s, %s::boolean)",
+        text("task_id", task_id),
+        text("reason", reason),
+        flag("turn_only", turn_only),
+    )
 
 
 def resume(task_id: str, action: str = "retry", data: Json = None) -> Plan[int]:
@@ -119,8 +130,8 @@ def deliver_many(deliveries: Iterable[Mapping[str, Any]]) -> Plan[list[Delivery]
     return [Delivery(**row) for row in rows]
 
 
-def _how(dedupe_key: str | None, wake: bool, missing_ok: bool) -> tuple[str | None, bool, bool]:
-    return text("dedupe_key", dedupe_key), wake, missing_ok
+def _how(dedupe_key: str | None, wake: bool, missing_ok: bool) -> tuple[str | None, bool | None, bool | None]:
+    return text("dedupe_key", dedupe_key), flag("wake", wake), flag("missing_ok", missing_ok)
 
 
 def _value(expression: str, *arguments: object) -> Plan[Any]:

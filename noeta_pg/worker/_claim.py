@@ -32,6 +32,8 @@ class Host:
     signals: Signals
     lease: float
     draining: bool = False
+    #: For noeta_pg.testing, where the database's clock stands still and so cannot be worked out from ours.
+    clock: Callable[[], datetime] | None = None
 
 
 class Claim:
@@ -85,6 +87,8 @@ class Claim:
 
     def now(self) -> datetime:
         """The time by the database's clock, which is the one that deadlines and timers go by."""
+        if self._host.clock:
+            return self._host.clock()
         return datetime.fromtimestamp(time.monotonic() + self._clock_offset, UTC)
 
     async def append(self, *events: Event, **patch: Any) -> None:

@@ -1,0 +1,5 @@
+"""Test workflows and other handlers on a real database, with a clock that you move."""
+
+from noeta_pg.testing._sandbox import Sandbox
+
+__all__ = ["Sandbox"]

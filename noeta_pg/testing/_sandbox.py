@@ -1,0 +1,133 @@
+"""A client, with a database, a worker and a clock of its own."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from datetime import datetime, timedelta
+from typing import Any
+
+import psycopg
+from psycopg.rows import namedtuple_row
+
+from noeta_pg._json import Json
+from noeta_pg.app import App
+from noeta_pg.client import Client
+from noeta_pg.client._arguments import seconds
+from noeta_pg.errors import InvalidArgument, NoetaError, WaitTimeout
+from noeta_pg.testing._clock import Clock
+from noeta_pg.testing._database import throwaway_database
+from noeta_pg.testing._workers import LEASE, in_background
+
+_POLL_SECONDS = 0.003
+_SETTLE_SECONDS = 30.0
+_LONGEST = LEASE - timedelta(days=365)
+
+_BUSY = """
+select task_id, kind, queue, status from noeta.tasks
+where status in ('ready', 'running') or (status = 'waiting' and ready_at <= %s)
+order by created_at
+"""
+# A kept task shows as waiting until its holder has heard of the delivery. Only a renewal tells that one has come.
+_KEPT_AND_WOKEN = """
+select t.task_id, t.kind, t.queue, 'woken' as status
+from noeta.tasks t, noeta.renew(array[t.task_id], array[t.epoch], '1 s') r
+where t.holder is not null and r.woken
+"""
+_LOGGED = "select sum(seq) as events from noeta.tasks"
+_NEXT_DUE = "select least(min(ready_at), %s) as moment from noeta.tasks where status = 'waiting'"
+_WAKE_WORKERS = """
+select case when holder is null
+  then pg_notify(noeta.queue_channel(queue), 'ready') else pg_notify(noeta.worker_channel(holder), task_id)
+end as sent
+from noeta.tasks where status = 'waiting' and ready_at <= %s
+"""
+
+
+class Sandbox(Client):
+    """A `Client` of a throwaway database, where a worker runs `app` and time stands still until you `advance` it.
+
+    The database is made on `server`, a DSN; by default on NOETA_TEST_DSN, or else on an embedded Postgres. `close`,
+    or the end of a `with` block, drops it.
+    """
+
+    def __init__(self, app: App, *, server: str | None = None, queues: Sequence[str] = ("default",)) -> None:
+        if not isinstance(app, App):
+            raise TypeError(f"a sandbox runs an App, not {type(app).__name__}")
+        if isinstance(queues, str) or not queues:
+            raise InvalidArgument(f"queues must be a list of one or more names, not {queues!r}")
+        self._kinds, self._queues = list(app.handlers), list(queues)
+        with ExitStack() as stack:
+            #: The throwaway database.
+            self.dsn = stack.enter_context(throwaway_database(server))
+            self._db = stack.enter_context(psycopg.connect(self.dsn, autocommit=True, row_factory=namedtuple_row))
+            self._clock = Clock(self._db)
+            self._workers = stack.enter_context(in_background(app, self.dsn, queues, self.now))
+            super().__init__(self.dsn)
+            self._parts = stack.pop_all()
+        self._last_moment = self.now() + _LONGEST
+
+    def now(self) -> datetime:
+        """Return the time in the sandbox, which starts at the real time."""
+        return self._clock.now
+
+    def settle(self, timeout: float | timedelta = _SETTLE_SECONDS) -> None:
+        """Return once every task has ended or waits. Raise WaitTimeout after `timeout` real seconds."""
+        __tracebackhide__ = True
+        timeout = seconds("timeout", timeout)
+        deadline = time.monotonic() + timeout
+        while True:
+            if self._closed:
+                raise NoetaError("This sandbox has been closed.")
+            if self._workers.done():
+                self._workers.result()
+            # A task that moves on between two of these looks makes the log longer.
+            logged = self._rows(_LOGGED)
+            busy = self._rows(_KEPT_AND_WOKEN) + self._rows(_BUSY, self.now())
+            if not busy and logged == self._rows(_LOGGED):
+                return
+            for task in busy:
+                self._require_worker(task)
+            if busy and time.monotonic() >= deadline:
+                named = ", ".join(f"{task.kind} task {task.task_id} is {task.status}" for task in busy[:5])
+                raise WaitTimeout(f"the sandbox has not settled after {timeout:g} s: {named}")
+            time.sleep(_POLL_SECONDS)
+
+    def advance(self, by: float | timedelta, timeout: float | timedelta = _SETTLE_SECONDS) -> None:
+        """Move the clock on, by seconds or a timedelta. It stops to `settle` first, at each due time, and last."""
+        __tracebackhide__ = True
+        if not 0 <= seconds("an advance", by) < (self._last_moment - self.now()).total_seconds():
+            raise InvalidArgument(f"the clock can only advance, and by less than 90 years in all: not by {by!r}")
+        end = self.now() + (by if isinstance(by, timedelta) else timedelta(seconds=by))
+        self.settle(timeout)
+        while self.now() < end:
+            [due] = self._rows(_NEXT_DUE, end)
+            self._clock.move_to(due.moment)
+            self._rows(_WAKE_WORKERS, self.now())
+            self.settle(timeout)
+
+    def result(self, task_id: str, timeout: float | timedelta | None = None) -> Json:
+        """`settle`, then return a task's result. Raise TaskFailed, or WaitTimeout if it is left waiting."""
+        __tracebackhide__ = True
+        timeout = _SETTLE_SECONDS if timeout is None else timeout
+        self.settle(timeout)
+        task = self.task(task_id)
+        if task.status == "waiting" and task.holder is None:
+            state = f"is stopped: {task.notice}" if task.stopped else f"waits for {task.wait or 'its start_at'}"
+            hint = f". It falls due if you advance by {task.ready_at - self.now()}" if task.ready_at else ""
+            raise WaitTimeout(f"task {task_id} has not ended: it {state}{hint}")
+        return super().result(task_id, timeout)  # A kept task may yet be ended by its work in the background.
+
+    def close(self) -> None:
+        """Stop the worker, and drop the database."""
+        super().close()
+        self._parts.close()
+
+    def _require_worker(self, task: Any) -> None:
+        __tracebackhide__ = True
+        if task.kind not in self._kinds:
+            raise NoetaError(f"task {task.task_id} is of kind {task.kind!r}, and the app has only {self._kinds}")
+        if task.queue not in self._queues:
+            raise NoetaError(f"task {task.task_id} is on queue {task.queue!r}: add that to the sandbox's `queues`")
+
+    def _rows(self, query: str, *arguments: object) -> list[Any]:
+        return self._db.execute(query, arguments).fetchall()

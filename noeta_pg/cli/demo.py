@@ -3,6 +3,7 @@
 import os
 import random
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -65,7 +66,9 @@ def demo(dsn: str | None, yes: bool) -> None:
 
     out.print()
     out.print(plain(f"The workflow:  {_EXAMPLE}"), style="dim")
-    out.print(f"Its whole log: noeta-pg show {stage.task_id}{' --dsn …' if dsn else ''}", style="dim")
+    # After `make demo` the command is in .venv, and not on PATH.
+    program = sys.argv[0] if sys.argv[0].endswith("noeta-pg") and not shutil.which("noeta-pg") else "noeta-pg"
+    out.print(plain(f"Its whole log: {program} show {stage.task_id}{' --dsn …' if dsn else ''}"), style="dim")
 
 
 def _play(stage: "_Stage", yes: bool) -> None:
@@ -157,7 +160,8 @@ class _Stage:
         try:
             with suppress(NoetaError, psycopg.Error):
                 if self.client.cancel(self.task_id, "the demo was interrupted") is not None:
-                    self._spawn()  # Only a worker can end a task, and Ctrl-C has stopped the others.
+                    # Only a worker can end a task. Ctrl-C has stopped the others, and a second must not reach this one.
+                    self._spawn(own_session=True)
                     for _ in self._polls(_TIDY_SECONDS):
                         if all(task.status == "ended" for task in self.client.tasks(tree=self.task_id)):
                             break
@@ -166,7 +170,7 @@ class _Stage:
                 worker.kill()
                 worker.wait()
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
+    def _spawn(self, own_session: bool = False) -> subprocess.Popen[bytes]:
         with self._output.open("ab") as output:
             self._workers.append(
                 subprocess.Popen(
@@ -176,6 +180,7 @@ class _Stage:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
+                    start_new_session=own_session,
                 )
             )
         return self._workers[-1]

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pexpect
@@ -11,6 +12,7 @@ import pytest
 
 from noeta_pg import Client
 from noeta_pg.embedded import Server
+from tests.support import until
 from tests.support.processes import NOETA_PG
 
 
@@ -122,13 +124,24 @@ def test_ctrl_c_stops_the_workers_and_the_server_that_the_demo_started(embedded,
     assert list(scratch.iterdir()) == []
 
 
-def test_sigterm_leaves_no_task_waiting(dsn, client, scratch):
+def test_sigterm_leaves_no_task_waiting_however_often_it_is_repeated(dsn, client, db, scratch):
     terminal = at_the_question("--dsn", dsn)
-    terminal.kill(signal.SIGTERM)
+    [request] = client.requests()
+
+    def ended():
+        with suppress(ProcessLookupError):
+            os.killpg(terminal.pid, signal.SIGTERM)
+        return client.task(request.task_id).status == "ended"
+
+    until(ended)
 
     finish(terminal)
     assert [task.outcome for task in client.tasks(kind="quarantine_duplicates")] == ["cancelled"]
     assert list(scratch.iterdir()) == []
+    # The worker that ended the task was outside the process group. Alive, it would still be connected.
+    client.close()
+    connected = "select from pg_stat_activity where datname = current_database() and usename = current_user"
+    until(lambda: db.execute(connected).rowcount == 1)
 
 
 def test_with_nobody_to_ask_it_approves_nothing_and_names_the_flag(dsn, client, scratch):

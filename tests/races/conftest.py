@@ -5,8 +5,10 @@ from contextlib import closing
 
 import pytest
 
+from noeta_pg import schema
 from tests.races.kernel import Kernel, outcome
-from tests.support import until_blocked
+from tests.support import connect, until_blocked
+from tests.support.databases import database
 
 # A sequence, because every transaction sees it move at once, whatever its snapshot.
 CLOCK = """
@@ -15,6 +17,24 @@ create or replace function noeta._now() returns timestamptz language sql volatil
   select clock_timestamp() + last_value * interval '1 minute' from public.minutes_ahead
 $$
 """
+
+
+@pytest.fixture(scope="session")
+def _shared(postgres):
+    with database(postgres) as dsn, connect(dsn) as conn:
+        schema.install(conn)
+        conn.execute(CLOCK)
+        yield dsn, conn
+
+
+@pytest.fixture
+def dsn(_shared):
+    """One database for all races, emptied for each: making a new one takes longer than the race."""
+    dsn, conn = _shared
+    for row in conn.execute("select tablename from pg_tables where schemaname = 'noeta'").fetchall():
+        conn.execute(f"delete from noeta.{row['tablename']}")
+    conn.execute("select setval('minutes_ahead', 0)")
+    return dsn
 
 
 @pytest.fixture
@@ -41,7 +61,6 @@ def impatient(b):
 @pytest.fixture
 def skip_ahead(db):
     """Move the kernel's clock on by some minutes, for every connection."""
-    db.execute(CLOCK)
     return lambda minutes: db.execute("select setval('minutes_ahead', last_value + %s) from minutes_ahead", [minutes])
 
 

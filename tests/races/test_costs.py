@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from psycopg import sql
 
+from noeta_pg import schema
 from tests.races.kernel import APPROVAL, COMPLETED, EFFECT, GO, Kernel, statement
 
 LATER = "2100-01-01T00:00:00Z"
@@ -54,7 +55,14 @@ class Meter(Kernel):
     def measure(self, work, *arguments):
         self.buffers = Counter()
         work(self, *arguments)
-        return self.buffers
+        return self.buffers.copy()
+
+
+@pytest.fixture
+def dsn(empty_dsn):
+    """Unlike a race, a cost depends on what the tables have held before, so each test has new ones."""
+    schema.install(empty_dsn)
+    return empty_dsn
 
 
 @pytest.fixture

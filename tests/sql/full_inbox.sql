@@ -4,12 +4,17 @@ do $$ begin
   perform running('a');
   perform spawn('a', 'kid');
   perform wait('a', '{"on": "any", "of": [{"on": "signal", "ids": ["go"]}, {"on": "approval", "ids": ["r"]}], "only": true}');
+
+  -- Most of the items go straight into the table: delivering them all is slow.
+  insert into noeta._inbox (task_id, seq, item, wake, sender, at, bytes)
+  select 'a', n, '{"type": "Say", "message": "m"}', true, '{}', now(), 31 from generate_series(1, 99000) n;
+  update noeta._task set inbox_seq = 99000 where task_id = 'a';
 end $$;
 select is(max(seq), '100000', 'an inbox holds 100,000 unread items')
 from noeta.deliver_many((
   select jsonb_agg('{"task_id": "a", "item": {"type": "Say", "message": "m"}, "dedupe_key": null}'::jsonb)
     || '{"task_id": "a", "item": {"type": "Say", "message": "m"}, "dedupe_key": "last"}'
-  from generate_series(1, 99999)
+  from generate_series(1, 999)
 ));
 select refuses($$noeta.say('a', 'm')$$, '54000', 'and no more');
 select refuses($$noeta.signal('a', 'other', wake => false)$$, '54000', 'quiet or not');

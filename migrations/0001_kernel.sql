@@ -176,6 +176,16 @@ create table noeta._renewal (
   lease_until timestamptz not null
 );
 
+-- Live text, a piece a row. It counts only while its activity is in flight, and is deleted soon after.
+create table noeta._chunk (
+  epoch bigint not null,
+  n bigint not null,
+  task_id text collate "C" not null,
+  activity text collate "C" not null,
+  text text not null,
+  primary key (task_id, epoch, activity, n)
+);
+
 -- Ground: the clock, locking, saving, and checking JSON
 
 -- sql/core/_now.sql
@@ -1472,6 +1482,7 @@ fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. 
 | `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels"}]`; `queue` defaults to the parent''s |
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
+| `withdraw` | ids of open requests to close now, rather than with the next wait |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
 | `wait` | `{"on", "ids", "until", "detail", "only"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
 | `keep` | `true`, beside `wait`: keep the claim while waiting. What is in flight stays so, and is sealed if the claim is lost |
@@ -1568,7 +1579,7 @@ begin
     patch := noeta._object(
       id, 'the patch',
       coalesce(nullif(noeta._object(id, 'an append', append, '{task_id,epoch,events,patch}') -> 'patch', 'null'), '{}'),
-      '{after_seq,begin,finish,children,deliver,timers,snapshot,wait,keep,park,end,release}'
+      '{after_seq,begin,finish,children,deliver,timers,withdraw,snapshot,wait,keep,park,end,release}'
     );
     if patch ?| '{end,park}' then
       ending_ids := array_append(ending_ids, id);
@@ -1684,6 +1695,9 @@ begin
   end if;
   if patch -> 'timers' <> 'null' then
     task := noeta._set_timers(task, noeta._field(id, patch, 'timers', 'array'));
+  end if;
+  if patch -> 'withdraw' not in ('null', '[]') then
+    perform noeta._withdraw_requests(id, noeta._field(id, patch, 'withdraw', 'array'));
   end if;
   return noeta._hand_back(task, patch, noeta._now());
 end
@@ -2290,6 +2304,21 @@ begin
 end
 $$;
 
+-- sql/requests/_withdraw_requests.sql
+-- Closes requests that the holder no longer wants answered, without waiting for a wait that leaves them out.
+create function noeta._withdraw_requests(task_id text, ids jsonb) returns void
+language plpgsql as $$
+declare
+  named text[] := array(select noeta._id(task_id, 'each id in withdraw', id) from jsonb_array_elements(ids) id);
+begin
+  update noeta._request r set closed_seq = 0
+  where r.task_id = _withdraw_requests.task_id and r.closed_seq is null and r.request_id = any(named);
+  if found then
+    perform noeta._notify(noeta.request_channel(), task_id);
+  end if;
+end
+$$;
+
 -- Children
 
 -- sql/children/_spawn.sql
@@ -2569,6 +2598,7 @@ begin
     select old.task_id from noeta._renewal old where old.lease_until < noeta._now()
     limit max_tasks for update skip locked
   ));
+  perform noeta._drop_dead_text(max_tasks);
   return next;
 end
 $$;
@@ -2783,6 +2813,260 @@ begin
 end
 $$;
 
+-- Conversations: an agent's log as people read it, and text that is still streaming
+
+-- sql/conversations/transcript.sql
+create function noeta.transcript(task_id text, after_seq bigint default 0)
+returns table (seq bigint, role text, text text, data jsonb, at timestamptz)
+-- Stable, so that it reads one moment: a reply is either live or in the log, never both or neither.
+language plpgsql stable as $$
+declare
+  task noeta._task;
+begin
+  select t.* into task from noeta._task t where t.task_id = transcript.task_id;
+  if not found then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+
+  return query
+  select e.seq, entry.role, entry.text, entry.data, e.at
+  from noeta._event e, noeta._entries_for(e) with ordinality entry
+  where e.task_id = task.task_id and e.seq > coalesce(after_seq, 0)
+    and e.type in ('MessageAdded', 'ModelReplied', 'ToolFinished', 'TurnEnded', 'core/notice', 'TaskEnded')
+  order by e.seq, entry.ordinality;
+
+  return query
+  select null::bigint, 'live', string_agg(c.text, '' order by c.n), jsonb_build_object('activity', c.activity),
+    null::timestamptz
+  from noeta._chunk c
+  where c.task_id = task.task_id and c.epoch = task.epoch
+  group by c.activity
+  having noeta._is_live(task, task.epoch, c.activity)
+  order by c.activity;
+end
+$$;
+
+comment on function noeta.transcript is
+'An agent''s conversation after a seq of its log, in the order in which the model was shown it.
+
+| `role` | `text` | `data` |
+|---|---|---|
+| `user` | the message | `origin`: `person`, `task`, `timer` or `system`; and the `sender` and `inbox_seq` of its item |
+| `assistant` | the reply | `calls`, each `{"call_id", "name", "arguments"}`; `interrupted`, `model`, `usage` |
+| `tool` | the result | `call_id`, `name`, and `outcome`: `ok`, `failed`, `denied`, `interrupted` or `unknown` |
+| `notice` | for people; the model never sees it | `origin`, `reason` |
+| `turn_end` | why the turn failed | `outcome`: `answered`, `failed` or `interrupted`; `error`, `usage` |
+| `task_end` | why the task failed | `outcome`, `result` or `error`, `usage` |
+| `live` | all of the reply that is streaming now | `activity` |
+
+A `live` row comes last and has no seq. To follow a conversation, call `watch`, and on each notification call this with
+the last seq seen: append the rows that have a seq, and put the `live` row, or nothing, in the place of the last one.';
+
+-- sql/conversations/usage.sql
+create function noeta.usage(task_id text) returns jsonb
+language plpgsql stable as $$
+begin
+  if not exists (select from noeta._task t where t.task_id = usage.task_id) then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+  return (
+    with recursive tree as (
+      select usage.task_id collate "C" as task_id
+      union all
+      select unnest(array(select c.task_id from noeta._task c where c.parent_id = tree.task_id)) from tree
+    ),
+    total as (
+      select spent.key, sum(spent.value::numeric) as amount
+      from tree,
+        lateral (
+          select e.data -> 'usage' as usage from noeta._event e
+          where e.task_id = tree.task_id and e.type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
+            and jsonb_typeof(e.data -> 'usage') = 'object'
+          offset 0
+        ) event,
+        jsonb_each(event.usage) spent
+      where jsonb_typeof(spent.value) = 'number'
+      group by spent.key
+    )
+    select coalesce(jsonb_object_agg(total.key, total.amount), '{}') from total
+  );
+end
+$$;
+
+comment on function noeta.usage is
+'What a task and all its descendants, live or ended, have spent on models so far: `requests`, `input_tokens`,
+`output_tokens`, `cache_read_tokens` and `cache_write_tokens`.';
+
+-- sql/conversations/stream.sql
+create function noeta.stream(chunks jsonb) returns setof boolean
+language plpgsql as $$
+declare
+  chunk jsonb;
+  piece noeta._chunk;
+  task noeta._task;
+  now timestamptz := noeta._now();
+begin
+  chunks := noeta._batch('chunks', chunks);
+  for i in 0 .. jsonb_array_length(chunks) - 1 loop
+    piece.task_id := noeta._id(null, 'task_id', chunks -> i -> 'task_id');
+    chunk := noeta._object(piece.task_id, 'a chunk', chunks -> i, '{task_id,epoch,activity,n,text,done}');
+    piece.epoch := noeta._count(piece.task_id, 'epoch', chunk -> 'epoch');
+    piece.activity := noeta._id(piece.task_id, 'activity', chunk -> 'activity');
+
+    if noeta._field(piece.task_id, chunk, 'done', 'boolean') = 'true' then
+      delete from noeta._chunk c
+      where c.task_id = piece.task_id and c.epoch = piece.epoch and c.activity = piece.activity;
+      return next true;
+      continue;
+    end if;
+
+    piece.n := noeta._count(piece.task_id, 'n', chunk -> 'n');
+    piece.text := noeta._payload(
+      piece.task_id, 'a chunk', noeta._field(piece.task_id, chunk, 'text', 'string', true)
+    ) #>> '{}';
+    -- No lock, so no delivery holds text up. A chunk that slips in as its claim ends is never read: see _is_live.
+    select t.* into task from noeta._task t where t.task_id = piece.task_id;
+    if not noeta._is_live(task, piece.epoch, piece.activity) then
+      return next false;
+      continue;
+    end if;
+    insert into noeta._chunk select piece.* on conflict do nothing;
+    if task.watched_until > now then
+      perform noeta._notify(noeta._task_channel(task.task_id), task.task_id);
+    end if;
+    return next true;
+  end loop;
+end
+$$;
+
+comment on function noeta.stream is
+'Adds to the live text of activities in flight, which `transcript` shows and the log never has. `chunks` is a JSON array
+of `{"task_id", "epoch", "activity", "n", "text"}`, where `n` counts an activity''s chunks from 1, so that sending one
+twice is harmless. Returns a row for each, in order: false if that claim or activity is over. Watchers are notified.
+
+The text vanishes with the append that finishes its activity, or with the claim. `{"task_id", "epoch", "activity",
+"done": true}` then frees its storage, which `sweep` otherwise does.';
+
+-- sql/conversations/_entries_for.sql
+-- What one event of an agent's log adds to its transcript.
+create function noeta._entries_for(event noeta._event) returns table (role text, text text, data jsonb)
+language plpgsql stable as $$
+declare
+  taken noeta._inbox;
+begin
+  -- Any handler may log these types, in any shape.
+  if jsonb_typeof(event.data) <> 'object' then
+    return;
+  end if;
+
+  case event.type
+  when 'MessageAdded' then
+    role := 'user';
+    if event.data -> 'inbox_seq' = '0' then
+      select
+        e.data ->> 'input', jsonb_build_object('origin', case when e.data ? 'parent_id' then 'task' else 'person' end)
+      into text, data
+      from noeta._event e where e.task_id = event.task_id and e.seq = 1;
+    elsif event.data ->> 'inbox_seq' ~ '^[0-9]{1,18}$' then
+      select i.* into taken from noeta._inbox i
+      where i.task_id = event.task_id and i.seq = (event.data ->> 'inbox_seq')::bigint;
+      text := coalesce(taken.item ->> 'message', taken.item ->> 'text');
+      data := jsonb_build_object('inbox_seq', taken.seq, 'sender', taken.sender, 'origin', case
+        when taken.item ->> 'type' = 'TimerFired' then 'timer'
+        when taken.sender ->> 'task_id' = event.task_id then 'system'
+        when taken.sender ? 'task_id' then 'task'
+        else 'person'
+      end);
+    else
+      text := event.data ->> 'text';
+      data := '{"origin": "system"}';
+    end if;
+
+  when 'ModelReplied' then
+    role := 'assistant';
+    select
+      coalesce(string_agg(part ->> 'text', '') filter (where part ->> 'type' = 'text'), ''),
+      jsonb_build_object(
+        'calls', coalesce(jsonb_agg(part - '{type,provider}'::text[]) filter (where part ->> 'type' = 'call'), '[]'),
+        'interrupted', event.data ? 'interrupted', 'model', event.data -> 'model', 'usage', event.data -> 'usage'
+      )
+    into text, data
+    from jsonb_path_query(event.data, '$.parts[*]') part;
+
+  when 'ToolFinished' then
+    role := 'tool';
+    text := event.data ->> 'content';
+    data := event.data - 'content';
+
+  when 'core/notice' then
+    role := 'notice';
+    text := event.data ->> 'text';
+    data := jsonb_build_object('origin', event.data -> 'origin', 'reason', event.data -> 'reason');
+
+  when 'TurnEnded' then
+    role := 'turn_end';
+    text := event.data #>> '{error,message}';
+    data := event.data;
+
+  else
+    -- Recovery ends an unattended or cancelled task with no worker there to close its calls.
+    return query
+    with reply as (
+      select e.seq, e.data from noeta._event e
+      where e.task_id = event.task_id and e.type = 'ModelReplied' order by e.seq desc limit 1
+    )
+    select
+      'tool', 'The task ended before this call had a result.',
+      jsonb_build_object('call_id', call -> 'call_id', 'name', call -> 'name', 'outcome', 'unknown')
+    from reply, jsonb_path_query(reply.data, '$.parts[*] ? (@.type == "call")') call
+    where not exists (
+      select from noeta._event e
+      where e.task_id = event.task_id and e.seq > reply.seq and e.type = 'ToolFinished'
+        and e.data -> 'call_id' = call -> 'call_id'
+    );
+    role := 'task_end';
+    text := event.data #>> '{error,message}';
+    data := event.data;
+  end case;
+  return next;
+end
+$$;
+
+-- sql/conversations/_is_live.sql
+-- Whether an activity of this epoch is in flight, and so whether its live text counts.
+create function noeta._is_live(task noeta._task, epoch bigint, activity text) returns boolean
+language sql stable as $$
+  select coalesce(
+    task.epoch = _is_live.epoch and task.holder is not null
+      and task.in_flight @> jsonb_build_array(jsonb_build_object('id', activity)),
+    false
+  )
+$$;
+
+-- sql/conversations/_drop_dead_text.sql
+-- Deletes live text whose activity is over, for up to this many activities.
+create function noeta._drop_dead_text(max_activities int) returns void
+language plpgsql as $$
+declare
+  dead noeta._chunk;
+begin
+  for dead in
+    select c.* from noeta._chunk c
+    where c.n = (
+        select min(first.n) from noeta._chunk first
+        where first.task_id = c.task_id and first.epoch = c.epoch and first.activity = c.activity
+      )
+      and not exists (
+        select from noeta._task t where t.task_id = c.task_id and noeta._is_live(t, c.epoch, c.activity) offset 0
+      )
+    limit max_activities
+    for update skip locked
+  loop
+    delete from noeta._chunk c where c.task_id = dead.task_id and c.epoch = dead.epoch and c.activity = dead.activity;
+  end loop;
+end
+$$;
+
 -- Feeds
 
 -- sql/feeds/_channel.sql
@@ -2848,9 +3132,9 @@ end
 $$;
 
 comment on function noeta.watch is
-'Asks for a notification, with the task''s id, whenever its log grows during the next `ttl`, and returns the channel.
-Commit, `LISTEN`, then read `noeta.events`; call it again before `ttl` runs out. A task that nobody watches sends
-nothing.';
+'Asks for a notification, with the task''s id, whenever its log or live text grows during the next `ttl`, and returns
+the channel. Commit, `LISTEN`, then read `noeta.events`; call it again before `ttl` runs out. A task that nobody
+watches sends nothing.';
 
 -- sql/feeds/_task_channel.sql
 create function noeta._task_channel(task_id text) returns text
@@ -2975,7 +3259,8 @@ declare
 begin
   for entry_point in
     select p.oid from pg_catalog.pg_proc p
-    where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%' and p.provolatile = 'v'
+    where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%'
+      and (p.provolatile = 'v' or p.proname in ('transcript', 'usage'))
   loop
     execute format(
       'alter function %s set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan'

@@ -111,6 +111,7 @@
 \ir requests/_read_answers.sql
 \ir requests/_read_answer.sql
 \ir requests/_close_requests.sql
+\ir requests/_withdraw_requests.sql
 
 -- Children
 \ir children/_spawn.sql
@@ -136,6 +137,14 @@
 \ir recovery/_must_park.sql
 \ir recovery/_seal.sql
 \ir recovery/_park.sql
+
+-- Conversations: an agent's log as people read it, and text that is still streaming
+\ir conversations/transcript.sql
+\ir conversations/usage.sql
+\ir conversations/stream.sql
+\ir conversations/_entries_for.sql
+\ir conversations/_is_live.sql
+\ir conversations/_drop_dead_text.sql
 
 -- Feeds
 \ir feeds/_channel.sql

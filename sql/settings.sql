@@ -8,7 +8,8 @@ declare
 begin
   for entry_point in
     select p.oid from pg_catalog.pg_proc p
-    where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%' and p.provolatile = 'v'
+    where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%'
+      and (p.provolatile = 'v' or p.proname in ('transcript', 'usage'))
   loop
     execute format(
       'alter function %s set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan'

@@ -145,3 +145,13 @@ create table noeta._renewal (
   epoch bigint not null,
   lease_until timestamptz not null
 );
+
+-- Live text, a piece a row. It counts only while its activity is in flight, and is deleted soon after.
+create table noeta._chunk (
+  epoch bigint not null,
+  n bigint not null,
+  task_id text collate "C" not null,
+  activity text collate "C" not null,
+  text text not null,
+  primary key (task_id, epoch, activity, n)
+);

@@ -24,6 +24,6 @@ end
 $$;
 
 comment on function noeta.watch is
-'Asks for a notification, with the task''s id, whenever its log grows during the next `ttl`, and returns the channel.
-Commit, `LISTEN`, then read `noeta.events`; call it again before `ttl` runs out. A task that nobody watches sends
-nothing.';
+'Asks for a notification, with the task''s id, whenever its log or live text grows during the next `ttl`, and returns
+the channel. Commit, `LISTEN`, then read `noeta.events`; call it again before `ttl` runs out. A task that nobody
+watches sends nothing.';

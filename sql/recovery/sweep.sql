@@ -22,6 +22,7 @@ begin
     select old.task_id from noeta._renewal old where old.lease_until < noeta._now()
     limit max_tasks for update skip locked
   ));
+  perform noeta._drop_dead_text(max_tasks);
   return next;
 end
 $$;

@@ -16,12 +16,16 @@ class App:
         self.handlers: dict[str, Handler[Any]] = {}
 
     def add(self, handler: _H) -> _H:
-        """Register a handler, such as an agent, and return it."""
+        """Register a handler, such as an agent, with those that it needs, and return it."""
         if not isinstance(handler, Handler) or not getattr(handler, "kind", None):
             raise TypeError(f"app.add takes an instance of Handler that has a kind, not {handler!r}")
+        if self.handlers.get(handler.kind) is handler:
+            return handler
         if handler.kind in self.handlers:
             raise ValueError(f"this app already has a handler of kind {handler.kind!r}")
         self.handlers[handler.kind] = handler
+        for needed in handler.needs:
+            self.add(needed)
         return handler
 
     @overload

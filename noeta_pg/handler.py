@@ -1,6 +1,7 @@
 """The interface between a worker and the code that it runs. Workflows and agents are written on it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
@@ -34,6 +35,11 @@ class Handler(ABC, Generic[State]):
 
     #: Whether a `turn_only` cancel interrupts the running step. A full cancel always does.
     has_turns: bool = True
+
+    @property
+    def needs(self) -> Sequence["Handler[Any]"]:
+        """Handlers that `App.add` registers along with this one, such as those of its children."""
+        return ()
 
     @abstractmethod
     def initial(self) -> State:

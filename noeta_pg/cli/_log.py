@@ -46,6 +46,12 @@ def _item(item: dict[str, Any]) -> str:
     return " ".join([item["type"], *(brief(item[key], 80) for key in keys if item.get(key) is not None)])
 
 
+def _part(part: dict[str, Any]) -> str:
+    if part["type"] == "call":
+        return f"{part['name']}({part['arguments']})"
+    return str(part["text"]) if part["type"] == "text" else ""
+
+
 def _outcome(data: dict[str, Any]) -> str:
     if data.get("error") is not None:
         return f"with {brief(describe_error(data['error']))}"
@@ -63,5 +69,14 @@ _GISTS: dict[str, Callable[[Any], Any]] = {
     "StepStarted": lambda data: data["name"],
     "StepFinished": lambda data: f"{data['name']} {_outcome(data)}",
     "WaitStarted": lambda data: data["on"] if data["on"] == "children" else f"{data['on']} {data['name']}",
+    "MessageAdded": lambda data: data.get("text") or (f"item {seq}" if (seq := data["inbox_seq"]) else "the input"),
+    "ModelCalled": lambda data: data["model"],
+    "ModelReplied": lambda data: " ".join(map(_part, data["parts"])).strip(),
+    "ModelFailed": lambda data: describe_error(data["error"]),
+    "ApprovalAsked": lambda data: data["call_id"],
+    "core/parked": lambda data: f"{data['call_id']} for {describe_wait(data['wait'])}",
+    "ToolStarted": lambda data: data["name"],
+    "ToolFinished": lambda data: f"{data['name']} {data['outcome']} → {brief(data['content'])}",
+    "TurnEnded": lambda data: f"{data['outcome']} {_outcome(data)}",
     "ChildSpawned": lambda data: f"{data['name']} {data['child_id']}",
 }

@@ -1,7 +1,7 @@
 """Start tasks, send to them, and read them, from any program."""
 
 from noeta_pg.client._async import AsyncClient
-from noeta_pg.client._records import Answer, Delivery, LogEvent, Request, Task
+from noeta_pg.client._records import Answer, Delivery, LogEvent, Request, Task, TranscriptEntry
 from noeta_pg.client._sync import Client
 
-__all__ = ["Answer", "AsyncClient", "Client", "Delivery", "LogEvent", "Request", "Task"]
+__all__ = ["Answer", "AsyncClient", "Client", "Delivery", "LogEvent", "Request", "Task", "TranscriptEntry"]

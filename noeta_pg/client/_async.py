@@ -16,7 +16,7 @@ from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle
 from noeta_pg.client._following import Follower
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._plan import Plan, T, document, explained
-from noeta_pg.client._records import LogEvent
+from noeta_pg.client._records import LogEvent, TranscriptEntry
 from noeta_pg.errors import NoetaError
 
 _P = ParamSpec("_P")
@@ -61,6 +61,8 @@ class AsyncClient:
     tasks = _method(_reads.tasks)
     requests = _method(_reads.requests)
     events = _method(_reads.events)
+    transcript = _method(_reads.transcript)
+    usage = _method(_reads.usage)
 
     async def watch(self, task_id: str, after_seq: int = 0) -> AsyncGenerator[LogEvent, None]:
         """Yield a task's events after a seq, each once and in order, as they are logged, until the task ends."""
@@ -70,6 +72,21 @@ class AsyncClient:
                 for event in await self._follow(follower, follower.read_log(after_seq)) or ():
                     after_seq = event.seq
                     yield event
+                if follower.done:
+                    return
+                await alarm.sleep(follower.pause())
+
+    async def watch_transcript(self, task_id: str, after_seq: int = 0) -> AsyncGenerator[TranscriptEntry, None]:
+        """Yield a conversation's entries after a seq as they come, until the task ends.
+
+        A "live" entry has all of the reply so far, and stands only until the next entry: show it in place of the last.
+        """
+        alarm = _Alarm()
+        with Follower(task_id, self._listener, alarm.ring, None) as follower:
+            while True:
+                for entry in await self._follow(follower, follower.read_transcript(after_seq)) or ():
+                    after_seq = entry.seq or after_seq
+                    yield entry
                 if follower.done:
                     return
                 await alarm.sleep(follower.pause())

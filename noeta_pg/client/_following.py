@@ -15,7 +15,7 @@ from noeta_pg.client import _reads
 from noeta_pg.client._arguments import seconds, text
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._plan import Plan, Query
-from noeta_pg.client._records import LogEvent
+from noeta_pg.client._records import LogEvent, TranscriptEntry
 from noeta_pg.errors import TaskFailed, WaitTimeout
 
 POLL_SECONDS = 1.0
@@ -47,6 +47,7 @@ class Follower:
         self._found = False
         self._failing = False
         self._behind = False
+        self._live = ""
 
     def __enter__(self) -> Self:
         return self
@@ -61,6 +62,19 @@ class Follower:
         self.done = last_seq is not None and last_seq <= (events[-1].seq if events else after_seq)
         self._has_read(behind=len(events) == _PAGE)
         return events
+
+    def read_transcript(self, after_seq: int) -> Plan[list[TranscriptEntry]]:
+        """Return the new entries, and a live one if the text that the reader should be showing has changed."""
+        yield from self._stay_watching()
+        _, last_seq = yield from _reads.log(self._task_id, after_seq, 0)  # First, or the end could be missed.
+        found = yield from _reads.transcript(self._task_id, after_seq)
+        entries = [entry for entry in found if entry.seq]
+        live = "".join(entry.text or "" for entry in found if not entry.seq)
+        if live != ("" if entries else self._live):
+            entries.append(TranscriptEntry(None, "live", live, None, None))
+        self._live, self.done = live, last_seq is not None
+        self._has_read(behind=False)
+        return entries
 
     def read_end(self) -> Plan[None]:
         yield from self._stay_watching()

@@ -7,7 +7,7 @@ from typing import Any
 from noeta_pg._json import Json
 from noeta_pg.client._arguments import HasKind, count, flag, jsonb, kind_of, text
 from noeta_pg.client._plan import Plan, Query
-from noeta_pg.client._records import LogEvent, Request, Task
+from noeta_pg.client._records import LogEvent, Request, Task, TranscriptEntry
 from noeta_pg.errors import InvalidArgument, NoSuchTask
 
 _TASK, _REQUEST = (", ".join(field.name for field in fields(record)) for record in (Task, Request))
@@ -96,6 +96,22 @@ def log(task_id: str, after_seq: int, limit: int | None) -> Plan[tuple[list[LogE
         raise no_such_task(task_id)
     found = [LogEvent(r["task_id"], r["seq"], r["type"], r["data"], r["epoch"], r["at"]) for r in rows if r["seq"]]
     return found, rows[0]["last_seq"]
+
+
+def transcript(task_id: str, after_seq: int = 0) -> Plan[list[TranscriptEntry]]:
+    """Return an agent's conversation after a seq, and last the reply that is streaming, if one is."""
+    rows = yield Query(
+        "select seq, role, text, data, at from noeta.transcript(%s, %s::bigint)",
+        [text("task_id", task_id), count("after_seq", after_seq)],
+    )
+    return [TranscriptEntry(**row) for row in rows]
+
+
+def usage(task_id: str) -> Plan[dict[str, int]]:
+    """Return the model requests and tokens that a task and its descendants have spent."""
+    [row] = yield Query("select noeta.usage(%s) as spent", [text("task_id", task_id)])
+    spent: dict[str, int] = row["spent"]
+    return spent
 
 
 def no_such_task(task_id: str) -> NoSuchTask:

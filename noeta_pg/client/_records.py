@@ -63,6 +63,17 @@ class LogEvent:
 
 
 @dataclass(frozen=True, slots=True)
+class TranscriptEntry:
+    """A row of `noeta.transcript`. One whose role is "live" has no seq or time."""
+
+    seq: int | None
+    role: str
+    text: str | None
+    data: Json
+    at: datetime | None
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     """The answer that settled a request. It is the caller's own if `won`, and otherwise one that came earlier."""
 

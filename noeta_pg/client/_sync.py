@@ -16,7 +16,7 @@ from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle
 from noeta_pg.client._following import Follower
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._plan import Plan, T, document, explained
-from noeta_pg.client._records import LogEvent
+from noeta_pg.client._records import LogEvent, TranscriptEntry
 from noeta_pg.errors import NoetaError
 
 _P = ParamSpec("_P")
@@ -62,6 +62,8 @@ class Client:
     tasks = _method(_reads.tasks)
     requests = _method(_reads.requests)
     events = _method(_reads.events)
+    transcript = _method(_reads.transcript)
+    usage = _method(_reads.usage)
 
     def watch(self, task_id: str, after_seq: int = 0) -> Generator[LogEvent, None, None]:
         """Yield a task's events after a seq, each once and in order, as they are logged, until the task ends."""
@@ -71,6 +73,22 @@ class Client:
                 for event in self._follow(follower, follower.read_log(after_seq)) or ():
                     after_seq = event.seq
                     yield event
+                if follower.done:
+                    return
+                woken.wait(follower.pause())
+                woken.clear()
+
+    def watch_transcript(self, task_id: str, after_seq: int = 0) -> Generator[TranscriptEntry, None, None]:
+        """Yield a conversation's entries after a seq as they come, until the task ends.
+
+        A "live" entry has all of the reply so far, and stands only until the next entry: show it in place of the last.
+        """
+        woken = threading.Event()
+        with Follower(task_id, self._listener, woken.set, None) as follower:
+            while True:
+                for entry in self._follow(follower, follower.read_transcript(after_seq)) or ():
+                    after_seq = entry.seq or after_seq
+                    yield entry
                 if follower.done:
                     return
                 woken.wait(follower.pause())

@@ -10,12 +10,14 @@ from typing import Any
 import psycopg
 
 from noeta_pg import _json
+from noeta_pg.client import AsyncClient
 from noeta_pg.errors import ClaimLost, LogMoved, NoSuchTask, TaskEnded
 from noeta_pg.handler import Event, Handler
 from noeta_pg.worker._fold import Fold
 from noeta_pg.worker._kept import KeptClaim
 from noeta_pg.worker._kernel import Kernel, Row
 from noeta_pg.worker._signals import Signals, log
+from noeta_pg.worker._streamer import Streamer
 from noeta_pg.worker._timing import backoff, wait_for
 from noeta_pg.worker._transaction import Disconnected, transact
 from noeta_pg.worker._writer import Writer
@@ -29,6 +31,7 @@ class Host:
 
     kernel: Kernel
     writer: Writer
+    streamer: Streamer
     signals: Signals
     lease: float
     draining: bool = False
@@ -52,6 +55,8 @@ class Claim:
         self.kept_lost: bool = row["kept_lost"]
         #: False once the task has been handed back, or the claim lost.
         self.held = True
+        #: For the handler's own use: whatever lives in this process, and no longer than this claim.
+        self.local: dict[Any, Any] = {}
 
         self._host = host
         self._handler = handler
@@ -61,6 +66,7 @@ class Claim:
         self._status = "running"
         self._wait: Any = None
         self._kept: list[KeptClaim] = []
+        self._streaming: set[str] = set()
         self._interrupt: Callable[[], None] = lambda: None
 
         # News of the inbox. It may be out of date in one direction only: at worst, a take finds nothing.
@@ -84,6 +90,11 @@ class Claim:
     def draining(self) -> bool:
         """The worker is about to stop: finish what is in flight, begin nothing, and return from `step`."""
         return self._host.draining
+
+    @property
+    def client(self) -> AsyncClient:
+        """A client on the worker's connections, for reading other tasks. What it writes is not fenced."""
+        return self._host.kernel.client
 
     def now(self) -> datetime:
         """The time by the database's clock, which is the one that deadlines and timers go by."""
@@ -115,6 +126,12 @@ class Claim:
                 if time.monotonic() > give_up_at:
                     raise self._lose("its transaction keeps losing the connection")
                 await asyncio.sleep(next(pauses))
+
+    def stream(self, activity: str, text: str) -> None:
+        """Add to the live text of an activity in flight. Watchers see it, until it finishes; the log never does."""
+        if self.held:
+            self._streaming.add(activity)
+            self._host.streamer.add((self.task_id, self.epoch, activity), text)
 
     async def until_woken(self) -> None:
         """Return once an unread item wakes the task, or its wait falls due. Call `take` next."""
@@ -151,6 +168,8 @@ class Claim:
             finally:
                 self._handing_back = False
 
+            if self._streaming:
+                self._end_streams(patch.get("finish") or ())
             if wait:
                 self._wait, self.kept_lost = wait, False
                 if row and row["seq"] == self._fold.seq and not self._kept:
@@ -311,6 +330,13 @@ class Claim:
         self.held = False
         self._news.set()
         self._stop_kept()
+        if self._streaming:
+            self._end_streams(self._streaming)
+
+    def _end_streams(self, activities: Iterable[str]) -> None:
+        for activity in self._streaming.intersection(activities):
+            self._streaming.remove(activity)
+            self._host.streamer.end((self.task_id, self.epoch, activity))
 
     def _stop_kept(self) -> None:
         for kept in self._kept.copy():

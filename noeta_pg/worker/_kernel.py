@@ -11,6 +11,7 @@ from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from noeta_pg import schema
+from noeta_pg.client import AsyncClient
 from noeta_pg.errors import _refusal
 
 Row = dict[str, Any]
@@ -51,9 +52,9 @@ _TAKE = f"select seq, events, more, cancelled, status from noeta.take({_BRIEFLY}
 class Kernel:
     def __init__(self, dsn: str, concurrency: int) -> None:
         self._dsn = dsn
-        # One each to claim, renew and append, which never wait for a row, and three for the calls that may.
+        # One each to claim, renew, append and stream, which never wait for a row, and three for the calls that may.
         self._pool: AsyncConnectionPool[psycopg.AsyncConnection[DictRow]] = AsyncConnectionPool(
-            dsn, min_size=1, max_size=6, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
+            dsn, min_size=1, max_size=7, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
         )
         self._may_wait = asyncio.Semaphore(3)
 
@@ -62,6 +63,7 @@ class Kernel:
         self.async_transactions = AsyncConnectionPool(dsn, **theirs, **_pooling(timeout=2))
         self.sync_transactions = ConnectionPool(dsn, **theirs, **_pooling(timeout=2))
         self.transactions = asyncio.Semaphore(theirs["max_size"])
+        self.client = AsyncClient(self.async_transactions)
 
     async def open(self) -> None:
         # Not through the pool, which would hide a bad DSN behind a timeout.
@@ -71,6 +73,7 @@ class Kernel:
         await self.async_transactions.open()
 
     async def close(self) -> None:
+        await self.client.close()
         await self._pool.close(timeout=1)
         await self.async_transactions.close(timeout=1)
         self.sync_transactions.close(timeout=0.1)
@@ -96,6 +99,9 @@ class Kernel:
     async def take(self, task_id: str, epoch: int, after_seq: int) -> Row:
         async with self._may_wait:
             return (await self.call(_TAKE, (task_id, epoch, after_seq)))[0]
+
+    async def stream(self, chunks: str) -> None:
+        await self.call("select count(*) from noeta.stream(%s::jsonb)", (chunks,))
 
     async def sweep(self) -> None:
         async with self._may_wait:

@@ -24,6 +24,7 @@ from noeta_pg.worker._listener import Listener
 from noeta_pg.worker._run import Run
 from noeta_pg.worker._signals import Signal, Signals, log
 from noeta_pg.worker._slots import Slots
+from noeta_pg.worker._streamer import Streamer
 from noeta_pg.worker._timing import wait_for
 from noeta_pg.worker._writer import Writer
 
@@ -78,7 +79,7 @@ class Worker:
         self._runs: set[Run] = set()
 
         kernel = Kernel(found, concurrency)
-        self._host = host = Host(kernel, Writer(kernel), Signals(on_signal), lease)
+        self._host = host = Host(kernel, Writer(kernel), Streamer(kernel), Signals(on_signal), lease)
         self._slots = Slots(concurrency)
         self._leases = Leases(host)
         self._claimer = Claimer(host, self._slots, self.name, queue, list(self._handlers), poll, self._start)
@@ -99,7 +100,7 @@ class Worker:
         self._on_listener(up=False)
         claiming = asyncio.create_task(self._claimer.run())
         loops = [self._host.writer.run(), self._leases.renew_for_ever(), self._leases.expire_for_ever(), self._sweep()]
-        parts = [asyncio.create_task(loop) for loop in loops]
+        parts = [asyncio.create_task(loop) for loop in (*loops, self._host.streamer.run())]
         if self._listener:
             parts.append(asyncio.create_task(self._listener.run()))
         parts.append(asyncio.create_task(self._until_stopped()))

@@ -3,20 +3,17 @@
 import asyncio
 import copy
 import hashlib
-import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 from noeta_pg import _json
+from noeta_pg._durations import When, checked, duration
 from noeta_pg._steps import stable_id
 from noeta_pg.errors import ChildFailed, InvalidArgument
 from noeta_pg.handler import Handler
 from noeta_pg.workflow._ops import Notice, Spawn, Step, Wait
 from noeta_pg.workflow._replay import Replay
-
-#: A length of time, in seconds or as a timedelta, or a moment, as an aware datetime.
-When = float | timedelta | datetime
 
 
 class Context:
@@ -145,11 +142,7 @@ class Context:
         return results[0] if isinstance(children, str) else results
 
     def _wait(self, on: str, name: str, timeout: When | None, **more: Any) -> asyncio.Future[Any]:
-        if isinstance(timeout, datetime) and timeout.utcoffset() is None:
-            raise InvalidArgument(
-                f"{timeout} has no time zone, so it could mean different moments on different workers"
-            )
-        when = timeout if timeout is None or isinstance(timeout, datetime) else _duration(timeout)
+        when = None if timeout is None else checked(timeout)
         return self._replay.add(Wait(on=on, name=name, timeout=when, **more)).future
 
     def _step(
@@ -174,7 +167,7 @@ class Context:
             kwargs=kwargs,
             retry_safe=retry_safe,
             retries=retries,
-            backoff=_duration(backoff),
+            backoff=duration(backoff),
         )
         return self._replay.add(step).future
 
@@ -183,11 +176,3 @@ def _text(what: str, value: object) -> str:
     if not isinstance(value, str) or not value:
         raise InvalidArgument(f"{what} must be a non-empty string, not {value!r}")
     return _json.clean(value)
-
-
-def _duration(value: float | timedelta) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
-    if not isinstance(value, int | float) or not math.isfinite(value):
-        raise InvalidArgument(f"a length of time must be seconds or a timedelta, not {value!r}")
-    return timedelta(seconds=value)

@@ -1,0 +1,93 @@
+"""The handler that runs an agent."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from pydantic_ai.models import Model
+from pydantic_ai.settings import ModelSettings
+
+from noeta_pg._durations import duration
+from noeta_pg.agent import _fold
+from noeta_pg.agent._loop import Loop
+from noeta_pg.agent._next import Limits
+from noeta_pg.agent._plugin import Plugin
+from noeta_pg.agent._state import State
+from noeta_pg.agent._tool import Tool, tool
+from noeta_pg.handler import Event, Handler
+from noeta_pg.worker import Claim
+
+log = logging.getLogger("noeta_pg.agent")
+
+
+class Agent(Handler[State]):
+    """A kind of task that holds a conversation. Its input is the first message, or null.
+
+    `model` is a Pydantic AI model or its name. `max_steps` and `max_tokens` limit one turn. A provider's error is
+    retried `retries` times, after waits that start at `backoff` and double. A `one_shot` task ends with its answer, as
+    every subagent does. `description` tells other agents what this one is for.
+    """
+
+    def __init__(
+        self,
+        kind: str,
+        *,
+        model: Model | str,
+        instructions: str = "",
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        plugins: Iterable[Plugin] = (),
+        description: str = "",
+        model_settings: ModelSettings | None = None,
+        one_shot: bool = False,
+        max_steps: int = 50,
+        max_tokens: int | None = None,
+        retries: int = 5,
+        backoff: float | timedelta = 1,
+        approval_timeout: float | timedelta | None = None,
+    ) -> None:
+        self.kind = kind
+        self.model = model
+        self.instructions = instructions
+        self.description = description
+        self.model_settings = model_settings
+        self.tools = [given if isinstance(given, Tool) else tool(given) for given in tools]
+        self.plugins = list(plugins)
+        self._limits = Limits(max_steps, max_tokens, one_shot)
+        self._retries = retries
+        self._backoff = duration(backoff)
+        self._approval_timeout = None if approval_timeout is None else duration(approval_timeout)
+
+        if not isinstance(model, Model | str):
+            raise TypeError(f"model must be a Pydantic AI Model or its name, not {model!r}")
+        if max_steps < 1:
+            raise ValueError(f"max_steps must be 1 or more, not {max_steps}")
+        for plugin in self.plugins:
+            if not isinstance(plugin, Plugin):
+                raise TypeError(f"plugins takes instances of Plugin, such as AskUser(), not {plugin!r}")
+        for what, names in {"tools": [t.name for t in self.tools], "plugins": [p.name for p in self.plugins]}.items():
+            if twice := {name for name in names if names.count(name) > 1}:
+                raise ValueError(f"agent {kind!r} has two {what} named {twice.pop()!r}")
+        self._listeners = [plugin for plugin in self.plugins if type(plugin).on_event is not Plugin.on_event]
+
+    @property
+    def needs(self) -> Sequence[Handler[Any]]:
+        return [handler for plugin in self.plugins for handler in plugin.needs]
+
+    def initial(self) -> State:
+        return State(plugins={plugin.name: plugin.initial() for plugin in self.plugins})
+
+    def fold(self, state: State, event: Event) -> State:
+        for entry in _fold.unpacked(event):
+            _fold.apply(state, entry, for_hooks=bool(self._listeners))
+            for plugin in self.plugins:
+                try:
+                    state.plugins[plugin.name] = plugin.fold(state.plugins[plugin.name], entry)
+                except Exception:  # Anyone can send a signal, and a malformed one must not end the conversation.
+                    log.exception("plugin %s cannot fold event %s of a task of %r", plugin.name, entry.seq, self.kind)
+        return state
+
+    async def step(self, state: State, claim: Claim) -> None:
+        if self not in claim.local:
+            claim.local[self] = Loop(self, claim)
+        await claim.local[self].step()

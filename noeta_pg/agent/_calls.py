@@ -1,0 +1,215 @@
+"""Takes one tool call a step further: through the gate, to a result or a park, or back from a crash."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from noeta_pg import _failure
+from noeta_pg._steps import StepInfo, running_step
+from noeta_pg.agent._context import ToolContext
+from noeta_pg.agent._hooks import Hooks
+from noeta_pg.agent._parking import Outcome, Park, ToolOutput, wait_for
+from noeta_pg.agent._plugin import Plugin, Verdict
+from noeta_pg.agent._state import Call, Json, State
+from noeta_pg.agent._tool import RUN_AGAIN, Tool
+from noeta_pg.errors import InvalidArgument, LimitExceeded
+from noeta_pg.handler import Event
+from noeta_pg.worker import Claim
+
+if TYPE_CHECKING:
+    from noeta_pg.agent._agent import Agent
+
+log = logging.getLogger("noeta_pg.agent")
+
+_MAX_RESULT = 200_000
+_UNKNOWN = "The worker was lost while this call ran, so its outcome is unknown: it may or may not have taken effect."
+
+
+class Calls:
+    def __init__(self, agent: "Agent", claim: Claim, hooks: Hooks) -> None:
+        self._agent = agent
+        self._claim = claim
+        self._state: State = claim.state
+        self._hooks = hooks
+
+    async def advance(self, call: Call) -> None:
+        if call.status == "denied":
+            await self._claim.append(result(call, "denied", _why_denied(call)))
+        elif call.choice and call.choice["action"] == "result":
+            await self._claim.append(result(call, "ok", _as_text(call.choice.get("data"))))
+        elif call.choice and call.choice["action"] == "unknown":
+            await self._give_up(call)
+        else:
+            await self._with_its_tool(call)
+
+    async def _with_its_tool(self, call: Call) -> None:
+        try:
+            tool, plugin, input = await self._look_up(call)
+        except _BadCall as problem:
+            # A call that is running got past this before, so the code has changed.
+            await (self._give_up(call) if call.status == "running" else self._fail(call, str(problem)))
+            return
+
+        if call.status == "new" and (event := await self._gate(call, tool, input)):
+            await self._claim.append(event)
+        elif call.status == "running" and not (call.choice or (call.retry_safe and tool.retry_safe)):
+            await self._recover(call, tool, plugin, input)
+        else:
+            await self._run(call, tool, plugin, input)
+
+    async def _look_up(self, call: Call) -> tuple[Tool, Plugin | None, Json]:
+        tools = await self._hooks.tools()
+        if call.name not in tools:
+            raise _BadCall(f"There is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
+        tool, plugin = tools[call.name]
+        try:
+            return tool, plugin, tool.parse(call.arguments.strip() or "{}")
+        except Exception as error:
+            raise _BadCall(f"Invalid arguments: {error}") from None
+
+    async def _gate(self, call: Call, tool: Tool, input: Json) -> Event | None:
+        """Return the event that denies the call or asks about it, or None to let it run."""
+        try:
+            needed = await tool.needs_approval(input)
+            verdict = Verdict("ask", needed if isinstance(needed, str) else "") if needed else Verdict("allow")
+            for plugin in self._agent.plugins:
+                verdict = await plugin.gate(self._hooks.context(plugin), tool, input, verdict)
+            if verdict.decision not in ("allow", "ask", "deny"):
+                raise ValueError(f"{verdict.decision!r} is no decision")
+            # As they will be passed, which is what the person is to judge.
+            arguments = to_jsonable_python(input, inf_nan_mode="strings", bytes_mode="base64", fallback=repr)
+        except Exception as error:
+            log.warning("the gate denies %s in task %r", tool.name, self._claim.task_id, exc_info=True)
+            return result(call, "denied", f"Denied, because the check before this call failed: {_named(error)}")
+
+        if verdict.decision == "ask" and (always := self._state.always.get(tool.name)):
+            verdict = Verdict("allow") if always == "allow" else Verdict("deny", "the user always denies this tool")
+        if verdict.decision == "allow":
+            return None
+        if verdict.decision == "deny":
+            return result(call, "denied", f"Denied: {verdict.text}" if verdict.text else "Denied.")
+        detail = {"prompt": verdict.text or f"Run {tool.name}?", "tool": tool.name, "arguments": arguments}
+        timeout = self._agent._approval_timeout if tool.approval_timeout is None else tool.approval_timeout
+        wait = wait_for(Park("approval", detail=detail, timeout=timeout), call.next_request_id, self._claim.now())
+        return Event("ApprovalAsked", {"call_id": call.call_id, "wait": wait})
+
+    async def _run(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
+        # A tool that can recover is no effect to the kernel, which would park it unasked. But like any approved call
+        # it must not start after a cancel, so an effect begins, and is over, in the same append.
+        effect = not (tool.retry_safe or tool.can_recover)
+        guard = [] if effect or (tool.retry_safe and call.status == "new") else [{"id": "guard", "effect": True}]
+        await self._claim.append(
+            Event("ToolStarted", {"call_id": call.call_id, "name": call.name, "retry_safe": tool.retry_safe}),
+            begin=[{"id": call.call_id, "name": call.name, "effect": effect}, *guard],
+            finish=["guard"],
+        )
+        assert self._state.turn
+        if self._state.turn.stopping:
+            return
+
+        ctx = ToolContext(self._agent, self._claim, plugin, call)
+        if call.parked:
+            assert call.wait
+            work = tool.resume(input, ctx, Outcome(call.wait["on"], _in_order(call), call.timed_out, call.data))
+        else:
+            work = tool.run(input, ctx)
+        output, error = await _attempt(work, ctx, call)
+        if error:
+            await self._fail(call, _named(error))
+        else:
+            await self._record(call, ctx, output)
+
+    async def _recover(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
+        ctx = ToolContext(self._agent, self._claim, plugin, call)
+        output, error = await _attempt(tool.recover(input, ctx), ctx, call)
+        if output is RUN_AGAIN:
+            await self._run(call, tool, plugin, input)
+        elif output is not None:
+            await self._record(call, ctx, output)
+        else:
+            text = f"Interrupted during {call.name}, which may or may not have taken effect."
+            text += f" Looking that up failed: {_named(error)[:500]}" if error else ""
+            await self._claim.append(park={"reason": "effect_in_flight", "text": text})
+
+    async def _fail(self, call: Call, why: str) -> None:
+        await self._claim.append(result(call, "failed", why), finish=[call.call_id])
+
+    async def _give_up(self, call: Call) -> None:
+        """Tell the model that the outcome is unknown. The calls behind this one may count on it, so they do not run."""
+        assert self._state.turn
+        text = "Not run, because the outcome of an earlier call is unknown."
+        skipped = [result(later, "interrupted", text) for later in self._state.turn.calls if later.status == "new"]
+        await self._claim.append(result(call, "unknown", _UNKNOWN), *skipped)
+
+    async def _record(self, call: Call, ctx: ToolContext, output: Any) -> None:
+        """Commit the result or the park together with all that the tool asked of its context."""
+        if not isinstance(output, ToolOutput):
+            output = ToolOutput(park=output) if isinstance(output, Park) else ToolOutput(output)
+        try:
+            if output.park:
+                event = self._parked(call, ctx, output.park)
+            else:
+                event = result(call, "failed" if output.error else "ok", _as_text(output.content))
+            await self._claim.append(*ctx._changes.events, event, finish=[call.call_id], **ctx._changes.patch())
+        except (InvalidArgument, LimitExceeded) as error:
+            await self._fail(call, f"The tool ran, but what it asked for was refused: {error}")
+
+    def _parked(self, call: Call, ctx: ToolContext, park: Park) -> Event:
+        if park.on == "children" and (strangers := set(park.keys) - set(ctx.children)):
+            raise InvalidArgument(f"{min(strangers)} is not a live child of this task")
+        wait = wait_for(park, call.next_request_id, self._claim.now())
+        return Event("core/parked", {"call_id": call.call_id, "wait": wait, "data": park.data})
+
+
+class _BadCall(Exception):
+    pass
+
+
+def result(call: Call, outcome: str, content: str) -> Event:
+    content = _failure.shorten(content, _MAX_RESULT)
+    return Event("ToolFinished", {"call_id": call.call_id, "name": call.name, "outcome": outcome, "content": content})
+
+
+async def _attempt(work: Awaitable[Any], ctx: ToolContext, call: Call) -> tuple[Any, BaseException | None]:
+    token = running_step.set(StepInfo(ctx.task_id, call.name, ctx.idempotency_key, ctx.epoch))
+    try:
+        return await work, None
+    except BaseException as error:  # Even SystemExit, or a CancelledError of its own, is only this call's failure.
+        task = asyncio.current_task()
+        if isinstance(error, GeneratorExit) or (task and task.cancelling()):
+            raise asyncio.CancelledError from error
+        log.info("tool %s raised in task %r", call.name, ctx.task_id, exc_info=error)
+        return None, error
+    finally:
+        running_step.reset(token)
+
+
+def _in_order(call: Call) -> list[Json]:
+    assert call.wait
+    place = {key: index for index, key in enumerate(call.wait.get("ids", ()))}
+    return sorted(call.items, key=lambda item: place.get(item.get("child_id"), 0))
+
+
+def _why_denied(call: Call) -> str:
+    if call.timed_out:
+        return "Denied, because nobody answered the request for approval in time."
+    data = call.items[0]["data"]
+    reason = data.get("reason", data) if isinstance(data, dict) else data
+    return f"The user denied this call: {_as_text(reason)}" if reason else "The user denied this call."
+
+
+def _as_text(value: Any) -> str:
+    """As text, so that the model is shown the same on every request. The tool has run: this must not fail."""
+    if value is None or isinstance(value, str):
+        return value or "(no output)"
+    try:
+        return to_json(value, inf_nan_mode="strings", fallback=str).decode()
+    except Exception:
+        return repr(value)
+
+
+def _named(error: BaseException) -> str:
+    return "{type}: {message}".format(**_failure.describe(error))

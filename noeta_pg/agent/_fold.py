@@ -1,0 +1,261 @@
+"""How each event changes the state."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from noeta_pg.agent._state import Call, Json, Queued, State, Turn, add_usage
+from noeta_pg.handler import Event
+
+#: The signal with which a parent hands its remembered decisions to a new child.
+INHERIT = "core/always"
+
+_FOR_HOOKS = ("External", "ChildEnded", "TimerFired", "TurnEnded")
+
+
+def unpacked(event: Event) -> list[Event]:
+    """Each item that was taken counts as an event of its own."""
+    if event.type == "InputTaken":
+        return [Event(item["type"], item, event.seq) for item in event.data["items"]]
+    return [event]
+
+
+def apply(state: State, event: Event, for_hooks: bool) -> None:
+    state.seq = event.seq
+    if change := _CHANGES.get(event.type):
+        change(state, event.data)
+    if for_hooks and event.type in _FOR_HOOKS:
+        state.for_hooks.append(list(event))
+
+
+def text_of(parts: list[Json]) -> str:
+    return "".join(part["text"] for part in parts if part["type"] == "text")
+
+
+# Items
+
+
+def _created(state: State, data: Json) -> None:
+    state.parent_id = data.get("parent_id")
+    if (given := data["input"]) is not None:
+        text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+        _enqueue(state, Queued(0, {"text": text}, now=False))
+
+
+def _say(state: State, item: Json) -> None:
+    sender = item["sender"].get("task_id")
+    resumes = state.stopped and sender is None
+    if resumes:
+        for call in _calls(state, "running"):
+            call.choice = item.get("resume") or call.choice or {"action": "unknown"}
+    if "resume" not in item:
+        message = {"text": item["message"], **({"from_task": sender} if sender else {})}
+        _enqueue(state, Queued(item["seq"], message, resumes or item["when"] == "now", item.get("wake") is False))
+
+
+def _enqueue(state: State, queued: Queued) -> None:
+    # Providers refuse a blank message, and would go on refusing the conversation that has one.
+    if queued.message["text"].strip():
+        state.queue.append(queued)
+
+
+def _answer(state: State, item: Json) -> None:
+    for call in _waiting_for(state, ("approval", "question"), item["request_id"]):
+        call.items.append(item)
+        if call.status == "parked":
+            call.status = "woken"
+            continue
+        call.status = "allowed" if item["decision"] == "allow" else "denied"
+        if item["always"]:
+            state.always[call.name] = item["decision"]
+
+
+def _cancel(state: State, item: Json) -> None:
+    if not item["turn_only"]:
+        state.cancel = state.cancel or item
+    if state.turn:
+        state.turn.stopping = True
+
+
+def _external(state: State, item: Json) -> None:
+    from_parent = state.parent_id and item["sender"].get("task_id") == state.parent_id
+    if item["name"] == INHERIT and from_parent and isinstance(item["data"], dict):
+        state.always = item["data"] | state.always
+    elif state.turn:
+        state.turn.signals.append(item)
+        _hand_out_signals(state.turn)
+
+
+def _hand_out_signals(turn: Turn) -> None:
+    for call in turn.calls:
+        if call.status == "parked" and call.wait and call.wait["on"] == "signal":
+            if item := next((item for item in turn.signals if item["name"] in call.wait["ids"]), None):
+                turn.signals.remove(item)
+                call.items, call.status = [item], "woken"
+
+
+def _child_ended(state: State, item: Json) -> None:
+    state.children.pop(item["child_id"], None)
+    add_usage(state.usage, item.get("usage"))
+    for call in _waiting_for(state, ("children",), item["child_id"]):
+        assert call.wait
+        call.items.append(item)
+        if len(call.items) == len(call.wait["ids"]):
+            call.status = "woken"
+
+
+def _timer_fired(state: State, item: Json) -> None:
+    if item["name"] is not None:
+        state.timers.pop(item["name"], None)
+        _enqueue(state, Queued(item["seq"], {"text": item["text"] or "", "timer": item["name"]}, now=False))
+        return
+
+    def is_due(moment: str | None) -> bool:
+        return moment is not None and datetime.fromisoformat(moment) <= datetime.fromisoformat(item["fire_at"])
+
+    if state.turn and is_due(state.turn.retry_at):
+        state.turn.retry_at = None
+    for call in _calls(state, "asked", "parked"):
+        if call.wait and is_due(call.wait.get("until")):
+            call.timed_out = call.wait["on"] != "timer"
+            call.status = "denied" if call.status == "asked" else "woken"
+
+
+# The kernel's records
+
+
+def _notice(state: State, data: Json) -> None:
+    state.stopped |= data["origin"] == "system"
+
+
+def _woken(state: State, data: Json) -> None:
+    state.stopped = False
+
+
+def _timer_set(state: State, data: Json) -> None:
+    if data["at"] is None:
+        state.timers.pop(data["name"], None)
+    else:
+        state.timers[data["name"]] = data
+
+
+# The loop's records
+
+
+def _message_added(state: State, data: Json) -> None:
+    message = data
+    if "inbox_seq" in data:
+        index = next(i for i, queued in enumerate(state.queue) if queued.inbox_seq == data["inbox_seq"])
+        message = state.queue.pop(index).message
+    state.turn = state.turn or Turn()
+    state.turn.answer = None
+    state.messages.append({"role": "user", "seq": state.seq, **message})
+
+
+def _model_called(state: State, data: Json) -> None:
+    state.for_hooks.clear()  # Hooks run first, so these are from before the agent had any.
+
+
+def _model_replied(state: State, data: Json) -> None:
+    turn = _spent(state, data)
+    turn.steps += 1
+    turn.failures = 0
+    turn.calls = [Call(p["call_id"], p["name"], p["arguments"]) for p in data["parts"] if p["type"] == "call"]
+    turn.answer = None if turn.calls or data.get("interrupted") else text_of(data["parts"])
+    state.calls_made += len(turn.calls)
+    state.messages.append({"role": "assistant", "seq": state.seq, **data})
+
+
+def _model_failed(state: State, data: Json) -> None:
+    turn = _spent(state, data)
+    turn.failures += 1
+    turn.retry_at = data["retry_at"]
+
+
+def _spent(state: State, data: Json) -> Turn:
+    assert state.turn
+    add_usage(state.usage, data["usage"])
+    add_usage(state.turn.usage, data["usage"])
+    return state.turn
+
+
+def _approval_asked(state: State, data: Json) -> None:
+    _wait(state, data).status = "asked"
+
+
+def _parked(state: State, data: Json) -> None:
+    call = _wait(state, data)
+    call.status, call.parked, call.data = "parked", True, data["data"]
+    assert state.turn
+    _hand_out_signals(state.turn)
+
+
+def _wait(state: State, data: Json) -> Call:
+    call = _call(state, data)
+    call.wait, call.items, call.timed_out, call.choice = data["wait"], [], False, None
+    call.requests += data["wait"]["on"] in ("approval", "question")
+    return call
+
+
+def _tool_started(state: State, data: Json) -> None:
+    call = _call(state, data)
+    call.status, call.retry_safe, call.choice = "running", data["retry_safe"], None
+
+
+def _tool_finished(state: State, data: Json) -> None:
+    assert state.turn
+    state.turn.calls.remove(_call(state, data))
+    state.messages.append({"role": "tool", "seq": state.seq, **data})
+
+
+def _child_spawned(state: State, data: Json) -> None:
+    state.children[data["child_id"]] = data["name"]
+
+
+def _turn_ended(state: State, data: Json) -> None:
+    assert state.turn
+    state.last_turn = {**data, "answer": state.turn.answer}
+    state.turn = None
+
+
+def _hooks_ran(state: State, data: Json) -> None:
+    del state.for_hooks[: data["events"]]
+
+
+def _calls(state: State, *statuses: str) -> list[Call]:
+    return [call for call in state.turn.calls if call.status in statuses] if state.turn else []
+
+
+def _waiting_for(state: State, kinds: tuple[str, ...], key: str) -> list[Call]:
+    return [c for c in _calls(state, "asked", "parked") if c.wait and c.wait["on"] in kinds and key in c.wait["ids"]]
+
+
+def _call(state: State, data: Json) -> Call:
+    assert state.turn
+    return next(call for call in state.turn.calls if call.call_id == data["call_id"])
+
+
+_CHANGES: dict[str, Callable[[State, Any], None]] = {
+    "TaskCreated": _created,
+    "Say": _say,
+    "Answer": _answer,
+    "Cancel": _cancel,
+    "External": _external,
+    "ChildEnded": _child_ended,
+    "TimerFired": _timer_fired,
+    "TaskWoken": _woken,
+    "core/notice": _notice,
+    "core/timer": _timer_set,
+    "core/parked": _parked,
+    "MessageAdded": _message_added,
+    "ModelCalled": _model_called,
+    "ModelReplied": _model_replied,
+    "ModelFailed": _model_failed,
+    "ApprovalAsked": _approval_asked,
+    "ToolStarted": _tool_started,
+    "ToolFinished": _tool_finished,
+    "ChildSpawned": _child_spawned,
+    "TurnEnded": _turn_ended,
+    "HooksRan": _hooks_ran,
+}

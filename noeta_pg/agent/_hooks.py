@@ -1,0 +1,104 @@
+"""Calls an agent's plugins, and commits what they ask for."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from noeta_pg.agent._context import Changes, PluginContext
+from noeta_pg.agent._plugin import ModelCall, Plugin
+from noeta_pg.agent._state import State
+from noeta_pg.agent._tool import Tool
+from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded
+from noeta_pg.handler import Event
+from noeta_pg.worker import Claim
+
+if TYPE_CHECKING:
+    from noeta_pg.agent._agent import Agent
+
+log = logging.getLogger("noeta_pg.agent")
+
+Hook = Callable[[Plugin, PluginContext], Awaitable[Any]]
+
+
+class PluginFailed(Exception):
+    """A hook without which the turn cannot go on has raised."""
+
+
+class Hooks:
+    def __init__(self, agent: "Agent", claim: Claim) -> None:
+        self._agent = agent
+        self._claim = claim
+        self._state: State = claim.state
+        self._unstarted = list(agent.plugins)
+
+    def context(self, plugin: Plugin | None) -> PluginContext:
+        return PluginContext(self._agent, self._claim, plugin)
+
+    async def start(self) -> None:
+        while self._unstarted and not self._state.cancel:
+            changes = await self._gather(self._unstarted[:1], lambda plugin, ctx: plugin.on_start(ctx))
+            del self._unstarted[0]
+            if changes:
+                await self._commit(changes)
+                await self._claim.take()  # What it sent to its own task comes before the next action.
+
+    async def on_events(self) -> None:
+        """Stop at the first event that changes anything, so that the hooks for the next one see that change."""
+        changes, seen = Changes(), 0
+        while seen < len(self._state.for_hooks) and not changes:
+            event = Event(*self._state.for_hooks[seen])
+            changes = await self._gather(self._agent._listeners, lambda plugin, ctx: plugin.on_event(ctx, event))  # noqa: B023
+            seen += 1
+        await self._commit(changes, Event("HooksRan", {"events": seen}))
+
+    async def tools(self) -> dict[str, tuple[Tool, Plugin | None]]:
+        found: dict[str, tuple[Tool, Plugin | None]] = {tool.name: (tool, None) for tool in self._agent.tools}
+        for plugin in self._agent.plugins:
+            for tool in await _needed(plugin, plugin.tools(self.context(plugin))):
+                if tool.name in found:
+                    raise PluginFailed(f"plugin {plugin.name} has a tool {tool.name}, and so does the agent or another")
+                found[tool.name] = tool, plugin
+        return found
+
+    async def before_model(self, call: ModelCall) -> bool:
+        """Return False if a plugin has logged something, so that what to do next must be decided again."""
+        for plugin in self._agent.plugins:
+            ctx = self.context(plugin)
+            await _needed(plugin, plugin.before_model(ctx, call))
+            if changes := ctx._changes:
+                await self._claim.append(*changes.events, **changes.patch())
+                if changes.events:
+                    return False
+        return True
+
+    async def _gather(self, plugins: list[Plugin], hook: Hook) -> Changes:
+        changes = Changes()
+        for plugin in plugins:
+            ctx = self.context(plugin)
+            try:
+                await hook(plugin, ctx)
+            except ClaimLost:
+                raise
+            except Exception as error:
+                log.exception("plugin %s failed in task %r", plugin.name, self._claim.task_id)
+                changes.events.append(_notice(f"Plugin {plugin.name} failed: {error!r}"))
+            else:
+                changes.extend(ctx._changes)
+        return changes
+
+    async def _commit(self, changes: Changes, *marks: Event) -> None:
+        try:
+            await self._claim.append(*marks, *changes.events, **changes.patch())
+        except (InvalidArgument, LimitExceeded) as error:
+            await self._claim.append(*marks, _notice(f"A plugin's changes were refused: {error}"))
+
+
+async def _needed(plugin: Plugin, hook: Awaitable[Any]) -> Any:
+    try:
+        return await hook
+    except Exception as error:
+        raise PluginFailed(f"plugin {plugin.name} failed: {error!r}") from error
+
+
+def _notice(text: str) -> Event:
+    return Event("core/notice", {"origin": "agent", "text": text[:2000]})

@@ -1,0 +1,86 @@
+"""Carries out, for one claim, whatever `next_action` says."""
+
+from typing import TYPE_CHECKING
+
+from noeta_pg import _failure
+from noeta_pg.agent._calls import Calls, result
+from noeta_pg.agent._hooks import Hooks, PluginFailed
+from noeta_pg.agent._next import Action, AdvanceCall, CallModel, EndTask, EndTurn, RunHooks, Wait, next_action
+from noeta_pg.agent._replies import Replies
+from noeta_pg.agent._state import Call, Json, State
+from noeta_pg.errors import InvalidArgument, LimitExceeded, NeedsHuman
+from noeta_pg.handler import Event
+from noeta_pg.worker import Claim
+
+if TYPE_CHECKING:
+    from noeta_pg.agent._agent import Agent
+
+INTERRUPTED = "[Request interrupted by user]"
+
+
+class Loop:
+    def __init__(self, agent: "Agent", claim: Claim) -> None:
+        self._agent = agent
+        self._claim = claim
+        self._state: State = claim.state
+        self._hooks = Hooks(agent, claim)
+        self._replies = Replies(agent, claim, self._hooks)
+        self._calls = Calls(agent, claim, self._hooks)
+
+    async def step(self) -> None:
+        await self._hooks.start()
+        action = next_action(self._state, self._agent._limits)
+        try:
+            await self._do(action)
+        except (NeedsHuman, InvalidArgument, LimitExceeded, PluginFailed) as error:
+            # The kernel's refusals cost the turn, not the conversation.
+            opening = self._replies.added(action.joining) if isinstance(action, CallModel) else []
+            if not (self._state.turn or opening):
+                raise
+            if opening:
+                await self._claim.append(*opening)
+            code = {NeedsHuman: "needs_human", PluginFailed: "plugin_error"}.get(type(error), "refused")
+            await self._end_turn("failed", {**_failure.describe(error), "code": code})
+
+    async def _do(self, action: Action) -> None:
+        match action:
+            case RunHooks():
+                await self._hooks.on_events()
+            case CallModel(joining):
+                if error := await self._replies.call_model(joining):
+                    await self._end_turn("failed", error)
+            case AdvanceCall(call):
+                await self._calls.advance(call)
+            case EndTurn(outcome, error):
+                await self._end_turn(outcome, error)
+            case Wait(wait):
+                await self._claim.append(wait=wait)
+            case EndTask(ending):
+                await self._claim.append(end={**ending, "usage": self._state.usage})
+
+    async def _end_turn(self, outcome: str, error: Json | None) -> None:
+        """In one append: close whatever is open, so that every call has its result, and the turn its end."""
+        turn = self._state.turn
+        assert turn
+        events, activities, usage = self._replies.cut_off(turn.usage)
+        events += [result(call, "interrupted", _why_unfinished(call, error)) for call in turn.calls]
+        if outcome == "interrupted":
+            events.append(Event("MessageAdded", {"text": INTERRUPTED}))
+        events.append(Event("TurnEnded", {"outcome": outcome, "error": error, "usage": usage}))
+
+        waits = [call.wait for call in turn.calls if call.wait]
+        children = [child for wait in waits if wait["on"] == "children" for child in wait["ids"]]
+        cancel = {"type": "Cancel", "reason": "the call that waited for it was withdrawn"}
+        await self._claim.append(
+            *events,
+            finish=activities + [call.call_id for call in turn.calls],
+            withdraw=[key for wait in waits if wait["on"] in ("approval", "question") for key in wait["ids"]],
+            deliver=[{"task_id": child, "item": cancel} for child in children if child in self._state.children] or None,
+        )
+
+
+def _why_unfinished(call: Call, error: Json | None) -> str:
+    cause = f"The turn failed ({error['code']})" if error else "The user interrupted the turn"
+    if call.status == "running":
+        return f"{cause} while this call was running. It may or may not have taken effect."
+    return f"{cause} while this call was waiting." if call.parked else f"{cause} before this call ran."

@@ -1,0 +1,94 @@
+"""Calls a model through Pydantic AI."""
+
+import asyncio
+import weakref
+from collections.abc import Callable
+from datetime import timedelta
+
+from pydantic_ai import exceptions
+from pydantic_ai.direct import model_request_stream
+from pydantic_ai.messages import ModelMessage, ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
+from pydantic_ai.tools import ToolDefinition
+
+from noeta_pg._steps import in_thread
+from noeta_pg.agent._plugin import ModelCall
+from noeta_pg.agent._state import USAGE_KEYS, Usage
+
+_MAX_RETRY_AFTER = 24 * 3600
+_FINAL_STATUSES = set(range(400, 500)) - {408, 409, 429}
+
+# A model has a pool of HTTP connections, which is worth keeping, and belongs to one event loop.
+_by_name: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Model]] = weakref.WeakKeyDictionary()
+
+
+class ReplyCutOff(ConnectionError):
+    """The stream ended before the reply did."""
+
+
+class Stream:
+    """One reply as it arrives. What has come so far can be read even after `read` was cancelled."""
+
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._on_text = on_text
+        self._pieces: list[str] = []
+        self._response: StreamedResponse | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
+
+    def usage(self) -> Usage:
+        if self._response is None:
+            return {}
+        return {"requests": 1} | {key: getattr(self._response.usage, key) for key in USAGE_KEYS if key != "requests"}
+
+    async def read(self, call: ModelCall, messages: list[ModelMessage]) -> ModelResponse:
+        tools = [
+            ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.schema) for t in call.tools
+        ]
+        async with model_request_stream(
+            await _resolved(call.model),
+            messages,
+            model_settings=call.settings,
+            model_request_parameters=ModelRequestParameters(function_tools=tools),
+        ) as self._response:
+            async for event in self._response:
+                if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
+                    self._add(event.part.content)
+                elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
+                    self._add(event.delta.content_delta)
+        response = self._response.get()
+        if response.state != "complete":
+            raise ReplyCutOff(f"the reply is {response.state}")
+        return response
+
+    def _add(self, text: str) -> None:
+        self._pieces.append(text)
+        self._on_text(text)
+
+
+def name_of(model: Model | str) -> str:
+    return model if isinstance(model, str) else model.model_id
+
+
+def pause_after(error: BaseException) -> timedelta | None:
+    """Return the least time to wait before calling again, or None if the same call would only fail the same way."""
+    if isinstance(error, ExceptionGroup):  # From a FallbackModel.
+        return min((pause for pause in map(pause_after, error.exceptions) if pause is not None), default=None)
+    if isinstance(error, exceptions.ModelRequestRejectedError | exceptions.ModelQuotaExceededError):
+        return None
+    if isinstance(error, exceptions.ModelHTTPError) and error.status_code in _FINAL_STATUSES:
+        return None
+    if isinstance(error, exceptions.ModelAPIError):
+        return timedelta(seconds=min(error.retry_after or 0, _MAX_RETRY_AFTER))
+    return timedelta() if isinstance(error, ConnectionError | TimeoutError) else None
+
+
+async def _resolved(model: Model | str) -> Model:
+    if not isinstance(model, str):
+        return model
+    known = _by_name.setdefault(asyncio.get_running_loop(), {})
+    if model not in known:  # In a thread, because importing a provider's SDK takes a second.
+        known.setdefault(model, await in_thread(lambda: infer_model(model)))
+    return known[model]

@@ -1,0 +1,101 @@
+"""What to do next, as a pure function of the state. A task that resumes asks the same question as one that runs on."""
+
+from typing import NamedTuple
+
+from noeta_pg.agent._state import Call, Json, Queued, State, Turn
+
+
+class Limits(NamedTuple):
+    steps: int
+    tokens: int | None
+    one_shot: bool
+
+
+class RunHooks(NamedTuple):
+    pass
+
+
+class CallModel(NamedTuple):
+    joining: list[Queued]
+
+
+class AdvanceCall(NamedTuple):
+    call: Call
+
+
+class EndTurn(NamedTuple):
+    outcome: str
+    error: Json | None = None
+
+
+class Wait(NamedTuple):
+    wait: Json
+
+
+class EndTask(NamedTuple):
+    ending: Json
+
+
+Action = RunHooks | CallModel | AdvanceCall | EndTurn | Wait | EndTask
+
+
+def next_action(state: State, limits: Limits) -> Action:
+    turn = state.turn
+    if turn and turn.stopping:
+        return EndTurn("interrupted" if turn.answer is None else "answered")
+    if state.cancel:
+        error = {"code": "cancelled", "message": state.cancel["reason"] or "no reason given"}
+        return EndTask({"outcome": "cancelled", "error": error})
+    if state.for_hooks:
+        return RunHooks()
+    if turn is None:
+        return _between_turns(state, limits)
+    if turn.calls:
+        return _among_calls(turn.calls)
+
+    joining = [queued for queued in state.queue if queued.now]
+    over_limit = _over_limit(turn, limits)
+    if turn.answer is not None and (over_limit or all(queued.quiet for queued in joining)):
+        return EndTurn("answered")
+    if over_limit:
+        return EndTurn("failed", over_limit)
+    if turn.retry_at:
+        return Wait({"on": "timer", "until": turn.retry_at})
+    return CallModel(joining)
+
+
+def _between_turns(state: State, limits: Limits) -> Action:
+    first = next((queued for queued in state.queue if not queued.quiet), None)
+    if first:
+        return CallModel([queued for queued in state.queue if queued.now or queued.inbox_seq <= first.inbox_seq])
+
+    last = state.last_turn
+    if last is None or not (limits.one_shot or state.parent_id):
+        return Wait({"on": "input"})
+    if last["outcome"] == "answered":
+        return EndTask({"outcome": "completed", "result": last["answer"], "if_drained": True})
+    if last["outcome"] == "failed":
+        return EndTask({"outcome": "failed", "error": last["error"], "if_drained": True})
+    error = {"code": "cancelled", "message": "its turn was stopped"}
+    return EndTask({"outcome": "cancelled", "error": error, "if_drained": True})
+
+
+def _among_calls(calls: list[Call]) -> Action:
+    waits = []
+    for call in calls:
+        if call.status not in ("asked", "parked"):
+            return AdvanceCall(call)
+        assert call.wait
+        waits.append(call.wait)
+        if call.status == "asked":  # The gate stops here: what follows may depend on the answer.
+            break
+    return Wait(waits[0] if len(waits) == 1 else {"on": "any", "of": waits})
+
+
+def _over_limit(turn: Turn, limits: Limits) -> Json | None:
+    tokens = turn.usage.get("input_tokens", 0) + turn.usage.get("output_tokens", 0)
+    if turn.steps >= limits.steps:
+        return {"code": "step_limit", "message": f"the turn reached its limit of {limits.steps} model calls"}
+    if limits.tokens is not None and tokens >= limits.tokens:
+        return {"code": "token_limit", "message": f"the turn used {tokens} tokens, and its limit is {limits.tokens}"}
+    return None

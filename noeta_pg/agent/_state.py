@@ -1,0 +1,98 @@
+"""All that the loop knows of a task. Only the fold changes it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Usage = dict[str, int]
+
+USAGE_KEYS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
+
+@dataclass
+class Call:
+    """A tool call that has no result yet.
+
+    new --> asked --> allowed --> running --> parked --> woken --> running ...
+                  \\-> denied
+    """
+
+    call_id: str
+    name: str
+    arguments: str
+    status: Literal["new", "asked", "allowed", "denied", "running", "parked", "woken"] = "new"
+    #: How many requests it has opened, each under an id of its own.
+    requests: int = 0
+    #: What it is, or was last, asked or parked on, and the items that have come of that.
+    wait: Json | None = None
+    items: list[Json] = field(default_factory=list)
+    timed_out: bool = False
+    #: Whether it has parked, so that running it means `resume`; and what it left for that.
+    parked: bool = False
+    data: Any = None
+    #: Whether the attempt that is running may be repeated.
+    retry_safe: bool = False
+    #: What a person chose, after a crash stopped the task: `retry`, `result`, or by merely typing, `unknown`.
+    choice: Json | None = None
+
+    @property
+    def next_request_id(self) -> str:
+        return f"{self.call_id}.{self.requests + 1}" if self.requests else self.call_id
+
+
+@dataclass
+class Turn:
+    calls: list[Call] = field(default_factory=list)
+    steps: int = 0
+    usage: Usage = field(default_factory=dict)
+    #: The model's last word, if that asked for no tool and nothing has been said since.
+    answer: str | None = None
+    #: Failed model calls in a row, and when the next attempt is due.
+    failures: int = 0
+    retry_at: str | None = None
+    stopping: bool = False
+    #: Signals that no call has parked on yet.
+    signals: list[Json] = field(default_factory=list)
+
+
+@dataclass
+class Queued:
+    """A message that has been taken, and has not joined the conversation. The task's input has `inbox_seq` 0."""
+
+    inbox_seq: int
+    message: Json
+    now: bool
+    #: It was sent without `wake`, so it is worth no model call of its own.
+    quiet: bool = False
+
+
+@dataclass
+class State:
+    seq: int = 0
+    parent_id: str | None = None
+    messages: list[Json] = field(default_factory=list)
+    queue: list[Queued] = field(default_factory=list)
+    turn: Turn | None = None
+    #: How the last turn ended, with its `answer`.
+    last_turn: Json | None = None
+    calls_made: int = 0
+    #: Decisions to remember, by tool.
+    always: dict[str, str] = field(default_factory=dict)
+    #: Live children's kinds, by id.
+    children: dict[str, str] = field(default_factory=dict)
+    timers: dict[str, Json] = field(default_factory=dict)
+    #: The task's own, and that of the children that have ended.
+    usage: Usage = field(default_factory=dict)
+    stopped: bool = False
+    cancel: Json | None = None
+    #: Events that `on_event` has yet to see, as [type, data, seq].
+    for_hooks: list[list[Any]] = field(default_factory=list)
+    plugins: dict[str, Any] = field(default_factory=dict)
+
+
+def add_usage(total: Usage, more: Any) -> None:
+    """A child can be any handler, and report anything."""
+    if isinstance(more, dict):
+        for key in USAGE_KEYS:
+            if isinstance(more.get(key), int):
+                total[key] = total.get(key, 0) + more[key]

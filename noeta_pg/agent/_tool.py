@@ -1,0 +1,166 @@
+"""Tools: the interface, and the decorator that makes one of a typed function."""
+
+import functools
+import inspect
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from datetime import timedelta
+from enum import Enum
+from typing import Any, overload
+
+import pydantic_ai
+from pydantic import ValidationError
+
+from noeta_pg._durations import duration
+from noeta_pg._steps import call
+from noeta_pg.agent._context import ToolContext
+from noeta_pg.agent._parking import Outcome, ToolOutput, read_answer
+from noeta_pg.agent._state import Json
+
+Function = Callable[..., Any]
+
+#: What `recover` returns when it knows that the interrupted call did not take effect.
+RUN_AGAIN = Enum("Recovery", "RUN_AGAIN").RUN_AGAIN  # type: ignore[attr-defined]
+
+
+class Tool(ABC):
+    """Something that a model can call. `tool` makes one of a function; subclass this if you have a JSON Schema."""
+
+    name: str
+    description: str = ""
+    schema: Json
+    #: Running it twice does no harm, so a crash needs no person.
+    retry_safe: bool = False
+    approval_timeout: timedelta | None = None
+
+    @property
+    def can_recover(self) -> bool:
+        return type(self).recover is not Tool.recover
+
+    def parse(self, arguments: str) -> Json:
+        """Return the input for the model's JSON text. What this raises is shown to the model."""
+        input = json.loads(arguments)
+        if not isinstance(input, dict):
+            raise ValueError("they must be a JSON object")
+        return input
+
+    async def needs_approval(self, input: Json) -> bool | str:
+        """Return whether a person must allow this call. A text means yes, and is the prompt."""
+        return False
+
+    @abstractmethod
+    async def run(self, input: Json, ctx: ToolContext) -> Any:
+        """Return the result, a ToolOutput or a Park."""
+
+    async def resume(self, input: Json, ctx: ToolContext, outcome: Outcome) -> Any:
+        """Go on after a park, and return what `run` could. By default the result is whatever woke it."""
+        if outcome.timed_out:
+            return ToolOutput("Nothing came in time.", error=True)
+        if outcome.on == "question":
+            return read_answer(outcome)
+        wanted = ("decision", "name", "data", "child_id", "status", "result", "error")
+        return [{key: item[key] for key in wanted if item.get(key) is not None} for item in outcome.items] or None
+
+    async def recover(self, input: Json, ctx: ToolContext) -> Any:
+        """After a crash, look the call up by `ctx.idempotency_key`. Return its result, RUN_AGAIN, or None if unsure."""
+        return None
+
+
+class _FunctionTool(Tool):
+    def __init__(
+        self,
+        function: Function,
+        name: str | None = None,
+        description: str | None = None,
+        approval: bool | str | Function = False,
+        approval_timeout: float | timedelta | None = None,
+        retry_safe: bool = False,
+        resume: Function | None = None,
+        recover: Function | None = None,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"a tool is made of a function, not {function!r}")
+        self.name = name or str(getattr(function, "__name__", ""))
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            raise ValueError(f"providers take tool names of 1 to 64 ASCII letters, digits, _ and -, not {self.name!r}")
+        self.retry_safe = retry_safe
+        self.approval_timeout = None if approval_timeout is None else duration(approval_timeout)
+        self._function, self._approval, self._resume, self._recover = function, approval, resume, recover
+
+        parameters = inspect.signature(function).parameters.values()
+        if any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters):
+            raise TypeError(f"tool {self.name} must take all its arguments by name")
+        self._wants_context = [p.name for p in parameters if _is_context(p)]
+        described = pydantic_ai.Tool(_without(function, self._wants_context), takes_ctx=False, name=self.name)
+        self.description = description or described.description or ""
+        self.schema = described.function_schema.json_schema
+        self._validator = described.function_schema.validator
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    @property
+    def can_recover(self) -> bool:
+        return self._recover is not None
+
+    def parse(self, arguments: str) -> Json:
+        try:
+            input: Json = self._validator.validate_json(arguments)
+        except ValidationError as error:
+            problems = [": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"]])) for e in error.errors()]
+            raise ValueError("; ".join(problems)) from None
+        return input
+
+    async def needs_approval(self, input: Json) -> bool | str:
+        needed: bool | str = await call(self._approval, input) if callable(self._approval) else self._approval
+        return needed
+
+    async def run(self, input: Json, ctx: ToolContext) -> Any:
+        return await call(self._function, **input | dict.fromkeys(self._wants_context, ctx))
+
+    async def resume(self, input: Json, ctx: ToolContext, outcome: Outcome) -> Any:
+        return await call(self._resume or super().resume, input, ctx, outcome)
+
+    async def recover(self, input: Json, ctx: ToolContext) -> Any:
+        return await call(self._recover or super().recover, input, ctx)
+
+
+@overload
+def tool(function: Function, /, **options: Any) -> Tool: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: bool | str | Function = False,
+    approval_timeout: float | timedelta | None = None,
+    retry_safe: bool = False,
+    resume: Function | None = None,
+    recover: Function | None = None,
+) -> Callable[[Function], Tool]: ...
+def tool(function: Function | None = None, /, **options: Any) -> Any:
+    """Make a tool of a function, sync or async. Its signature and docstring are what the model sees.
+
+    A parameter named `ctx`, or annotated ToolContext, gets the context. `approval` is True, a prompt, or a function
+    of the input that returns either or False. `resume(input, ctx, outcome)` and `recover(input, ctx)` are as on Tool.
+    """
+    return functools.partial(_FunctionTool, **options) if function is None else _FunctionTool(function, **options)
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    return parameter.name == "ctx" or parameter.annotation in (ToolContext, "ToolContext")
+
+
+def _without(function: Function, names: list[str]) -> Function:
+    """Return a stand-in that has the function's docstring and signature, less some parameters."""
+
+    @functools.wraps(function)
+    def described() -> None: ...
+
+    signature = inspect.signature(function)
+    kept = [parameter for parameter in signature.parameters.values() if parameter.name not in names]
+    described.__signature__ = signature.replace(parameters=kept, return_annotation=signature.empty)  # type: ignore[attr-defined]
+    described.__annotations__ = {p.name: p.annotation for p in kept if p.annotation is not p.empty}
+    return described

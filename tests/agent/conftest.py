@@ -1,0 +1,69 @@
+"""`converse(model, **options)` gives a `Conversation`: one task of an agent, on a worker in the test's own loop."""
+
+from contextlib import AsyncExitStack
+
+import pytest
+
+from noeta_pg import App
+from noeta_pg.agent import Agent
+from tests.support import until_async
+from tests.support.running import running
+
+
+class Conversation:
+    def __init__(self, run, task_id):
+        self.run = run
+        self.task_id = task_id
+
+    async def say(self, message, timing="next_turn", **options):
+        await self.run.say(self.task_id, message, timing, **options)
+
+    async def stop(self):
+        await self.run.cancel(self.task_id, turn_only=True)
+
+    async def turns(self, count=1):
+        """How the turns ended, once there are `count`."""
+        return await self.run.logged(self.task_id, "TurnEnded", count)
+
+    async def rests(self):
+        """The task, once it waits with nothing unread."""
+        return await self.run.task_once(
+            self.task_id, lambda task: task.status == "waiting" and task.inbox_read_seq == task.inbox_seq
+        )
+
+    async def request(self):
+        """The first open request in the task's tree, once there is one."""
+        return (await self.run.requests(tree=self.task_id))[0]
+
+    async def answer(self, decision=None, **options):
+        request = await self.request()
+        await self.run.answer(request.task_id, request.request_id, decision, **options)
+        return request
+
+    async def entries(self, *roles):
+        return [entry for entry in await self.run.transcript(self.task_id) if entry.role in roles]
+
+    async def texts(self, *roles):
+        return [entry.text for entry in await self.entries(*roles)]
+
+    async def outcomes(self):
+        return [entry.data["outcome"] for entry in await self.entries("tool")]
+
+    async def shows_live(self, text):
+        async def check():
+            return await self.texts("live") == [text]
+
+        await until_async(check)
+
+
+@pytest.fixture
+async def converse(dsn):
+    async with AsyncExitStack() as stack:
+
+        async def start(model, input="hello", *, task_id="t", options=None, worker=None, **settings):
+            app = App()
+            agent = app.add(Agent(f"agent-{task_id}", model=model, **settings))
+            run = await stack.enter_async_context(running(app, dsn, **worker or {}))
+            return Conversation(run, await run.start(agent, input, task_id, options=options))
+
+        yield start

@@ -89,10 +89,10 @@ def _external(state: State, item: Json) -> None:
 
 def _hand_out_signals(turn: Turn) -> None:
     for call in turn.calls:
-        if call.status == "parked" and call.wait and call.wait["on"] == "signal":
-            if item := next((item for item in turn.signals if item["name"] in call.wait["ids"]), None):
-                turn.signals.remove(item)
-                call.items, call.status = [item], "woken"
+        names = call.wait["ids"] if call.status == "parked" and call.wait and call.wait["on"] == "signal" else ()
+        if item := next((item for item in turn.signals if item["name"] in names), None):
+            turn.signals.remove(item)
+            call.items, call.status = [item], "woken"
 
 
 def _child_ended(state: State, item: Json) -> None:

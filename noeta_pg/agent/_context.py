@@ -50,6 +50,8 @@ class PluginContext:
         self.root_id = claim.root_id
         self.depth = claim.depth
         self.unattended = claim.unattended
+        #: The task ends with its answer, as every subagent does.
+        self.one_shot = agent._limits.one_shot or claim.parent_id is not None
         #: Larger for each later claim of the task, so a service can refuse a worker that has been replaced.
         self.epoch = claim.epoch
         self._claim = claim

@@ -5,10 +5,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test lint format bench migration reference constraints
+.PHONY: help demo test lint format bench real-model migration reference constraints
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
 
 demo: .venv/.demo ## Watch a task wait, outlive its worker and finish
 	@if [ -t 0 ]; then $(BIN)/noeta-pg demo $(ARGS); else $(BIN)/noeta-pg demo --yes $(ARGS); fi
@@ -30,6 +30,9 @@ format: .venv/.dev ## Format the Python
 
 bench: .venv/.dev ## Measure throughput and latency
 	$(BIN)/python -m bench $(ARGS)
+
+real-model: .venv/.dev ## Run an agent on a small local model, killing its workers (needs micromamba)
+	@$(BIN)/python -m tools.real_model
 
 migration: ## Write migrations/0001_kernel.sql from sql/
 	@$(PYTHON) -m tools.migration

@@ -56,6 +56,12 @@ create table noeta._task (
   -- When it became ready; while it waits, when it falls due.
   ready_at timestamptz,
 
+  -- Scheduling. The lane is a hash of the concurrency key, and 0 for a task that has none.
+  lane bigint not null default 0,
+  priority smallint not null default 0,
+  concurrency_limit int,
+  concurrency_key text collate "C",
+
   -- The tree.
   root_id text collate "C" not null,
   parent_id text collate "C",
@@ -105,10 +111,11 @@ create table noeta._task (
 ) with (fillfactor = 85);
 
 -- A task is in at most one of these two, and one that waits without a due time is in neither.
-create index _task_ready on noeta._task (queue, ready_at) where status = 'ready';
+create index _task_ready on noeta._task (queue, lane, priority desc, ready_at) where status = 'ready';
 create index _task_due on noeta._task (queue, coalesce(lease_until, ready_at))
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
+create index _task_holding on noeta._task (lane) where lane <> 0 and holder is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
 
 -- A task, with the items that its holder has just been handed.
@@ -175,6 +182,10 @@ create table noeta._renewal (
   epoch bigint not null,
   lease_until timestamptz not null
 );
+
+-- A claim locks one of these while it counts a lane's tasks. Lanes share them, so no key needs a row of its own.
+create table noeta._lane_lock (stripe bigint primary key) with (fillfactor = 10);
+insert into noeta._lane_lock select generate_series(0, 255);
 
 -- Live text, a piece a row. It counts only while its activity is in flight, and is deleted soon after.
 create table noeta._chunk (
@@ -257,6 +268,26 @@ begin
     pending := pending || children;
   end loop;
   return true;
+end
+$$;
+
+-- sql/core/_locked.sql
+-- Locks tasks and returns them, in the order given, with a null for each that is missing or, for an impatient caller,
+-- busy. A patient caller with more than one has been through _lock.
+create function noeta._locked(task_ids text[], patient boolean) returns noeta._task[]
+language plpgsql as $$
+declare
+  task noeta._task;
+begin
+  if not patient then
+    return array(
+      select (select t from noeta._task t where t.task_id = id for no key update skip locked) from unnest(task_ids) id
+    );
+  elsif cardinality(task_ids) > 1 then
+    return array(select (select t from noeta._task t where t.task_id = id for no key update) from unnest(task_ids) id);
+  end if;
+  select t.* into task from noeta._task t where t.task_id = task_ids[1] for no key update;
+  return array[task];
 end
 $$;
 
@@ -356,11 +387,13 @@ $$;
 -- Returns a JSON value that is a whole number, fit to be a seq or an epoch.
 create function noeta._count(task_id text, what text, value jsonb) returns bigint
 language plpgsql immutable as $$
+declare
+  number numeric := case jsonb_typeof(value) when 'number' then value::numeric end;
 begin
-  if jsonb_typeof(value) is distinct from 'number' or value::text !~ '^[0-9]{1,18}$' then
+  if (scale(number) = 0 and number >= 0 and number < 1e18) is not true then
     raise 'task %: % must be a whole number, 0 or more', task_id, what using errcode = '22023';
   end if;
-  return value::bigint;
+  return number::bigint;
 end
 $$;
 
@@ -442,7 +475,8 @@ language plpgsql as $$
 begin
   return noeta._create(
     noeta._object(
-      coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'), '{start_at,unattended,labels}'
+      coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'),
+      '{start_at,unattended,labels,priority,concurrency}'
     ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
     null
   );
@@ -458,7 +492,9 @@ need be".
 |---|---|
 | `start_at` | the task is `waiting` until this time; only a full cancel ends that early |
 | `unattended` | nobody will answer it or its descendants: they cannot open a request, and fail rather than stop |
-| `labels` | a JSON object of up to 8 KiB to find it by, shown in `noeta.tasks` |';
+| `labels` | a JSON object of up to 8 KiB to find it by, shown in `noeta.tasks` |
+| `priority` | from -32767 to 32767, by default 0. Ready tasks are claimed highest first, then oldest. Children inherit it |
+| `concurrency` | `{"key", "limit"}`: it is claimed only while fewer than `limit` tasks with this key are, in all queues. Children do not inherit it |';
 
 -- sql/tasks/start_many.sql
 create function noeta.start_many(tasks jsonb) returns setof text
@@ -511,6 +547,10 @@ begin
   task.group_id := noeta._id(named, 'group', spec -> 'group', false);
   task.unattended := (noeta._field(named, spec, 'unattended', 'boolean')::boolean or parent.unattended) is true;
   task.labels := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
+  task.priority := coalesce(parent.priority, 0);
+  if spec ?| '{priority,concurrency}' then
+    task := noeta._schedule(task, named, spec);
+  end if;
   task.ready_at := now;
   if spec ? 'start_at' then
     task.ready_at := greatest(now, noeta._time(named, 'start_at', spec -> 'start_at'));
@@ -531,10 +571,12 @@ begin
   with inserted as (
     insert into noeta._task as t (
       task_id, kind, queue, status, unattended, labels, created_at, ready_at, wait_only, seq,
-      root_id, parent_id, group_id, depth
+      root_id, parent_id, group_id, depth,
+      priority, lane, concurrency_key, concurrency_limit
     ) values (
       id, task.kind, task.queue, task.status, task.unattended, task.labels, now, task.ready_at, task.ready_at > now, 1,
-      coalesce(parent.root_id, id), parent.task_id, task.group_id, coalesce(parent.depth + 1, 0)
+      coalesce(parent.root_id, id), parent.task_id, task.group_id, coalesce(parent.depth + 1, 0),
+      task.priority, coalesce(task.lane, 0), task.concurrency_key, task.concurrency_limit
     )
     on conflict do nothing
     returning t.task_id
@@ -913,6 +955,9 @@ language plpgsql as $$
 declare
   seqs bigint[] := array_fill(null::bigint, array[cardinality(deliveries)]);
   positions int[] := array[1];
+  ids text[] := array[deliveries[1].task_id];
+  tasks noeta._task[];
+  reached int := 0;
   n int;
   delivery noeta._delivery;
   task noeta._task;
@@ -922,18 +967,22 @@ declare
   reasons text[];
 begin
   if cardinality(deliveries) <> 1 then
-    positions := array(
-      select d.ordinality from unnest(deliveries) with ordinality d order by d.task_id collate "C", d.ordinality
-    );
+    select
+      coalesce(array_agg(d.ordinality order by d.task_id collate "C", d.ordinality), '{}'),
+      array_agg(distinct d.task_id collate "C" order by d.task_id collate "C")
+    into positions, ids
+    from unnest(deliveries) with ordinality d;
   end if;
+  tasks := noeta._locked(ids, patient => true);
 
   foreach n in array positions loop
     delivery := deliveries[n];
-    if (task.task_id = delivery.task_id) is not true then
+    if reached = 0 or ids[reached] is distinct from delivery.task_id then
       if task.inbox_seq > seq_before then
         changed := array_append(changed, task);
       end if;
-      select t.* into task from noeta._task t where t.task_id = delivery.task_id for no key update;
+      reached := reached + 1;
+      task := tasks[reached];
       seq_before := task.inbox_seq;
     end if;
 
@@ -1059,7 +1108,10 @@ create function noeta.claim(
 language plpgsql as $$
 declare
   task noeta._task;
-  taken record;
+  taken noeta._taken;
+  any_due boolean;
+  any_keyed boolean;
+  candidates noeta._task[];
   passed text[] := array[]::text[];
   passed_before int;
   claimed noeta._task[] := array[]::noeta._task[];
@@ -1074,22 +1126,38 @@ begin
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
 
-  -- An assignment, because "perform" would start a query.
-  taken := noeta._promote(queue, kinds, max_tasks);
   now := noeta._now();
+  -- One cheap look settles the usual case, in which nothing has fallen due and no task has a concurrency key.
+  select
+    exists (
+      select from noeta._task t
+      where t.queue = claim.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) <= now
+    ),
+    exists (select from noeta._task t where t.queue = claim.queue and t.status = 'ready' and t.lane > 0)
+  into any_due, any_keyed;
+  if any_due then
+    perform noeta._promote(queue, kinds, max_tasks);
+    now := noeta._now();
+  end if;
 
   -- One round, unless some of the tasks that it locks turn out not to run.
   loop
     passed_before := cardinality(passed);
     changed := null;
 
-    for task in
-      select t.* from noeta._task t
-      where t.queue = claim.queue and t.status = 'ready' and (kinds is null or t.kind = any(kinds))
+    candidates := array[]::noeta._task[];
+    if any_keyed or any_due then
+      candidates := noeta._admit(queue, kinds, max_tasks - cardinality(claimed), passed);
+    end if;
+    candidates := candidates || array(
+      select t from noeta._task t
+      where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
         and t.task_id <> all(passed)
-      order by t.ready_at limit max_tasks - cardinality(claimed)
+      order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed) - cardinality(candidates)
       for no key update skip locked
-    loop
+    );
+
+    foreach task in array candidates loop
       -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
       if task.interrupted and (task.unattended or task.cancel_seq is not null)
         and noeta._must_park(task) is not null then
@@ -1142,8 +1210,9 @@ end
 $$;
 
 comment on function noeta.claim is
-'Claims up to `max_tasks` tasks of a queue that are ready, due, or whose lease has lapsed, oldest first, and returns all
-that is needed to run them. It never waits for a lock. For each task it raises the epoch, seals an interrupted attempt,
+'Claims up to `max_tasks` tasks of a queue that are ready, due, or whose lease has lapsed, by priority and then age, and
+returns all that is needed to run them. It passes over a task whose concurrency key is at its limit.
+It never waits for a lock. For each task it raises the epoch, seals an interrupted attempt,
 fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task that a seal parks is not returned.
 
 | Column | Meaning |
@@ -1165,7 +1234,7 @@ create function noeta.take(task_id text, epoch bigint, after_seq bigint default 
 returns table (seq bigint, inputs jsonb, events jsonb, more boolean, cancelled boolean, status text, now timestamptz)
 language plpgsql as $$
 declare
-  before noeta._task := noeta._fence(task_id, epoch);
+  before noeta._task := noeta._fence(task_id, (noeta._locked(array[task_id], patient => true))[1], epoch);
   task noeta._task := before;
   taken noeta._taken;
 begin
@@ -1294,9 +1363,10 @@ begin
   return least(
     (
       select t.ready_at from noeta._task t
-      where t.queue = next_due.queue and t.status = 'ready' and (kinds is null or t.kind = any(kinds))
-      order by t.ready_at limit 1
+      where t.queue = next_due.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
+      order by t.priority desc, t.ready_at limit 1
     ),
+    (select noeta._now() from noeta._open_lanes(queue, kinds, 1)),
     (
       select coalesce(t.lease_until, t.ready_at) from noeta._task t
       where t.queue = next_due.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) is not null
@@ -1341,24 +1411,29 @@ language plpgsql as $$
 declare
   inputs jsonb := '[]'::jsonb;
   through bigint;
+  items jsonb[];
+  item jsonb;
+  sender jsonb;
+  wake boolean;
+  size int;
+  bytes int := 0;
 begin
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
 
   if task.inbox_seq > task.handed_seq then
-    select max(part.seq), jsonb_agg(
-      part.item || jsonb_build_object('seq', part.seq, 'sender', part.sender)
-        || case when part.wake then '{}' else '{"wake": false}' end::jsonb
-    )
-    into through, inputs
-    from (
-      select i.seq, i.item, i.sender, i.wake, sum(i.bytes + 128) over (order by i.seq rows unbounded preceding) as bytes
-      from noeta._inbox i
-      where i.task_id = task.task_id and i.seq > task.handed_seq and i.seq <= task.handed_seq + 20000
-      order by i.seq
-    ) part
-    where part.bytes <= 4 * 1024 * 1024 or part.seq = task.handed_seq + 1;
+    through := task.handed_seq;
+    while through < least(task.inbox_seq, task.handed_seq + 20000) loop
+      select i.item, i.sender, i.wake, i.bytes into item, sender, wake, size
+      from noeta._inbox i where i.task_id = task.task_id and i.seq = through + 1;
+      bytes := bytes + size + 128;
+      exit when bytes > 4 * 1024 * 1024 and items is not null;
+      through := through + 1;
+      item := item || jsonb_build_object('seq', through, 'sender', sender);
+      items := array_append(items, case when wake then item else item || '{"wake": false}' end);
+    end loop;
+    inputs := to_jsonb(items);
 
     if through > task.taken_seq then
       task := noeta._log(task, 'InputTaken', jsonb_build_object('through', through, 'items', case
@@ -1382,15 +1457,11 @@ end
 $$;
 
 -- sql/claims/_fence.sql
--- Locks a task and returns it, if the caller still holds its claim.
-create function noeta._fence(task_id text, epoch bigint) returns noeta._task
+-- Returns a locked task, if the caller still holds its claim.
+create function noeta._fence(task_id text, task noeta._task, epoch bigint) returns noeta._task
 language plpgsql as $$
-declare
-  task noeta._task;
 begin
-  select t.* into task from noeta._task t where t.task_id = _fence.task_id for no key update;
-
-  if not found then
+  if task.task_id is null then
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   elsif task.epoch is distinct from epoch then
     raise 'task %: claim lost: epoch % is not the latest', task_id, epoch using errcode = 'NT003';
@@ -1444,6 +1515,152 @@ begin
 end
 $$;
 
+-- Scheduling: priorities, and limits on how many tasks with one key run at once
+
+-- sql/scheduling/_schedule.sql
+-- Gives a new task the priority and the concurrency key that its options ask for.
+create function noeta._schedule(task noeta._task, named text, spec jsonb) returns noeta._task
+language plpgsql immutable as $$
+declare
+  priority numeric := noeta._field(named, spec, 'priority', 'number');
+  concurrency jsonb := noeta._field(named, spec, 'concurrency', 'object');
+  most bigint;
+begin
+  if scale(priority) > 0 or abs(priority) > 32767 then
+    raise 'task %: priority must be a whole number from -32767 to 32767', named using errcode = '22023';
+  end if;
+  task.priority := coalesce(priority::smallint, task.priority);
+
+  if concurrency is not null then
+    concurrency := noeta._object(named, 'concurrency', concurrency, '{key,limit}');
+    task.concurrency_key := noeta._id(named, 'a concurrency key', concurrency -> 'key');
+    most := noeta._count(named, 'a concurrency limit', concurrency -> 'limit');
+    if most not between 1 and 1000000 then
+      raise 'task %: a concurrency limit must be from 1 to 1000000, not %', named, most using errcode = '22023';
+    end if;
+    task.concurrency_limit := most::int;
+    task.lane := (hashtextextended(task.concurrency_key, 0) & 9223372036854775807) | 1;
+  end if;
+  return task;
+end
+$$;
+
+-- sql/scheduling/_admit.sql
+-- Locks and returns those tasks with a concurrency key that are among a queue's next "most", and that their limits
+-- let run.
+create function noeta._admit(queue text, kinds text[], most int, passed text[]) returns noeta._task[]
+language plpgsql as $$
+declare
+  turn record;
+  held bigint;
+  task noeta._task;
+  admitted noeta._task[] := array[]::noeta._task[];
+begin
+  for turn in
+    select next.lane, count(*) as tasks
+    from (
+      select open.lane
+      from (
+        select 0::bigint as lane, most::bigint as room
+        union all
+        select * from noeta._open_lanes(queue, kinds, least(most, 1000) + 16)
+      ) open, lateral (
+        select t.priority, t.ready_at from noeta._task t
+        where t.queue = _admit.queue and t.status = 'ready' and t.lane = open.lane
+          and (kinds is null or t.kind = any(kinds))
+        order by t.priority desc, t.ready_at limit least(open.room, most)
+      ) head
+      order by head.priority desc, head.ready_at limit most
+    ) next
+    where next.lane <> 0
+    group by next.lane
+  loop
+    -- One claim at a time counts a lane. The row is really written, so that an old snapshot gets 40001.
+    update noeta._lane_lock l set stripe = l.stripe
+    where l.stripe = (
+      select free.stripe from noeta._lane_lock free where free.stripe = (turn.lane >> 1) % 256
+      for no key update skip locked
+    );
+    continue when not found;
+
+    held := noeta._held_in(turn.lane);
+    for task in
+      select t.* from noeta._task t
+      where t.queue = _admit.queue and t.status = 'ready' and t.lane = turn.lane
+        and (kinds is null or t.kind = any(kinds)) and t.task_id <> all(passed)
+      order by t.priority desc, t.ready_at limit turn.tasks
+      for no key update skip locked
+    loop
+      exit when held >= task.concurrency_limit;
+      held := held + 1;
+      admitted := array_append(admitted, task);
+    end loop;
+  end loop;
+  return admitted;
+end
+$$;
+
+-- sql/scheduling/_open_lanes.sql
+-- Finds up to "most" lanes of a queue that have a ready task, and room for it. It reads one task of each lane, so a
+-- full lane costs the same whatever its backlog. It starts at a random lane and goes round, so none is always last.
+create function noeta._open_lanes(queue text, kinds text[], most int) returns table (lane bigint, room bigint)
+language plpgsql as $$
+declare
+  pivot bigint := (random() * 9.2e18)::bigint;
+  after bigint := pivot;
+  wrapped boolean := false;
+begin
+  while most > 0 loop
+    select t.lane, t.concurrency_limit into lane, room from noeta._task t
+    where t.queue = _open_lanes.queue and t.status = 'ready' and t.lane > after
+      and (kinds is null or t.kind = any(kinds))
+    order by t.lane, t.priority desc, t.ready_at limit 1;
+
+    exit when wrapped and (lane is null or lane > pivot);
+    wrapped := wrapped or lane is null;
+    after := coalesce(lane, 0);
+    continue when lane is null;
+
+    room := room - noeta._held_in(lane);
+    if room > 0 then
+      most := most - 1;
+      return next;
+    end if;
+  end loop;
+end
+$$;
+
+-- sql/scheduling/_held_in.sql
+-- How many of a lane's tasks are claimed. A kept claim counts: it can go back to work without asking.
+create function noeta._held_in(lane bigint) returns bigint
+language plpgsql as $$
+begin
+  return (select count(*) from noeta._task t where t.lane = _held_in.lane and t.lane <> 0 and t.holder is not null);
+end
+$$;
+
+-- sql/scheduling/_announce_room.sql
+-- A task of this lane has been handed back. Tells the workers of each queue in which another is ready.
+create function noeta._announce_room(lane bigint) returns void
+language plpgsql as $$
+declare
+  name text := '';
+  ready boolean;
+begin
+  loop
+    select t.queue, exists (
+      select from noeta._task same where same.queue = t.queue and same.status = 'ready' and same.lane = _announce_room.lane
+    )
+    into name, ready
+    from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;
+    exit when not found;
+    if ready then
+      perform noeta._notify(noeta.queue_channel(name), 'ready');
+    end if;
+  end loop;
+end
+$$;
+
 -- The log: how the holder writes
 
 -- sql/log/append.sql
@@ -1479,7 +1696,7 @@ fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. 
 | `after_seq` | the last seq that the holder knows; `NT004` if the log has moved. It settles a retry after a lost reply |
 | `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup"}]`. A crash with an `effect` in flight parks the task |
 | `finish` | ids of the activities that are over. Handing the task back finishes all |
-| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels"}]`; `queue` defaults to the parent''s |
+| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency"}]`; `queue` defaults to the parent''s |
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |
@@ -1589,19 +1806,20 @@ begin
     end if;
   end loop;
 
-  if not patient or last > 0 or ending_ids is not null or deliveries is not null then
-    perform noeta._lock_for_append(ids, ending_ids, deliveries, patient);
-  end if;
+  tasks := noeta._lock_for_append(ids, ending_ids, deliveries, patient);
 
   for i in 0 .. last loop
     append := appends -> i;
     id := ids[i + 1];
     task := noeta._apply(
-      noeta._fence(id, noeta._count(id, 'epoch', append -> 'epoch')),
+      noeta._fence(id, tasks[i + 1], noeta._count(id, 'epoch', append -> 'epoch')),
       coalesce(noeta._field(id, append, 'events', 'array'), '[]'),
       coalesce(nullif(append -> 'patch', 'null'), '{}')
     );
-    tasks := array_append(tasks, task);
+    tasks[i + 1] := task;
+    if task.lane <> 0 and task.holder is null then
+      perform noeta._announce_room(task.lane);
+    end if;
     if task.status = 'ended' and (task.parent_id is not null or task.has_children) then
       ended := array_append(ended, task);
     end if;
@@ -1630,15 +1848,33 @@ $$;
 
 -- sql/log/_lock_for_append.sql
 -- Locks what appends will write: their tasks, whoever they deliver to, the parents of tasks that may end, and the
--- trees that an end or a Cancel reaches.
+-- trees that an end or a Cancel reaches. Returns their tasks, in order.
 create function noeta._lock_for_append(
   task_ids text[], ending_ids text[], deliveries noeta._delivery[], patient boolean
-) returns void
+) returns noeta._task[]
 language plpgsql as $$
 declare
+  tasks noeta._task[];
+  task noeta._task;
+  alone boolean := deliveries is null;
   wanted text[] := task_ids;
   trees text[];
 begin
+  -- With no waiting there is no lock order to keep, so the rows can be read first. Mostly they are all that is needed.
+  if not patient then
+    tasks := noeta._locked(task_ids, patient => false);
+    foreach task in array tasks loop
+      if task.task_id is null or (ending_ids is not null and (task.parent_id is not null or task.has_children)) then
+        alone := false;
+      end if;
+    end loop;
+    if alone then
+      return tasks;
+    end if;
+  elsif alone and ending_ids is null and cardinality(task_ids) = 1 then
+    return noeta._locked(task_ids, patient => true);
+  end if;
+
   if ending_ids is not null then
     select
       wanted || array_agg(distinct t.parent_id) filter (where t.parent_id is not null),
@@ -1657,6 +1893,7 @@ begin
     raise 'task %: another transaction has locked it, or a task that it must write to', task_ids[1]
       using errcode = '55P03';
   end if;
+  return noeta._locked(task_ids, patient => true);
 end
 $$;
 
@@ -1712,8 +1949,8 @@ declare
   wait jsonb := nullif(patch -> 'wait', 'null');
   park jsonb := nullif(patch -> 'park', 'null');
   ending jsonb := nullif(patch -> 'end', 'null');
-  keep boolean := noeta._field(id, patch, 'keep', 'boolean') is not distinct from 'true';
-  release boolean := noeta._field(id, patch, 'release', 'boolean') is not distinct from 'true';
+  keep boolean := patch ? 'keep' and noeta._field(id, patch, 'keep', 'boolean') is not distinct from 'true';
+  release boolean := patch ? 'release' and noeta._field(id, patch, 'release', 'boolean') is not distinct from 'true';
 begin
   if num_nonnulls(wait, park, ending) + release::int > 1 then
     raise 'task %: a patch takes only one of wait, park, end and release', id using errcode = '22023';
@@ -2341,7 +2578,7 @@ begin
 
   for i in 0 .. jsonb_array_length(children) - 1 loop
     child := noeta._object(
-      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels}'
+      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency}'
     );
     perform noeta._create(child, task);
   end loop;
@@ -2705,6 +2942,15 @@ begin
 
   if task.in_flight is null then
     task.baseline_seq := task.seq;
+  end if;
+
+  -- One thing at a time is the usual way, and needs no query.
+  if task.in_flight is null and cardinality(checked) = 1 and cardinality(over) = 0 then
+    task.in_flight := to_jsonb(checked);
+    return task;
+  elsif cardinality(checked) = 0 and task.in_flight -> 1 is null and task.in_flight -> 0 ->> 'id' = any(over) then
+    task.in_flight := null;
+    return task;
   end if;
 
   task.in_flight := noeta._payload(id, 'the list of activities in flight', (
@@ -3194,7 +3440,8 @@ select
   t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at,
   case when t.status = 'ended' then
     (select e.at from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
-  end as ended_at
+  end as ended_at,
+  t.priority::int as priority, t.concurrency_key
 from noeta._task t;
 
 comment on view noeta.tasks is

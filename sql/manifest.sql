@@ -31,6 +31,7 @@
 \ir core/_sender.sql
 \ir core/_lock_rows.sql
 \ir core/_lock.sql
+\ir core/_locked.sql
 \ir core/_save.sql
 \ir checks/_object.sql
 \ir checks/_field.sql
@@ -77,6 +78,13 @@
 \ir claims/_lease_until.sql
 \ir claims/_confirm_lapse.sql
 \ir claims/_drop_claim.sql
+
+-- Scheduling: priorities, and limits on how many tasks with one key run at once
+\ir scheduling/_schedule.sql
+\ir scheduling/_admit.sql
+\ir scheduling/_open_lanes.sql
+\ir scheduling/_held_in.sql
+\ir scheduling/_announce_room.sql
 
 -- The log: how the holder writes
 \ir log/append.sql

@@ -26,6 +26,12 @@ create table noeta._task (
   -- When it became ready; while it waits, when it falls due.
   ready_at timestamptz,
 
+  -- Scheduling. The lane is a hash of the concurrency key, and 0 for a task that has none.
+  lane bigint not null default 0,
+  priority smallint not null default 0,
+  concurrency_limit int,
+  concurrency_key text collate "C",
+
   -- The tree.
   root_id text collate "C" not null,
   parent_id text collate "C",
@@ -75,10 +81,11 @@ create table noeta._task (
 ) with (fillfactor = 85);
 
 -- A task is in at most one of these two, and one that waits without a due time is in neither.
-create index _task_ready on noeta._task (queue, ready_at) where status = 'ready';
+create index _task_ready on noeta._task (queue, lane, priority desc, ready_at) where status = 'ready';
 create index _task_due on noeta._task (queue, coalesce(lease_until, ready_at))
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
+create index _task_holding on noeta._task (lane) where lane <> 0 and holder is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
 
 -- A task, with the items that its holder has just been handed.
@@ -145,6 +152,10 @@ create table noeta._renewal (
   epoch bigint not null,
   lease_until timestamptz not null
 );
+
+-- A claim locks one of these while it counts a lane's tasks. Lanes share them, so no key needs a row of its own.
+create table noeta._lane_lock (stripe bigint primary key) with (fillfactor = 10);
+insert into noeta._lane_lock select generate_series(0, 255);
 
 -- Live text, a piece a row. It counts only while its activity is in flight, and is deleted soon after.
 create table noeta._chunk (

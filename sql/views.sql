@@ -24,7 +24,8 @@ select
   t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at,
   case when t.status = 'ended' then
     (select e.at from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
-  end as ended_at
+  end as ended_at,
+  t.priority::int as priority, t.concurrency_key
 from noeta._task t;
 
 comment on view noeta.tasks is

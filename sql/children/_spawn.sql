@@ -17,7 +17,7 @@ begin
 
   for i in 0 .. jsonb_array_length(children) - 1 loop
     child := noeta._object(
-      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels}'
+      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency}'
     );
     perform noeta._create(child, task);
   end loop;

@@ -1,12 +1,8 @@
--- Locks a task and returns it, if the caller still holds its claim.
-create function noeta._fence(task_id text, epoch bigint) returns noeta._task
+-- Returns a locked task, if the caller still holds its claim.
+create function noeta._fence(task_id text, task noeta._task, epoch bigint) returns noeta._task
 language plpgsql as $$
-declare
-  task noeta._task;
 begin
-  select t.* into task from noeta._task t where t.task_id = _fence.task_id for no key update;
-
-  if not found then
+  if task.task_id is null then
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   elsif task.epoch is distinct from epoch then
     raise 'task %: claim lost: epoch % is not the latest', task_id, epoch using errcode = 'NT003';

@@ -5,24 +5,29 @@ language plpgsql as $$
 declare
   inputs jsonb := '[]'::jsonb;
   through bigint;
+  items jsonb[];
+  item jsonb;
+  sender jsonb;
+  wake boolean;
+  size int;
+  bytes int := 0;
 begin
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
 
   if task.inbox_seq > task.handed_seq then
-    select max(part.seq), jsonb_agg(
-      part.item || jsonb_build_object('seq', part.seq, 'sender', part.sender)
-        || case when part.wake then '{}' else '{"wake": false}' end::jsonb
-    )
-    into through, inputs
-    from (
-      select i.seq, i.item, i.sender, i.wake, sum(i.bytes + 128) over (order by i.seq rows unbounded preceding) as bytes
-      from noeta._inbox i
-      where i.task_id = task.task_id and i.seq > task.handed_seq and i.seq <= task.handed_seq + 20000
-      order by i.seq
-    ) part
-    where part.bytes <= 4 * 1024 * 1024 or part.seq = task.handed_seq + 1;
+    through := task.handed_seq;
+    while through < least(task.inbox_seq, task.handed_seq + 20000) loop
+      select i.item, i.sender, i.wake, i.bytes into item, sender, wake, size
+      from noeta._inbox i where i.task_id = task.task_id and i.seq = through + 1;
+      bytes := bytes + size + 128;
+      exit when bytes > 4 * 1024 * 1024 and items is not null;
+      through := through + 1;
+      item := item || jsonb_build_object('seq', through, 'sender', sender);
+      items := array_append(items, case when wake then item else item || '{"wake": false}' end);
+    end loop;
+    inputs := to_jsonb(items);
 
     if through > task.taken_seq then
       task := noeta._log(task, 'InputTaken', jsonb_build_object('through', through, 'items', case

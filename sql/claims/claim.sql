@@ -9,7 +9,10 @@ create function noeta.claim(
 language plpgsql as $$
 declare
   task noeta._task;
-  taken record;
+  taken noeta._taken;
+  any_due boolean;
+  any_keyed boolean;
+  candidates noeta._task[];
   passed text[] := array[]::text[];
   passed_before int;
   claimed noeta._task[] := array[]::noeta._task[];
@@ -24,22 +27,38 @@ begin
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
 
-  -- An assignment, because "perform" would start a query.
-  taken := noeta._promote(queue, kinds, max_tasks);
   now := noeta._now();
+  -- One cheap look settles the usual case, in which nothing has fallen due and no task has a concurrency key.
+  select
+    exists (
+      select from noeta._task t
+      where t.queue = claim.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) <= now
+    ),
+    exists (select from noeta._task t where t.queue = claim.queue and t.status = 'ready' and t.lane > 0)
+  into any_due, any_keyed;
+  if any_due then
+    perform noeta._promote(queue, kinds, max_tasks);
+    now := noeta._now();
+  end if;
 
   -- One round, unless some of the tasks that it locks turn out not to run.
   loop
     passed_before := cardinality(passed);
     changed := null;
 
-    for task in
-      select t.* from noeta._task t
-      where t.queue = claim.queue and t.status = 'ready' and (kinds is null or t.kind = any(kinds))
+    candidates := array[]::noeta._task[];
+    if any_keyed or any_due then
+      candidates := noeta._admit(queue, kinds, max_tasks - cardinality(claimed), passed);
+    end if;
+    candidates := candidates || array(
+      select t from noeta._task t
+      where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
         and t.task_id <> all(passed)
-      order by t.ready_at limit max_tasks - cardinality(claimed)
+      order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed) - cardinality(candidates)
       for no key update skip locked
-    loop
+    );
+
+    foreach task in array candidates loop
       -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
       if task.interrupted and (task.unattended or task.cancel_seq is not null)
         and noeta._must_park(task) is not null then
@@ -92,8 +111,9 @@ end
 $$;
 
 comment on function noeta.claim is
-'Claims up to `max_tasks` tasks of a queue that are ready, due, or whose lease has lapsed, oldest first, and returns all
-that is needed to run them. It never waits for a lock. For each task it raises the epoch, seals an interrupted attempt,
+'Claims up to `max_tasks` tasks of a queue that are ready, due, or whose lease has lapsed, by priority and then age, and
+returns all that is needed to run them. It passes over a task whose concurrency key is at its limit.
+It never waits for a lock. For each task it raises the epoch, seals an interrupted attempt,
 fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task that a seal parks is not returned.
 
 | Column | Meaning |

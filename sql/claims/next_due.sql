@@ -4,9 +4,10 @@ begin
   return least(
     (
       select t.ready_at from noeta._task t
-      where t.queue = next_due.queue and t.status = 'ready' and (kinds is null or t.kind = any(kinds))
-      order by t.ready_at limit 1
+      where t.queue = next_due.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
+      order by t.priority desc, t.ready_at limit 1
     ),
+    (select noeta._now() from noeta._open_lanes(queue, kinds, 1)),
     (
       select coalesce(t.lease_until, t.ready_at) from noeta._task t
       where t.queue = next_due.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) is not null

@@ -2,7 +2,7 @@ create function noeta.take(task_id text, epoch bigint, after_seq bigint default 
 returns table (seq bigint, inputs jsonb, events jsonb, more boolean, cancelled boolean, status text, now timestamptz)
 language plpgsql as $$
 declare
-  before noeta._task := noeta._fence(task_id, epoch);
+  before noeta._task := noeta._fence(task_id, (noeta._locked(array[task_id], patient => true))[1], epoch);
   task noeta._task := before;
   taken noeta._taken;
 begin

@@ -5,6 +5,9 @@ language plpgsql as $$
 declare
   seqs bigint[] := array_fill(null::bigint, array[cardinality(deliveries)]);
   positions int[] := array[1];
+  ids text[] := array[deliveries[1].task_id];
+  tasks noeta._task[];
+  reached int := 0;
   n int;
   delivery noeta._delivery;
   task noeta._task;
@@ -14,18 +17,22 @@ declare
   reasons text[];
 begin
   if cardinality(deliveries) <> 1 then
-    positions := array(
-      select d.ordinality from unnest(deliveries) with ordinality d order by d.task_id collate "C", d.ordinality
-    );
+    select
+      coalesce(array_agg(d.ordinality order by d.task_id collate "C", d.ordinality), '{}'),
+      array_agg(distinct d.task_id collate "C" order by d.task_id collate "C")
+    into positions, ids
+    from unnest(deliveries) with ordinality d;
   end if;
+  tasks := noeta._locked(ids, patient => true);
 
   foreach n in array positions loop
     delivery := deliveries[n];
-    if (task.task_id = delivery.task_id) is not true then
+    if reached = 0 or ids[reached] is distinct from delivery.task_id then
       if task.inbox_seq > seq_before then
         changed := array_append(changed, task);
       end if;
-      select t.* into task from noeta._task t where t.task_id = delivery.task_id for no key update;
+      reached := reached + 1;
+      task := tasks[reached];
       seq_before := task.inbox_seq;
     end if;
 

@@ -33,19 +33,20 @@ begin
     end if;
   end loop;
 
-  if not patient or last > 0 or ending_ids is not null or deliveries is not null then
-    perform noeta._lock_for_append(ids, ending_ids, deliveries, patient);
-  end if;
+  tasks := noeta._lock_for_append(ids, ending_ids, deliveries, patient);
 
   for i in 0 .. last loop
     append := appends -> i;
     id := ids[i + 1];
     task := noeta._apply(
-      noeta._fence(id, noeta._count(id, 'epoch', append -> 'epoch')),
+      noeta._fence(id, tasks[i + 1], noeta._count(id, 'epoch', append -> 'epoch')),
       coalesce(noeta._field(id, append, 'events', 'array'), '[]'),
       coalesce(nullif(append -> 'patch', 'null'), '{}')
     );
-    tasks := array_append(tasks, task);
+    tasks[i + 1] := task;
+    if task.lane <> 0 and task.holder is null then
+      perform noeta._announce_room(task.lane);
+    end if;
     if task.status = 'ended' and (task.parent_id is not null or task.has_children) then
       ended := array_append(ended, task);
     end if;

@@ -6,8 +6,8 @@ declare
   wait jsonb := nullif(patch -> 'wait', 'null');
   park jsonb := nullif(patch -> 'park', 'null');
   ending jsonb := nullif(patch -> 'end', 'null');
-  keep boolean := noeta._field(id, patch, 'keep', 'boolean') is not distinct from 'true';
-  release boolean := noeta._field(id, patch, 'release', 'boolean') is not distinct from 'true';
+  keep boolean := patch ? 'keep' and noeta._field(id, patch, 'keep', 'boolean') is not distinct from 'true';
+  release boolean := patch ? 'release' and noeta._field(id, patch, 'release', 'boolean') is not distinct from 'true';
 begin
   if num_nonnulls(wait, park, ending) + release::int > 1 then
     raise 'task %: a patch takes only one of wait, park, end and release', id using errcode = '22023';

@@ -30,7 +30,7 @@ fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. 
 | `after_seq` | the last seq that the holder knows; `NT004` if the log has moved. It settles a retry after a lost reply |
 | `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup"}]`. A crash with an `effect` in flight parks the task |
 | `finish` | ids of the activities that are over. Handing the task back finishes all |
-| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels"}]`; `queue` defaults to the parent''s |
+| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency"}]`; `queue` defaults to the parent''s |
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |

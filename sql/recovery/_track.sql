@@ -29,6 +29,15 @@ begin
     task.baseline_seq := task.seq;
   end if;
 
+  -- One thing at a time is the usual way, and needs no query.
+  if task.in_flight is null and cardinality(checked) = 1 and cardinality(over) = 0 then
+    task.in_flight := to_jsonb(checked);
+    return task;
+  elsif cardinality(checked) = 0 and task.in_flight -> 1 is null and task.in_flight -> 0 ->> 'id' = any(over) then
+    task.in_flight := null;
+    return task;
+  end if;
+
   task.in_flight := noeta._payload(id, 'the list of activities in flight', (
     select jsonb_agg(run.activity order by run.n)
     from (

@@ -15,6 +15,10 @@ begin
   task.group_id := noeta._id(named, 'group', spec -> 'group', false);
   task.unattended := (noeta._field(named, spec, 'unattended', 'boolean')::boolean or parent.unattended) is true;
   task.labels := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
+  task.priority := coalesce(parent.priority, 0);
+  if spec ?| '{priority,concurrency}' then
+    task := noeta._schedule(task, named, spec);
+  end if;
   task.ready_at := now;
   if spec ? 'start_at' then
     task.ready_at := greatest(now, noeta._time(named, 'start_at', spec -> 'start_at'));
@@ -35,10 +39,12 @@ begin
   with inserted as (
     insert into noeta._task as t (
       task_id, kind, queue, status, unattended, labels, created_at, ready_at, wait_only, seq,
-      root_id, parent_id, group_id, depth
+      root_id, parent_id, group_id, depth,
+      priority, lane, concurrency_key, concurrency_limit
     ) values (
       id, task.kind, task.queue, task.status, task.unattended, task.labels, now, task.ready_at, task.ready_at > now, 1,
-      coalesce(parent.root_id, id), parent.task_id, task.group_id, coalesce(parent.depth + 1, 0)
+      coalesce(parent.root_id, id), parent.task_id, task.group_id, coalesce(parent.depth + 1, 0),
+      task.priority, coalesce(task.lane, 0), task.concurrency_key, task.concurrency_limit
     )
     on conflict do nothing
     returning t.task_id

@@ -6,7 +6,8 @@ language plpgsql as $$
 begin
   return noeta._create(
     noeta._object(
-      coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'), '{start_at,unattended,labels}'
+      coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'),
+      '{start_at,unattended,labels,priority,concurrency}'
     ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
     null
   );
@@ -22,4 +23,6 @@ need be".
 |---|---|
 | `start_at` | the task is `waiting` until this time; only a full cancel ends that early |
 | `unattended` | nobody will answer it or its descendants: they cannot open a request, and fail rather than stop |
-| `labels` | a JSON object of up to 8 KiB to find it by, shown in `noeta.tasks` |';
+| `labels` | a JSON object of up to 8 KiB to find it by, shown in `noeta.tasks` |
+| `priority` | from -32767 to 32767, by default 0. Ready tasks are claimed highest first, then oldest. Children inherit it |
+| `concurrency` | `{"key", "limit"}`: it is claimed only while fewer than `limit` tasks with this key are, in all queues. Children do not inherit it |';

@@ -1,0 +1,7 @@
+-- How many of a lane's tasks are claimed. A kept claim counts: it can go back to work without asking.
+create function noeta._held_in(lane bigint) returns bigint
+language plpgsql as $$
+begin
+  return (select count(*) from noeta._task t where t.lane = _held_in.lane and t.lane <> 0 and t.holder is not null);
+end
+$$;

@@ -1,0 +1,26 @@
+-- Gives a new task the priority and the concurrency key that its options ask for.
+create function noeta._schedule(task noeta._task, named text, spec jsonb) returns noeta._task
+language plpgsql immutable as $$
+declare
+  priority numeric := noeta._field(named, spec, 'priority', 'number');
+  concurrency jsonb := noeta._field(named, spec, 'concurrency', 'object');
+  most bigint;
+begin
+  if scale(priority) > 0 or abs(priority) > 32767 then
+    raise 'task %: priority must be a whole number from -32767 to 32767', named using errcode = '22023';
+  end if;
+  task.priority := coalesce(priority::smallint, task.priority);
+
+  if concurrency is not null then
+    concurrency := noeta._object(named, 'concurrency', concurrency, '{key,limit}');
+    task.concurrency_key := noeta._id(named, 'a concurrency key', concurrency -> 'key');
+    most := noeta._count(named, 'a concurrency limit', concurrency -> 'limit');
+    if most not between 1 and 1000000 then
+      raise 'task %: a concurrency limit must be from 1 to 1000000, not %', named, most using errcode = '22023';
+    end if;
+    task.concurrency_limit := most::int;
+    task.lane := (hashtextextended(task.concurrency_key, 0) & 9223372036854775807) | 1;
+  end if;
+  return task;
+end
+$$;

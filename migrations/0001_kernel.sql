@@ -1907,6 +1907,9 @@ begin
     if task.inbox_seq > task.taken_seq then
       task := noeta._try_unread(task, wait);
     end if;
+  elsif task.has_requests then
+    -- Refuses a request that has been withdrawn since, which nobody could ever answer.
+    task := noeta._set_requests(task, wait);
   end if;
 
   task.status := 'waiting';

@@ -9,6 +9,7 @@ import psycopg
 from noeta_pg import _json
 from noeta_pg.errors import KernelError
 from noeta_pg.worker._kernel import Kernel
+from noeta_pg.worker._signals import log
 
 # A first token goes out at once. Those behind it gather for this long.
 _PAUSE_SECONDS = 0.05
@@ -22,59 +23,70 @@ Key = tuple[str, int, str]
 class _Text:
     unsent: list[str] = field(default_factory=list)
     chunks: int = 0
-    done: bool = False
 
 
 class Streamer:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._texts: dict[Key, _Text] = {}
-        self._changed: dict[Key, None] = {}
+        self._changed: set[Key] = set()
+        self._ended: list[Key] = []
         self._wake = asyncio.Event()
 
     def add(self, key: Key, text: str) -> None:
+        if not (isinstance(key[2], str) and isinstance(text, str)):  # Found later, it would stop every task's text.
+            raise TypeError("stream takes an activity's id and a text, both strings")
         self._texts.setdefault(key, _Text()).unsent.append(text)
-        self._changed[key] = None
+        self._changed.add(key)
         self._wake.set()
 
     def end(self, key: Key) -> None:
-        if key in self._texts:
-            self._texts[key].done = True
-            self._changed[key] = None
+        self._changed.discard(key)
+        if self._texts.pop(key, _Text()).chunks:
+            self._ended.append(key)
             self._wake.set()
 
     async def run(self) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
-            changed, self._changed = self._changed, {}
-            if chunks := [chunk for key in changed if (chunk := self._next_chunk(key))]:
-                await self._send(_json.dumps(chunks))
+            changed, ended, self._changed, self._ended = self._changed, self._ended, set(), []
+            # Ends go first, since an activity may have begun again under the same id.
+            chunks = [_chunk(key, done=True) for key in ended]
+            chunks += [chunk for key in changed if (chunk := self._next_chunk(key))]
+            if chunks:
+                await self._send(chunks)
                 await asyncio.sleep(_PAUSE_SECONDS)
 
     def _next_chunk(self, key: Key) -> dict[str, Any] | None:
         text = self._texts[key]
-        chunk: dict[str, Any] = dict(zip(("task_id", "epoch", "activity"), key, strict=True))
-        if text.done:
-            del self._texts[key]
-            return chunk | {"done": True} if text.chunks else None
-
         unsent = "".join(text.unsent)
         sending = unsent[:_MAX_CHUNK]
         if "\ud800" <= sending[-1:] <= "\udbff":  # Half of an emoji waits for the other half.
             sending = sending[:-1]
         text.unsent = [unsent[len(sending) :]]
+        if len(unsent) > _MAX_CHUNK:
+            self.add(key, "")
         if not sending:
             return None
         text.chunks += 1
-        return chunk | {"n": text.chunks, "text": sending}
+        return _chunk(key, n=text.chunks, text=sending)
 
-    async def _send(self, chunks: str) -> None:
+    async def _send(self, chunks: list[dict[str, Any]]) -> None:
         """Chunks are numbered, so sending them again is harmless, and none is sent before the one in front."""
         while True:
             try:
-                return await self._kernel.stream(chunks)
-            except KernelError:
+                return await self._kernel.stream(_json.dumps(chunks))
+            except KernelError as refusal:
+                if len(chunks) == 1:
+                    return log.warning("live text was refused: %s", refusal)
+                for chunk in chunks:  # One bad chunk must leave no gap in the other texts.
+                    await self._send([chunk])
                 return None
             except psycopg.Error:
                 await asyncio.sleep(0.25)
+
+
+def _chunk(key: Key, **fields: object) -> dict[str, Any]:
+    task_id, epoch, activity = key
+    return {"task_id": task_id, "epoch": epoch, "activity": activity, **fields}

@@ -4,20 +4,34 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StringConstraints, field_validator
 
 from noeta_pg.agent import Outcome, Park, Plugin, PluginContext, Tool, ToolContext, ToolOutput, ask, read_answer, tool
 
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
 
 class Option(BaseModel):
-    label: str = Field(min_length=1)
+    label: Text
     description: str = ""
 
 
 class Question(BaseModel):
-    question: str = Field(min_length=1)
+    question: Text
     options: list[Option] = Field(default=[], description="The user can always answer in their own words instead.")
     multiSelect: bool = False  # noqa: N815
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _from_bare_labels(cls, given: Any) -> Any:
+        return [{"label": it} if isinstance(it, str) else it for it in given] if isinstance(given, list) else given
+
+    @field_validator("options")
+    @classmethod
+    def _distinct(cls, options: list[Option]) -> list[Option]:
+        if len({option.label for option in options}) < len(options):
+            raise ValueError("two options have the same label")
+        return options
 
 
 class AskUser(Plugin):

@@ -43,7 +43,7 @@ class Schedule(Plugin):
         return state
 
     async def tools(self, ctx: PluginContext) -> Sequence[Tool]:
-        return self._tools
+        return () if ctx.one_shot else self._tools  # It would end before any timer could fire.
 
     async def on_event(self, ctx: PluginContext, event: Event) -> None:
         name = event.data["name"] if event.type == "TimerFired" else None
@@ -86,7 +86,11 @@ class Schedule(Plugin):
 
     async def _list(self, ctx: ToolContext) -> list[dict[str, Any]]:
         """List your cron jobs."""
-        return [{**job, "next_run": ctx.timers.get(_CRON + key, {}).get("at")} for key, job in ctx.state.items()]
+        due = {name: datetime.fromisoformat(timer["at"]) for name, timer in ctx.timers.items()}
+        return [
+            {**job, "next_run": due[_CRON + key].astimezone(ZoneInfo(job["timezone"])) if _CRON + key in due else None}
+            for key, job in ctx.state.items()
+        ]
 
     async def _delete(self, ctx: ToolContext, id: str) -> str:
         """Delete one of your cron jobs."""

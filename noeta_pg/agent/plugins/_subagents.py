@@ -15,6 +15,8 @@ Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _TELL_WHEN_IDLE = "subagents/tell_when_idle"
 _IDLE = "subagents/idle"
 _EXPIRY = "subagents/expiry/"
+# As for a tool's result: a message too long for the model would fail every later turn.
+_MAX_REPORT = 200_000
 
 
 class Subagents(Plugin):
@@ -72,7 +74,9 @@ class Subagents(Plugin):
                 ctx.clear_timer(_EXPIRY + child)
             if child in ctx.state["background"]:
                 ctx.record("subagents/reported", {"child_id": child})
-                ctx.say(f"Subagent {child} has ended.\n{_report(event.data)}")
+                report = _report(event.data)
+                cut = f"\n[{len(report) - _MAX_REPORT} characters left out]" if len(report) > _MAX_REPORT else ""
+                ctx.say(f"Subagent {child} has ended.\n{report[:_MAX_REPORT]}{cut}")
         elif (sender := _sender_of(event, _IDLE)) and _EXPIRY + sender in ctx.timers:
             ctx.clear_timer(_EXPIRY + sender)
             ctx.say(f"Task {sender} is idle now.")
@@ -105,7 +109,8 @@ class Subagents(Plugin):
         if not run_in_background:
             return Park("children", [child])
         ctx.record("subagents/backgrounded", {"child_id": child})
-        return f"Started subagent {child}. Its report will come as a message."
+        warning = " If you give your final answer first, it is cancelled." if ctx.one_shot else ""
+        return f"Started subagent {child}. Its report will come as a message.{warning}"
 
     async def _reported(self, input: dict[str, Any], ctx: ToolContext, outcome: Outcome) -> ToolOutput:
         [ended] = outcome.items

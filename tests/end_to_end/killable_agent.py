@@ -1,0 +1,33 @@
+"""A user's agent, which dawdles in its first reply and in its effect, where a test wants to strike."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+from noeta_pg import App
+from noeta_pg.agent import Agent
+
+
+async def reply(messages, info):
+    parts = [part for message in messages for part in message.parts]
+    if results := [part.content for part in parts if part.part_kind == "tool-return"]:
+        yield f"I was told: {results[0]}"
+    elif parts[-1].content == "pay":
+        yield {0: DeltaToolCall("pay", "{}")}
+    else:
+        yield "Once upon "
+        while not Path("go").exists():
+            await asyncio.sleep(0.01)
+        yield "a time."
+
+
+async def pay():
+    with Path("payments").open("a") as payments:
+        payments.write(f"{os.getpid()}\n")
+    await asyncio.Event().wait()
+
+
+app = App()
+app.add(Agent("teller", model=FunctionModel(stream_function=reply), tools=[pay]))

@@ -1,11 +1,14 @@
 """Between the log's message format and Pydantic AI's. A request depends on the log and on nothing else."""
 
+import hashlib
 import json
+import re
 from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any
 
 from pydantic_ai import messages as ai
+from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
 
 from noeta_pg.agent._state import Json
@@ -16,6 +19,9 @@ _NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 # What a provider needs to be given back, besides the content.
 _OF_A_PART = ("id", "provider_name", "provider_details")
 _OF_A_REPLY = ("provider_name", "provider_url", "canonical_system", "provider_response_id", "provider_details")
+
+# What both OpenAI and Anthropic take as the id of a call.
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
 def from_response(response: ai.ModelResponse, calls_made: int) -> Json:
@@ -29,6 +35,8 @@ def from_response(response: ai.ModelResponse, calls_made: int) -> Json:
             calls_made += 1
             # As text, because jsonb would reorder the keys.
             arguments = part.args if isinstance(part.args, str) else json.dumps(part.args or {}, ensure_ascii=False)
+            if not part.args and part is response.parts[-1] and response.finish_reason == "length":
+                arguments = "{"  # They were cut off. Left empty, they would run the tool on its defaults.
             call = {"type": "call", "call_id": f"call-{calls_made}", "name": part.tool_name, "arguments": arguments}
             parts.append(call | _provider(part, (*_OF_A_PART, "tool_call_id")))
     reply = {"parts": parts, "model": response.model_name, "finish_reason": response.finish_reason}
@@ -47,6 +55,20 @@ def to_request(messages: list[Json], instructions: str, task_id: str) -> list[ai
             parts = [_request_part(message, wire_ids, task_id) for message in ordered]
             history.append(ai.ModelRequest(parts, instructions=instructions or None))
     return history
+
+
+def adapt_ids(request: list[ai.ModelMessage], model: Model) -> None:
+    """Replace the ids of other providers' calls that this one might refuse. Its own may mean something to it."""
+    renamed: dict[str, str] = {}
+    for message in request:
+        if isinstance(message, ai.ModelRequest):
+            for part in message.parts:
+                if isinstance(part, ai.ToolReturnPart):
+                    part.tool_call_id = renamed.get(part.tool_call_id, part.tool_call_id)
+        elif (message.provider_name, message.provider_url) != (model.system, model.base_url):
+            for call in message.tool_calls:
+                if not _PORTABLE_ID.fullmatch(theirs := call.tool_call_id):
+                    call.tool_call_id = renamed[theirs] = f"noeta_{hashlib.sha256(theirs.encode()).hexdigest()[:24]}"
 
 
 def _provider(source: object, names: tuple[str, ...]) -> Json:
@@ -87,6 +109,10 @@ def _reply(message: Json, wire_ids: dict[str, str]) -> ai.ModelResponse:
             parts.append(ai.ThinkingPart(part["text"], **theirs))
         elif _is_content(part):
             parts.append(ai.TextPart(part["text"], **theirs))
+        elif "id" in theirs:  # OpenAI refuses reasoning without the item that followed it, and Anthropic a blank text.
+            parts.append(ai.TextPart("…", **theirs))
+    while isinstance(parts[-1], ai.ThinkingPart):  # Both refuse thinking that led to nothing.
+        parts.pop()
     return ai.ModelResponse(parts, model_name=message.get("model"), timestamp=_NO_TIME, **message.get("provider", {}))
 
 

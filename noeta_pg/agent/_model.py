@@ -12,6 +12,7 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, 
 from pydantic_ai.tools import ToolDefinition
 
 from noeta_pg._steps import in_thread
+from noeta_pg.agent._messages import adapt_ids
 from noeta_pg.agent._plugin import ModelCall
 from noeta_pg.agent._state import USAGE_KEYS, Usage
 
@@ -47,10 +48,13 @@ class Stream:
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.schema) for t in call.tools
         ]
+        model = await _resolved(call.model)
+        adapt_ids(messages, model)
         async with model_request_stream(
-            await _resolved(call.model),
+            model,
             messages,
-            model_settings=call.settings,
+            # An SDK's own retries would multiply the agent's, go unlogged, and hold a worker while they wait.
+            model_settings={"max_retries": 0, **(model.settings or {}), **call.settings},
             model_request_parameters=ModelRequestParameters(function_tools=tools),
         ) as self._response:
             async for event in self._response:
@@ -59,8 +63,7 @@ class Stream:
                 elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     self._add(event.delta.content_delta)
         response = self._response.get()
-        if response.state != "complete":
-            raise ReplyCutOff(f"the reply is {response.state}")
+        _check(response)
         return response
 
     def _add(self, text: str) -> None:
@@ -83,6 +86,24 @@ def pause_after(error: BaseException) -> timedelta | None:
     if isinstance(error, exceptions.ModelAPIError):
         return timedelta(seconds=min(error.retry_after or 0, _MAX_RETRY_AFTER))
     return timedelta() if isinstance(error, ConnectionError | TimeoutError) else None
+
+
+def _check(response: ModelResponse) -> None:
+    """Raise if a stream that ended without an error has brought no reply to act on."""
+    details = response.provider_details or {}
+    # Chat Completions takes any end of the stream for "stop". A real end comes with a reason, or with the usage.
+    unsigned = response.provider_url and "finish_reason" not in details and not response.usage.total_tokens
+    if response.state != "complete" or response.finish_reason == "error" or unsigned:
+        raise ReplyCutOff("the provider's stream ended before the reply did")
+    if response.tool_calls or (response.text or "").strip():
+        return
+    if response.finish_reason == "content_filter":
+        why = details.get("refusal") or details.get("finish_reason") or "no reason given"
+        raise exceptions.ContentFilterError(f"the provider refused to answer: {why}")
+    if response.finish_reason == "length":
+        raise exceptions.OutputTokenLimitExceeded(
+            "the model ran out of tokens before it said anything: raise max_tokens in model_settings"
+        )
 
 
 async def _resolved(model: Model | str) -> Model:

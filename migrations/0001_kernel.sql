@@ -2863,7 +2863,8 @@ comment on function noeta.transcript is
 | `live` | all of the reply that is streaming now | `activity` |
 
 A `live` row comes last and has no seq. To follow a conversation, call `watch`, and on each notification call this with
-the last seq seen: append the rows that have a seq, and put the `live` row, or nothing, in the place of the last one.';
+the last seq seen: append the rows that have a seq, and put the `live` row, or nothing, in the place of the last one.
+Read every second or so as well: text that streams just as a watch begins may send no notification.';
 
 -- sql/conversations/usage.sql
 create function noeta.usage(task_id text) returns jsonb

@@ -6,17 +6,11 @@ from contextlib import asynccontextmanager
 import pytest
 
 from noeta_pg import App, Client, Event, Handler
-from noeta_pg.client import _following
 from tests.support import until_async
 from tests.support.clock import ShiftedClock
 from tests.support.running import running
 from tests.support.screen import Screen
 from tests.support.scripted import Scripted
-
-
-@pytest.fixture(autouse=True)
-def no_polling(monkeypatch):
-    monkeypatch.setattr(_following, "POLL_SECONDS", 60)
 
 
 @asynccontextmanager
@@ -57,6 +51,18 @@ async def test_readers_who_are_early_late_or_reconnect_each_end_with_one_copy(co
                 await until_async(lambda: early.turns == late.turns == away.turns == 1)
     assert early.text == late.text == away.text == "One two three."
     await until_async(lambda: not chunks(db))
+
+
+async def test_a_watcher_in_plain_sql_is_notified_of_new_text(converse, db):
+    gate = asyncio.Event()
+    chat = await converse(Scripted(["One ", gate, "two", asyncio.Event()]))
+    await chat.shows_live("One ")
+    channel = db.execute("select noeta.watch('t') as channel").fetchone()["channel"]
+    db.execute(f'listen "{channel}"')
+
+    gate.set()
+    await until_async(lambda: list(db.notifies(timeout=0)))
+    assert await chat.texts("live") == ["One two"]
 
 
 async def test_tokens_are_coalesced_and_are_no_events(converse, db):

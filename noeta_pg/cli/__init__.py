@@ -12,7 +12,7 @@ from noeta_pg.errors import NoetaError
 # Each command's module, in the order of the help. Only the one that runs is imported.
 _COMMANDS = {
     **dict.fromkeys(["install", "sql", "embedded"], "setup"),
-    **{name: name for name in ["worker", "run", "demo"]},
+    **{name: name for name in ["worker", "run", "chat", "demo"]},
     **dict.fromkeys(["start", "say", "signal", "answer", "cancel", "resume"], "sending"),
     **dict.fromkeys(["tasks", "show", "requests", "tail"], "reading"),
 }

@@ -1,15 +1,19 @@
 """Put a request to the person at the terminal."""
 
+import asyncio
 import re
+import shlex
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from noeta_pg.cli._terminal import brief, err, plain, whole
-from noeta_pg.client import AsyncClient, Request
+from noeta_pg.client import AsyncClient, Request, Task
 from noeta_pg.errors import NoSuchRequest, TaskEnded
 
 #: Shows a prompt and returns the line typed, or raises EOFError.
 Read = Callable[[str], Awaitable[str]]
+
+LOOK_SECONDS = 0.2
 
 _DECISIONS = {
     **dict.fromkeys(["allow", "approve", "yes", "y"], "allow"),
@@ -34,6 +38,27 @@ def describe_request(request: Request) -> str:
 
 def describe_answer(decision: str | None, data: Any) -> str:
     return decision or brief(data)
+
+
+def answer_hint(request: Request) -> str:
+    command = shlex.join(["noeta-pg", "answer", request.task_id, request.request_id])
+    return f"Waiting for an answer from elsewhere: {command} {'allow' if request.kind == 'approval' else 'TEXT'}"
+
+
+def resume_hint(task: Task) -> str:
+    return f"Stopped: {task.notice}\nTo go on: {shlex.join(['noeta-pg', 'resume', task.task_id])} [--result VALUE]"
+
+
+async def put_while_open(request: Request, client: AsyncClient, read: Read) -> None:
+    """`put`, but give way if the request is answered from elsewhere, or withdrawn."""
+    asking = asyncio.create_task(put(request, client, read))
+    try:
+        while not (await asyncio.wait([asking], timeout=LOOK_SECONDS))[0]:
+            if request.request_id not in [still.request_id for still in await client.requests(request.task_id)]:
+                return
+        asking.result()
+    finally:
+        asking.cancel()
 
 
 async def put(request: Request, client: AsyncClient, read: Read) -> None:

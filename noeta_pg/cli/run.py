@@ -13,17 +13,15 @@ import psycopg
 from noeta_pg.app import App
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._arguments import VALUE
-from noeta_pg.cli._asking import put
+from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, put_while_open, resume_hint
 from noeta_pg.cli._database import dsn_option
 from noeta_pg.cli._keyboard import Keyboard
 from noeta_pg.cli._log import print_event
 from noeta_pg.cli._terminal import brief, err, json_option, out, plain, print_json, whole
 from noeta_pg.cli.worker import log_to_stderr
-from noeta_pg.client import AsyncClient, Client, Request, Task
+from noeta_pg.client import AsyncClient, Client, Task
 from noeta_pg.errors import NoSuchTask, TaskFailed
 from noeta_pg.worker import Worker
-
-_LOOK_SECONDS = 0.2
 
 
 @click.command()
@@ -101,39 +99,19 @@ async def _attend(client: AsyncClient, task_id: str) -> None:
     told: set[str] = set()
     at_keyboard = True
     while True:
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(LOOK_SECONDS)
         with contextlib.suppress(psycopg.OperationalError):  # The worker and the log ride out a restart; so does this.
             requests = await client.requests(tree=task_id)
-            hints = [_resume_hint(stopped) for stopped in await client.tasks(tree=task_id, stopped=True)]
+            hints = [resume_hint(stopped) for stopped in await client.tasks(tree=task_id, stopped=True)]
             if requests and at_keyboard:
                 try:
-                    await _ask_while_open(client, requests[0], keyboard)
+                    await asyncio.sleep(0.05)  # Let the log catch up, so that no line lands in the prompt.
+                    await put_while_open(requests[0], client, keyboard.read)
                 except EOFError:
                     at_keyboard = False
             else:
-                hints += map(_answer_hint, requests)
+                hints += map(answer_hint, requests)
             for hint in hints:
                 if hint not in told:
                     told.add(hint)
                     err.print(plain(hint), style="yellow")
-
-
-async def _ask_while_open(client: AsyncClient, request: Request, keyboard: Keyboard) -> None:
-    await asyncio.sleep(0.05)  # Let the log catch up, so that no line lands in the middle of the prompt.
-    asking = asyncio.create_task(put(request, client, keyboard.read))
-    try:
-        while not (await asyncio.wait([asking], timeout=_LOOK_SECONDS))[0]:
-            if request.request_id not in [still.request_id for still in await client.requests(request.task_id)]:
-                return
-        asking.result()
-    finally:
-        asking.cancel()
-
-
-def _answer_hint(request: Request) -> str:
-    command = shlex.join(["noeta-pg", "answer", request.task_id, request.request_id])
-    return f"Waiting for an answer from elsewhere: {command} {'allow' if request.kind == 'approval' else 'TEXT'}"
-
-
-def _resume_hint(task: Task) -> str:
-    return f"Stopped: {task.notice}\nTo go on: {shlex.join(['noeta-pg', 'resume', task.task_id])} [--result VALUE]"

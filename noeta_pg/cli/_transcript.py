@@ -1,0 +1,57 @@
+"""A conversation, for people."""
+
+from rich.console import Console
+
+from noeta_pg.cli._terminal import brief, err, plain
+from noeta_pg.client import TranscriptEntry
+
+
+class Transcript:
+    """Prints entries as they come: replies to `replies`, and all else to standard error."""
+
+    def __init__(self, replies: Console, streams: bool) -> None:
+        self.replies = replies
+        self.seq = 0
+        #: The inbox seqs of the messages that have joined the conversation.
+        self.joined: set[int] = set()
+        #: The end of the live reply, which is not printed because its line is still growing.
+        self.unfinished = ""
+        self._streams = streams
+        self._printed = ""
+
+    def show(self, entry: TranscriptEntry) -> None:
+        self.seq = entry.seq or self.seq
+        text, data = entry.text or "", entry.data
+        match entry.role:
+            case "live" if self._streams:
+                lines, newline, self.unfinished = text.rpartition("\n")
+                self._reply(lines + newline)
+            case "assistant":
+                self._reply(text)
+                self._printed = self.unfinished = ""
+                for call in data["calls"]:
+                    err.print(f"  → {brief(call.get('name'), 64)} {brief(call.get('arguments'), 160)}", style="cyan")
+            case "user" if data["origin"] == "person":
+                self.joined.add(data.get("inbox_seq", 0))
+                err.print(f"\n> {plain(text)}", style="bold")
+            case "user":
+                err.print(brief(text if data["origin"] == "system" else f"[{data['origin']}] {text}"), style="dim")
+            case "tool":
+                outcome = "" if data.get("outcome") == "ok" else f" ({brief(data.get('outcome'))})"
+                line = f"  ← {brief(data.get('name'), 64)}{outcome}: {brief(text, 160)}"
+                err.print(line, style="yellow" if outcome else "dim")
+            case "notice":
+                err.print(plain(text), style="yellow")
+            case "turn_end" if data.get("outcome") == "failed":
+                err.print(f"The turn failed: {plain(text)}", style="red")
+            case "task_end":
+                err.print(plain(f"The task has ended ({data['outcome']}). {text}".strip()), style="bold")
+
+    def _reply(self, text: str) -> None:
+        """Print what is new in the reply. Lines cannot be taken back, so those of a lost attempt are marked."""
+        if not text.startswith(self._printed):
+            err.print("[That reply was cut off, and does not count]", style="dim")
+            self._printed = ""
+        if new := text.removeprefix(self._printed):
+            self.replies.print(plain(new).removesuffix("\n"))
+        self._printed = text

@@ -8,6 +8,7 @@ sql     They make one psql session, which must meet no error. A `text` block str
         must match but for spacing, and is shown without "(1 row)" and command tags.
 sh      Only those after the line `<!-- run -->`. The README's get no NOETA_DSN, and so use the embedded server.
         A command may end in `&`. Between blocks, as a reader would, the test lets workers finish what they can.
+        The README's chat, marked `<!-- run in a terminal -->`, has a test of its own.
 
 The line `<!-- not run -->` before a block leaves it out; use it rarely. `<!-- file: NAME -->` also saves the block
 under that name, for the other blocks to use.
@@ -23,6 +24,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+import pexpect
 import pytest
 from markdown_it import MarkdownIt
 
@@ -72,17 +74,20 @@ def save_files(page, folder):
             (folder / block.mark.removeprefix("file: ")).write_text(block.code, encoding="utf-8")
 
 
+def search_path(postgres):
+    return os.pathsep.join([str(Path(sys.executable).parent), str(postgres.bin), os.environ["PATH"]])
+
+
 def run_shell(page, folder, postgres, find_dsn, **variables):
     """Run a page's shell blocks, and return what they printed."""
     save_files(page, folder)
-    path = os.pathsep.join([str(Path(sys.executable).parent), str(postgres.bin), os.environ["PATH"]])
     log = folder / "shell.log"
     with log.open("ab") as output, ExitStack() as shells:
         for block in examples(page, "sh"):
             shell = subprocess.Popen(
                 ["bash", "-e", "-o", "pipefail", "-c", block.code],
                 cwd=folder,
-                env={**os.environ, "PATH": path, **variables},
+                env={**os.environ, "PATH": search_path(postgres), **variables},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -159,6 +164,29 @@ def test_the_quick_start_pays_the_refund(postgres, tmp_path):
         server.stop("immediate")
     assert "Refund $30?" in printed
     assert printed.count("Paying 30") == 1
+
+
+def test_the_quick_start_agent_outlives_its_terminal(postgres, tmp_path):
+    save_files(README, tmp_path)
+    [block] = [block for block in blocks(README) if block.mark == "run in a terminal"]
+    chat, answer, chat_again = block.code.splitlines()
+    env = {**os.environ, "PATH": search_path(postgres), "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    env.pop("MODEL", None)
+
+    def terminal(command):
+        return pexpect.spawn("bash", ["-c", command], cwd=tmp_path, env=env, timeout=PATIENCE_SECONDS)
+
+    server = embedded.Server(tmp_path / ".noeta")
+    try:
+        with terminal(chat) as first:
+            first.expect("Task ticket-1")
+            first.send("Refund order 7\r")
+            first.expect_exact("Refund this order?")
+        subprocess.run(["bash", "-c", answer], cwd=tmp_path, env=env, check=True, timeout=PATIENCE_SECONDS)
+        with terminal(chat_again) as second:
+            second.expect("refund: refunded")
+    finally:
+        server.stop("immediate")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

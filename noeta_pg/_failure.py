@@ -31,7 +31,8 @@ def describe(error: BaseException) -> dict[str, Any]:
 def describe_fully(error: BaseException) -> dict[str, Any]:
     """`describe`, with what `rebuild` needs: the class's ancestry, and those arguments and attributes that are JSON."""
     attributes = {}
-    for name, value in [*vars(error).items(), ("args", error.args)][-50:]:
+    built_in = {name: getattr(error, name) for name in ("errno", "strerror", "filename") if isinstance(error, OSError)}
+    for name, value in [*vars(error).items(), *built_in.items(), ("args", error.args)][-50:]:
         with contextlib.suppress(InvalidArgument):
             if len(text := _json.dumps(value)) <= _MAX_TEXT and text.count("[") + text.count("{") < 200:
                 attributes[name] = value
@@ -46,7 +47,7 @@ def rebuild(record: dict[str, Any]) -> StepFailed:
     error.args = (record["message"],)
     for name, value in record["attributes"].items():
         with contextlib.suppress(AttributeError, TypeError):
-            setattr(error, name, value)
+            BaseException.__setattr__(error, name, value)  # A frozen dataclass refuses setattr.
     error.error = record
     return error
 

@@ -1,6 +1,7 @@
 """One claim on one task, as its handler sees it."""
 
 import asyncio
+import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
@@ -145,6 +146,8 @@ class Claim:
         lost, or the worker is shutting down.
         """
         self._require_held()
+        if inspect.iscoroutinefunction(on_lost):
+            raise TypeError("on_lost is called and not awaited, so it cannot be an `async def` function")
         self._kept.append(kept := KeptClaim(self._forget, on_lost))
         return kept
 
@@ -172,14 +175,16 @@ class Claim:
                 self._end_streams(patch.get("finish") or ())
             if wait:
                 self._wait, self.kept_lost = wait, False
-                if row and row["seq"] == self._fold.seq and not self._kept:
+                if row and row["seq"] == self._fold.seq and self._status == "running" and not self._kept:
                     self._host.signals.emit("suspended_without_wake", self.task_id, "it waits as it did before")
             if leaving:
                 self._close()
             elif row:
                 self._appended(as_stored, row)
             else:
-                await self._take()
+                await self._read_back()
+                if wait and (row := await self._send(self._encode([], {}))):  # For when the wait falls due.
+                    self._appended([], row)
                 self._woken = True  # The reply that would have said was lost; a take or a new wait finds out.
 
     async def _send(self, append: str) -> Row | None:
@@ -235,7 +240,7 @@ class Claim:
             self._appended(as_stored, await transact(self._host.kernel, work, encode, self._host.lease))
         except Disconnected:
             # The take waits for the row, so it sees how that transaction ended.
-            taken = await self._take()
+            taken = await self._read_back()
             return bool(as_stored and taken) and taken[0]["type"] == as_stored[0]["type"]
         except asyncio.CancelledError:
             self._unread = True  # It may have committed: read the log before going on.
@@ -265,6 +270,14 @@ class Claim:
         async with self._writing:
             self._require_held()
             await self._take()
+
+    async def _read_back(self) -> list[dict[str, Any]]:
+        """Take, to learn what became of a write. The step did not ask for it, and must not miss a cancel by it."""
+        was_cancelled = self.cancelled
+        taken = await self._take()
+        if self.cancelled and not was_cancelled:
+            self._interrupt()
+        return taken
 
     async def _take(self) -> list[dict[str, Any]]:
         """Bring the fold up to date, and return the first part that was read."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import DictRow, dict_row
+from psycopg.rows import DictRow, dict_row, tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from noeta_pg import schema
@@ -60,8 +60,8 @@ class Kernel:
 
         # Users' transactions get connections of their own, so that they can never starve a renewal.
         theirs: dict[str, Any] = {"min_size": 0, "max_size": min(concurrency, 10), "kwargs": options(dsn)}
-        self.async_transactions = AsyncConnectionPool(dsn, **theirs, **_pooling(timeout=2))
-        self.sync_transactions = ConnectionPool(dsn, **theirs, **_pooling(timeout=2))
+        self.async_transactions = AsyncConnectionPool(dsn, reset=_reset_async, **theirs, **_pooling(timeout=2))
+        self.sync_transactions = ConnectionPool(dsn, reset=_reset, **theirs, **_pooling(timeout=2))
         self.transactions = asyncio.Semaphore(theirs["max_size"])
         self.client = AsyncClient(self.async_transactions)
 
@@ -133,6 +133,17 @@ def options(dsn: str) -> dict[str, Any]:
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
     # No prepared statements: a transaction pooler would lose them, and the kernel's plans are kept anyway.
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
+
+
+def _reset(conn: psycopg.Connection[Any]) -> None:
+    """What one task's transaction sets on a connection must not reach the next task's."""
+    conn.row_factory = tuple_row
+    conn.execute("reset role; reset all")
+
+
+async def _reset_async(conn: psycopg.AsyncConnection[Any]) -> None:
+    conn.row_factory = tuple_row
+    await conn.execute("reset role; reset all")
 
 
 def _pooling(timeout: float) -> dict[str, Any]:

@@ -114,9 +114,9 @@ class Context:
             "queue": queue,
             "unattended": unattended,
         }
+        chosen_id = None if task_id is None else _text("task_id", task_id)
         op = self._replay.add(Spawn(on="spawn", name=kind, child=child))
-        child_id = stable_id(self.task_id, op.number) if task_id is None else _text("task_id", task_id)
-        child["task_id"] = child_id
+        child["task_id"] = child_id = chosen_id or stable_id(self.task_id, op.number)
         self._children.add(child_id)
         self._replay.resolve(op)
         await op.future
@@ -159,6 +159,8 @@ class Context:
         name = _text("a step's name", name)
         if not callable(function):
             raise InvalidArgument(f'step "{name}" needs a function, then its arguments, not {function!r}')
+        if not isinstance(retries, int) or retries < 0:
+            raise InvalidArgument(f'step "{name}" needs a whole number of retries, 0 or more, not {retries!r}')
         step = Step(
             on=on,
             name=name,

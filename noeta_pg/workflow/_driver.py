@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from collections.abc import Collection
 from typing import Any
 
 from noeta_pg import _failure, _json
@@ -15,6 +16,9 @@ from noeta_pg.workflow._replay import CodeChanged, Replay
 
 # The kernel takes 10,000 children an append. Fewer keep each transaction, and each pause of the worker's loop, short.
 _MAX_ANNOUNCEMENTS = 1000
+
+# How long a cancelled step has to unwind. Less than a worker that is stopping waits for its tasks.
+_UNWIND_SECONDS = 3
 
 _Outcome = tuple[Any, BaseException | None]
 
@@ -44,20 +48,16 @@ class Driver:
             )
             await self._claim.append(park={"reason": "code_changed", "text": text})
         finally:
-            for task in self._running.values():
-                task.cancel()
+            await _stop(self._running.values())
 
     async def _advance(self) -> bool:
         """Make one append, or wait for a reason to. Return False if there is nothing that may be done."""
         replay, claim = self._replay, self._claim
         over = replay.main.done()
-        ops = [] if over else replay.open_ops()
+        ops = replay.live_ops()
         steps = [op for op in ops if isinstance(op, Step) and op not in self._running and not op.until]
 
-        # An effect that the function has left behind is allowed to finish; one that it has cancelled is not.
-        if settled := [
-            s for s, task in self._running.items() if task.done() or s.future.done() or (over and s.retry_safe)
-        ]:
+        if settled := [step for step, task in self._running.items() if task.done() or step.future.done()]:
             await self._record(settled)
         elif len(replay.unlogged) > _MAX_ANNOUNCEMENTS:
             await self._append()
@@ -67,7 +67,7 @@ class Driver:
             await self._begin(steps)
         elif self._running:
             await self._while_steps_run(ops)
-        elif over or (replay.cancel and not steps):
+        elif (over and not ops) or (replay.cancel and not steps):
             await self._append(end=self._ending())
         elif steps:
             return False
@@ -85,7 +85,9 @@ class Driver:
         if children := [op.child for op in ops if isinstance(op, Spawn)]:
             patch["children"] = [] if self._replay.cancel else children
         if waiting_for is not None:
-            patch["wait"] = self._declared = wait_for(waiting_for)
+            patch["wait"] = self._declared = wait_for(waiting_for, now)
+        if self._replay.abandoned:
+            patch["withdraw"], self._replay.abandoned = self._replay.abandoned, []
         await self._claim.append(*announcements, *events, **patch)
 
     async def _begin(self, steps: list[Step]) -> None:
@@ -114,15 +116,18 @@ class Driver:
 
     async def _record(self, steps: list[Step]) -> None:
         """Commit outcomes before the function sees them: what it does next may crash the worker."""
-        events = []
+        events, cancelled = [], []
         for step in steps:
             task = self._running.pop(step)
             if task.done():
                 result, error = task.result()
-                events.append(self._failed(step, error) if error else record("StepFinished", step, result=result))
+                events.append(
+                    record("StepFinished", step, result=result) if error is None else self._failed(step, error)
+                )
             else:
-                task.cancel()
+                cancelled.append(task)
                 events.append(record("StepFinished", step, cancelled=True))
+        await _stop(cancelled)
 
         try:
             await self._append(*events, finish=[str(step.number) for step in steps])
@@ -168,7 +173,7 @@ class Driver:
     async def _while_steps_run(self, ops: list[Op]) -> None:
         """Other branches' requests open, and their signals and deadlines arrive, without waiting for the steps."""
         claim = self._claim
-        waiting = not self._replay.cancel and wait_for(ops)
+        waiting = not self._replay.cancel and wait_for(ops, claim.now())
         if waiting and (waiting != self._declared or self._replay.unlogged):
             await self._append(waiting_for=ops, keep=True)
             return
@@ -201,9 +206,11 @@ class Driver:
         error = main.exception() if main.done() and not main.cancelled() else None
         if cancel:
             stated = {"code": "cancelled", "message": cancel["reason"] or "no reason given"}
-            return {"outcome": "cancelled", "error": _failure.describe(error) if error else stated}
-        if error or main.cancelled():
-            return {"outcome": "failed", "error": _failure.describe(error or asyncio.CancelledError())}
+            return {"outcome": "cancelled", "error": stated if error is None else _failure.describe(error)}
+        if main.cancelled():
+            error = asyncio.CancelledError()
+        if error is not None:
+            return {"outcome": "failed", "error": _failure.describe(error)}
         return {"outcome": "completed", "result": main.result()}
 
     def _failed(self, step: Step, error: BaseException) -> Event:
@@ -214,6 +221,14 @@ class Driver:
     def _info(self, step: Step) -> StepInfo:
         claim = self._claim
         return StepInfo(claim.task_id, step.name, stable_id(claim.task_id, step.number), claim.epoch, step.attempt)
+
+
+async def _stop(steps: Collection[asyncio.Task[_Outcome]]) -> None:
+    """Cancel steps and let them unwind, so that what undoes or repeats one does not overlap it."""
+    for task in steps:
+        task.cancel()
+    if steps:
+        await asyncio.wait(steps, timeout=_UNWIND_SECONDS)
 
 
 def _result_of(step: Step, result: Any) -> Any:

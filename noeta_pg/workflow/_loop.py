@@ -16,8 +16,12 @@ from noeta_pg._steps import call
 
 log = logging.getLogger("noeta_pg.workflow")
 
-# A `finally` that awaits has to be closed again. One that swallows everything, in a loop, never will be.
-_CLOSE_ATTEMPTS = 100
+# A `finally` that awaits has to be unwound again. One that swallows everything, in a loop, never will be.
+_UNWIND_ATTEMPTS = 100
+
+
+class _Dropped(BaseException):
+    """Unwinds a branch. GeneratorExit would not do: a `finally` that awaits turns it into a RuntimeError."""
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
@@ -25,7 +29,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._outer = asyncio.get_running_loop()
         self._start_timer = start_timer
         self._ready: deque[asyncio.Handle] = deque()
-        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._tasks: dict[asyncio.Task[Any], contextvars.Context] = {}
         self._timers: dict[int, asyncio.Future[Any]] = {}
         self._detours: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
         self._poked: asyncio.Future[None] | None = None
@@ -49,21 +53,31 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                     except Exception as error:
                         future.set_exception(error)
 
+    async def cancel_branches(self, again: bool) -> None:
+        """Cancel each branch once, letting a cancel spread before the next: a second would cut its clean-up short.
+
+        Only with `again` does this include those that have been cancelled before.
+        """
+        for task, before in [(task, task.cancelling() if again else 0) for task in self._tasks]:
+            if task.cancelling() <= before and task.cancel():
+                await self.settle()
+
     def poked(self) -> asyncio.Future[None]:
         """A future of the worker's loop, done when something outside the workflow gives this one work."""
         self._poked = self._outer.create_future()
         return self._poked
 
     def drop(self) -> None:
-        """Unwind every branch. GeneratorExit passes `except Exception`, and is not mistaken for a cancel."""
+        """Unwind every branch. This passes `except Exception`, and is not mistaken for a cancel."""
         self._closed = True
-        unfinished = [task for task in self._tasks if not task.done()]
-        if unfinished:
-            with self._entered():
-                for task in unfinished:
-                    _close(task.get_coro())
+        with self._entered():
+            while self._tasks:
+                task, context = self._tasks.popitem()
+                if not task.done():
+                    asyncio._enter_task(self, task)
+                    context.run(_unwind, task.get_coro())
+                    asyncio._leave_task(self, task)
         self._ready.clear()
-        self._tasks.clear()
         self._timers.clear()
 
     @contextlib.contextmanager
@@ -98,14 +112,15 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         if when != float("inf"):
             timer = self._timers[id(handle)] = self._start_timer(when)
-            timer.add_done_callback(lambda _: self._fire(handle))
+            timer.add_done_callback(lambda timer: self._fire(handle, timer))
         return handle
 
     call_later = call_at  # type: ignore[assignment]
 
-    def _fire(self, handle: asyncio.TimerHandle) -> None:
+    def _fire(self, handle: asyncio.TimerHandle, timer: asyncio.Future[Any]) -> None:
         self._timers.pop(id(handle), None)
-        self._ready.append(handle)
+        if not timer.cancelled():
+            self._ready.append(handle)
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
         if timer := self._timers.get(id(handle)):
@@ -114,9 +129,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def create_future(self) -> asyncio.Future[Any]:
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
-        task: asyncio.Task[Any] = asyncio.Task(coro, loop=self, **options)
-        self._tasks[task] = None
+    def create_task(self, coro: Any, *, context: Any = None, **options: Any) -> asyncio.Task[Any]:
+        context = contextvars.copy_context() if context is None else context
+        task: asyncio.Task[Any] = asyncio.Task(coro, loop=self, context=context, **options)
+        self._tasks[task] = context
         return task
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
@@ -145,8 +161,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     create_server = sock_connect = subprocess_exec = subprocess_shell = _no_io
 
 
-def _close(coroutine: Coroutine[Any, Any, Any] | Any) -> None:
-    for _ in range(_CLOSE_ATTEMPTS):
-        with contextlib.suppress(BaseException):
-            coroutine.close()
-            return
+def _unwind(coroutine: Coroutine[Any, Any, Any] | Any) -> None:
+    with contextlib.suppress(BaseException):
+        for _ in range(_UNWIND_ATTEMPTS):
+            coroutine.throw(_Dropped())

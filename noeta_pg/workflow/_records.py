@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from noeta_pg import _failure
+from noeta_pg._durations import deadline
 from noeta_pg.handler import Event
 from noeta_pg.workflow._ops import Notice, Op, Spawn, Step, Wait
 
@@ -22,7 +23,7 @@ def announcement(op: Op, now: datetime) -> Event:
         return Event("core/notice", {"op": op.number, "origin": "workflow", "text": op.text})
     assert isinstance(op, Wait)
     # Set here as well as by the event, since the wait that needs it goes out in the same append.
-    op.until = now + op.timeout if isinstance(op.timeout, timedelta) else op.timeout
+    op.until = None if op.timeout is None else deadline(op.timeout, now)
     return record("WaitStarted", op, until=op.until and _iso(op.until))
 
 
@@ -34,26 +35,29 @@ def failure(step: Step, error: BaseException, now: datetime, may_retry: bool) ->
     return record("StepFinished", step, error=_failure.describe_fully(error), **retry)
 
 
-def wait_for(ops: list[Op]) -> dict[str, Any] | None:
+def wait_for(ops: list[Op], now: datetime) -> dict[str, Any] | None:
     """The wait for whichever of these comes first. Nothing else wakes the task, so it never replays in vain."""
-    arms = [_arm(op) for op in ops if isinstance(op, Wait) or op.until]
+    # The kernel fires only the earliest deadline. Those that have passed are made one, or each would cost a replay.
+    deadlines = [op.until for op in ops if op.until]
+    first = max((until for until in deadlines if until <= now), default=min(deadlines, default=now))
+    arms = [_arm(op, first) for op in ops if isinstance(op, Wait) and op.on != "timer"]
+    if any(op.until and (op.on == "timer" or isinstance(op, Step)) for op in ops):
+        arms.append({"on": "timer", "until": _iso(first)})
     if not arms:
         return None
     return {**arms[0], "only": True} if len(arms) == 1 else {"on": "any", "of": arms, "only": True}
 
 
-def _arm(op: Op) -> dict[str, Any]:
-    arm: dict[str, Any] = {"on": "timer"}
-    if isinstance(op, Wait):
-        arm["on"] = op.on
-        if op.on == "signal":
-            arm["ids"] = [op.name]
-        elif op.on == "children":
-            arm["ids"] = list(op.children)
-        elif op.detail:
-            arm |= {"ids": [op.request_id], "detail": {op.request_id: op.detail}}
+def _arm(op: Wait, first: datetime) -> dict[str, Any]:
+    arm: dict[str, Any] = {"on": op.on}
+    if op.on == "signal":
+        arm["ids"] = [op.name]
+    elif op.on == "children":
+        arm["ids"] = list(op.children)
+    elif op.detail:
+        arm |= {"ids": [op.request_id], "detail": {op.request_id: op.detail}}
     if op.until:
-        arm["until"] = _iso(op.until)
+        arm["until"] = _iso(max(op.until, first))
     return arm
 
 

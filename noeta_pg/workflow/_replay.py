@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from noeta_pg import _failure
 from noeta_pg.errors import WaitTimeout
 from noeta_pg.workflow._loop import WorkflowLoop
-from noeta_pg.workflow._ops import Op, Step, Wait, describe
+from noeta_pg.workflow._ops import Op, Spawn, Step, Wait, describe
 
 Entry = tuple[str, Any]
 _O = TypeVar("_O", bound=Op)
@@ -30,6 +30,8 @@ class Replay:
         self.children_ended: dict[str, dict[str, Any]] = {}
         #: Operations other than steps that the log does not show yet.
         self.unlogged: dict[int, Op] = {}
+        #: The ids of requests that the function has stopped waiting for.
+        self.abandoned: list[str] = []
 
         self._journal = journal
         self._position = 1
@@ -39,6 +41,7 @@ class Replay:
         self._listening: defaultdict[tuple[str, str], deque[Wait]] = defaultdict(deque)
         self._stopped_for: str | None = None
         self._dropped = False
+        self._winding_up = False
 
     def input(self) -> Any:
         return _fresh(self._journal[0][1]["input"])
@@ -52,25 +55,42 @@ class Replay:
 
     async def catch_up(self) -> None:
         """Apply the journal's new entries in order, letting the function run as far as it can after each."""
-        await self.loop.settle()
+        await self._settle()
         while self._position < len(self._journal):
             kind, data = self._journal[self._position]
             self._position += 1
             if apply := _APPLY.get(kind):
                 apply(self, data)
-                await self.loop.settle()
+            elif kind == "TimerFired":
+                await self._timer_fired(data)
+            elif kind == "Cancel":
+                await self._cancel(data)
+            await self._settle()
             if self._position % _YIELD_EVERY == 0:
                 await asyncio.sleep(0)
+
+    async def _settle(self) -> None:
+        """As in asyncio.run, branches that outlive the function are cancelled, but here only once no effect is cut."""
+        await self.loop.settle()
+        if self.main.done() and not self._winding_up and not any(map(_is_effect_in_flight, self._open.values())):
+            self._winding_up = True
+            await self.loop.cancel_branches(again=False)
 
     def open_ops(self) -> list[Op]:
         """The operations that the function is blocked on."""
         self._open = {number: op for number, op in self._open.items() if not op.future.done()}
         return list(self._open.values())
 
+    def live_ops(self) -> list[Op]:
+        """Those that are to be served: once the function is over, only steps in flight and then its clean-up."""
+        if not self.main.done():
+            return self.open_ops()
+        return [op for op in self.open_ops() if isinstance(op, Step) and (op.started or self._winding_up)]
+
     # From the function
 
     def add(self, op: _O) -> _O:
-        if asyncio._get_running_loop() is not self.loop:
+        if asyncio._get_running_loop() is not self.loop and not self._dropped:
             raise RuntimeError("ctx works only in its workflow's own code, not inside a step")
         op.number, op.future = len(self._ops), self.loop.create_future()
         if self._dropped:  # A `finally` block, run as the function is dropped. It will wait on this in vain.
@@ -104,6 +124,7 @@ class Replay:
                 self._listening[op.on, op.name].append(op)
         elif op.on in ("approval", "question"):
             self._listening["answer", op.request_id].append(op)
+            op.future.add_done_callback(lambda it: self.abandoned.append(op.request_id) if it.cancelled() else None)
         elif op.on == "children":
             op.children = {child: None for child in op.children if child not in self.children_ended}
             for child in op.children:
@@ -147,11 +168,17 @@ class Replay:
             self.resolve(step, error=_failure.rebuild(_fresh(data["error"])))
         elif "result" in data:
             self.resolve(step, data["result"])
-        elif not (step.future.done() or self.main.done()):
+        elif not step.future.done():
             raise CodeChanged(f"the log has {step} cancelled, but the code now waits for it")
 
     def _wait_started(self, data: dict[str, Any]) -> None:
         self._logged(data).until = data["until"] and datetime.fromisoformat(data["until"])
+
+    def _child_spawned(self, data: dict[str, Any]) -> None:
+        spawn = self._logged(data)
+        assert isinstance(spawn, Spawn)
+        if (child_id := spawn.child["task_id"]) != data["child_id"]:
+            raise CodeChanged(f'the log has {spawn} start "{data["child_id"]}", but the code now starts "{child_id}"')
 
     def _notice(self, data: dict[str, Any]) -> None:
         if "op" in data:
@@ -195,21 +222,22 @@ class Replay:
             if not op.children:
                 self.resolve(op)
 
-    def _timer_fired(self, item: dict[str, Any]) -> None:
+    async def _timer_fired(self, item: dict[str, Any]) -> None:
         fire_at = datetime.fromisoformat(item["fire_at"])
-        for op in self.open_ops():
-            if op.until is None or op.until > fire_at:
-                continue
+        due = [(op.until, op.number, op) for op in self.open_ops() if op.until and op.until <= fire_at]
+        for _, _, op in sorted(due):
             op.until = None
             if isinstance(op, Wait):
                 self.resolve(op, error=None if op.on == "timer" else WaitTimeout(f"{op} timed out"))
+                await self.loop.settle()
 
-    def _cancel(self, item: dict[str, Any]) -> None:
+    async def _cancel(self, item: dict[str, Any]) -> None:
         if item["turn_only"] or self.cancel:
             return
-        self.cancel = item
-        self.main.cancel()
-        for op in self.open_ops():
+        self.cancel, self._winding_up = item, True
+        ops = self.open_ops()
+        await self.loop.cancel_branches(again=True)
+        for op in ops:
             op.future.cancel()
 
 
@@ -217,15 +245,17 @@ _APPLY = {
     "StepStarted": Replay._step_started,
     "StepFinished": Replay._step_finished,
     "WaitStarted": Replay._wait_started,
-    "ChildSpawned": Replay._logged,
+    "ChildSpawned": Replay._child_spawned,
     "core/notice": Replay._notice,
     "External": Replay._signal,
     "Answer": Replay._answer,
     "Say": Replay._say,
     "ChildEnded": Replay._child_ended,
-    "TimerFired": Replay._timer_fired,
-    "Cancel": Replay._cancel,
 }
+
+
+def _is_effect_in_flight(op: Op) -> bool:
+    return isinstance(op, Step) and op.started and not op.retry_safe and not op.future.done()
 
 
 def _fresh(value: Any) -> Any:

@@ -1,10 +1,14 @@
 """What a workflow function can rely on. The worker runs in the test's own loop."""
 
 import asyncio
+import contextlib
+import contextvars
+import dataclasses
 import threading
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from psycopg.rows import dict_row
 
 from noeta_pg import App, ChildFailed, StepFailed, TaskFailed, WaitTimeout, current_step
 from tests.support import until_async
@@ -83,6 +87,27 @@ async def test_a_step_raises_the_same_exception_on_a_replay(app, dsn):
     assert seen == [("declined: 51", 51, True)] * 2
 
 
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    errno: int
+
+
+@pytest.mark.parametrize("error", [FileNotFoundError(2, "gone"), FrozenError(2)], ids=type)
+async def test_a_steps_exception_keeps_attributes_that_are_not_plainly_set(app, dsn, error):
+    def fail():
+        raise error
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await ctx.step("fail", fail)
+        except type(error) as caught:
+            return caught.errno
+
+    async with running(app, dsn) as run:
+        assert await run.result(await run.start(flow)) == 2
+
+
 async def test_suspending_cannot_be_swallowed_and_records_no_finally_step(app, dsn):
     calls = []
 
@@ -115,6 +140,121 @@ async def test_suspending_cannot_be_swallowed_and_records_no_finally_step(app, d
             await run.result(kind)
     gave_up = True
     assert calls == ["clean"]
+
+
+async def test_suspending_is_no_exception_to_the_callers_of_a_finally_block(app, dsn):
+    caught, span = [], contextvars.ContextVar("span")
+
+    async def hold(ctx):
+        token = span.set("held")
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(ctx.signal("go"))
+        finally:
+            span.reset(token)
+            async with asyncio.timeout(3600):
+                await asyncio.gather(ctx.step("free", str))
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await hold(ctx)
+        except Exception as error:
+            caught.append(error)
+
+    async with running(app, dsn) as run:
+        await run.waiting(await run.start(flow, task_id="t"))
+        await run.signal("t", "go")
+        await run.result("t")
+    assert caught == []
+
+
+@pytest.mark.parametrize("cause", ["cancel", "failure"])
+@pytest.mark.parametrize("shape", ["gather", "groups", "detached", "timeout"])
+async def test_every_branch_cleans_up_when_the_workflow_is_cut_short(app, dsn, shape, cause):
+    freed = []
+
+    @app.workflow
+    async def flow(ctx):
+        async def hold():
+            async with asyncio.timeout(3600 if shape == "timeout" else None):
+                try:
+                    await ctx.signal("never")
+                finally:
+                    await ctx.step("free", freed.append, 1)
+                    await ctx.step("free more", freed.append, 2)
+
+        async def fail():
+            raise ValueError(await ctx.signal("fail"))
+
+        async def group(*branches):
+            async with asyncio.TaskGroup() as tasks:
+                for branch in branches:
+                    tasks.create_task(branch)
+
+        if shape == "groups":
+            await group(group(group(hold())), fail())
+        else:
+            held = asyncio.create_task(hold())
+            await (fail() if shape == "detached" else asyncio.gather(held, fail()))
+
+    async with running(app, dsn) as run:
+        await run.waiting(await run.start(flow, task_id="t"))
+        await (run.cancel("t") if cause == "cancel" else run.signal("t", "fail"))
+        with pytest.raises(TaskFailed):
+            await run.result("t")
+    assert freed == [1, 2]
+
+
+async def test_an_effect_finishes_though_a_branch_beside_it_fails(app, dsn):
+    gates, calls = [asyncio.Event(), asyncio.Event()], []
+
+    @app.workflow
+    async def flow(ctx):
+        async def pay(gate):
+            calls.append(await ctx.step("pay", gate.wait))
+            await ctx.step("ship", calls.append, "ship")
+
+        await asyncio.gather(*map(pay, gates), ctx.step("boom", int, "x"))
+
+    async with running(app, dsn) as run:
+        await run.start(flow, task_id="t")
+        for count, gate in enumerate(gates, 1):
+            await run.logged("t", "StepFinished", count)
+            gate.set()
+        with pytest.raises(TaskFailed, match="invalid literal"):
+            await run.result("t")
+    assert calls == [True, True]
+
+
+async def test_deadlines_that_have_passed_share_a_wake_and_keep_their_order(app, dsn):
+    @app.workflow
+    async def flow(ctx):
+        order = []
+
+        async def nap(n):
+            moment = datetime.fromtimestamp(100 - n, UTC)
+            with contextlib.suppress(WaitTimeout):
+                await (ctx.sleep(moment) if n < 10 else (ctx.signal if n % 2 else ctx.ask)("s", timeout=moment))
+            order.append(n)
+
+        await asyncio.gather(*map(nap, range(30)))
+        return order
+
+    async with running(app, dsn) as run:
+        assert await run.result(await run.start(flow, task_id="t")) == list(reversed(range(30)))
+        assert (await run.types("t")).count("Waiting") == 1
+
+
+async def test_a_request_that_the_workflow_gave_up_on_is_closed(app, dsn, db):
+    @app.workflow
+    async def flow(ctx):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(ctx.approve("Go?"), 0.01)
+        return await ctx.step("look", lambda: db.execute("select request_id from noeta.requests").fetchall())
+
+    async with running(app, dsn) as run:
+        assert await run.result(await run.start(flow)) == []
 
 
 async def test_early_signals_and_messages_are_kept_in_order(app, dsn):
@@ -327,7 +467,14 @@ async def test_a_result_that_cannot_be_stored_fails_the_task_once(app, dsn, wher
     assert calls == [1]
 
 
-@pytest.mark.parametrize("error", [SystemExit(3), asyncio.CancelledError(), ValueError("a\0b\ud800" * 10**6)], ids=type)
+class Falsy(Exception):
+    def __len__(self):
+        return 0
+
+
+@pytest.mark.parametrize(
+    "error", [SystemExit(3), asyncio.CancelledError(), ValueError("a\0b\ud800" * 10**6), Falsy()], ids=type
+)
 @pytest.mark.parametrize("in_step", [False, True])
 async def test_whatever_is_raised_fails_only_its_own_task(app, dsn, error, in_step):
     async def boom():
@@ -371,6 +518,26 @@ async def test_a_transaction_commits_with_its_record_or_not_at_all(app, dsn, db,
     assert db.execute("select n from ledger").fetchall() == [{"n": 2}]
 
 
+@pytest.mark.parametrize("style", ["sync", "async"])
+async def test_a_transaction_leaves_no_settings_for_the_next(app, dsn, style):
+    query = "select current_setting('search_path') = 'mine', set_config('search_path', 'mine', false)"
+
+    def meddle(conn):
+        row, conn.row_factory = conn.execute(query).fetchone(), dict_row
+        return row
+
+    async def meddle_async(conn):
+        row, conn.row_factory = await (await conn.execute(query)).fetchone(), dict_row
+        return row
+
+    @app.workflow
+    async def flow(ctx):
+        return [await ctx.transaction("meddle", meddle if style == "sync" else meddle_async) for _ in range(2)]
+
+    async with running(app, dsn, concurrency=1) as run:
+        assert await run.result(await run.start(flow)) == [[False, "mine"]] * 2
+
+
 async def test_a_transaction_whose_connection_dies_runs_again_and_commits_once(app, dsn, db):
     db.execute("create table ledger (n int)")
     calls = []
@@ -390,6 +557,26 @@ async def test_a_transaction_whose_connection_dies_runs_again_and_commits_once(a
     assert db.execute("select n from ledger").fetchall() == [{"n": 2}]
 
 
+async def test_a_transaction_that_lost_its_connection_does_not_run_again_after_a_cancel(app, dsn, db):
+    calls = []
+
+    async def write(conn):
+        calls.append(1)
+        if len(calls) == 1:
+            db.execute("select noeta.cancel('t')")
+            await conn.execute("select pg_terminate_backend(pg_backend_pid())")
+
+    @app.workflow
+    async def flow(ctx):
+        await ctx.transaction("write", write)
+
+    db.execute("select noeta.start('flow', task_id => 't')")
+    async with running(app, dsn, listen=False) as run:
+        with pytest.raises(TaskFailed, match="was cancelled"):
+            await run.result("t")
+    assert calls == [1]
+
+
 async def test_a_cancel_stops_the_running_step_and_lets_the_workflow_clean_up(app, dsn):
     calls = []
 
@@ -398,6 +585,7 @@ async def test_a_cancel_stops_the_running_step_and_lets_the_workflow_clean_up(ap
         try:
             await asyncio.Event().wait()
         finally:
+            await asyncio.sleep(0.1)
             calls.append("stopped")
 
     @app.workflow
@@ -434,7 +622,7 @@ async def test_an_approval_followed_by_a_cancel_starts_nothing(app, dsn, db):
     assert calls == []
 
 
-@pytest.mark.parametrize("change", ["renamed", "inserted", "removed", "raises", "prompt"])
+@pytest.mark.parametrize("change", ["renamed", "inserted", "removed", "raises", "prompt", "child"])
 async def test_changed_code_stops_the_task_until_it_fits_again(app, dsn, change):
     changed = None
 
@@ -447,6 +635,7 @@ async def test_changed_code_stops_the_task_until_it_fits_again(app, dsn, change)
         if changed == "inserted":
             await ctx.step("new", str)
         value = await ctx.step("b" if changed == "renamed" else "a", lambda: "right")
+        await ctx.spawn("elsewhere", task_id="another" if changed == "child" else "kid")
         await ctx.approve("Pay 500?" if changed == "prompt" else "Pay 5?")
         return value
 
@@ -454,7 +643,7 @@ async def test_changed_code_stops_the_task_until_it_fits_again(app, dsn, change)
         await run.start(flow, task_id="t")
         await run.requests()
         changed = change
-        await run.answer("t", "approval-1", "allow")
+        await run.answer("t", "approval-2", "allow")
         task = await run.stopped("t")
         assert task.stopped == "code_changed"
         assert "no longer fits" in task.notice
@@ -509,6 +698,9 @@ async def test_an_unattended_workflow_fails_rather_than_ask(app, dsn):
         (lambda ctx: ctx.step("outer", lambda: ctx.step("inner", str)), "not inside a step"),
         (lambda ctx: ctx.step("called", 5), "needs a function"),
         (lambda ctx: ctx.sleep(datetime(2030, 1, 1)), "no time zone"),  # noqa: DTZ001
+        (lambda ctx: ctx.sleep(timedelta.max), "too far away"),
+        (lambda ctx: ctx.step("s", str, retries=None), "number of retries"),
+        (lambda ctx: ctx.spawn("k", task_id=7), "task_id must be"),
         (lambda ctx: ctx.join(["stranger"]), "ids that"),
         (lambda ctx: ctx.spawn("k", {1, 2}), "input cannot be stored"),
     ],

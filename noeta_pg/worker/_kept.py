@@ -19,6 +19,7 @@ class KeptClaim:
             self._forget(self)
 
     def _lose(self) -> None:
+        was_held = self.held
         self.let_go()
-        if self._on_lost:
+        if was_held and self._on_lost:
             self._on_lost()

@@ -27,6 +27,7 @@ class Run:
     def abort(self) -> None:
         """Stop the step that is running, and release the claim."""
         self._aborted = True
+        self.claim._news.set()
         self._interrupt()
 
     def _interrupt(self) -> None:
@@ -52,10 +53,13 @@ class Run:
                 elif claim._unread and self._goes_on():
                     await claim.take()
             if claim.held:
+                # To finish something makes a waiting task ready, so the next worker learns at once what was lost.
+                lost = {"finish": ["kept"]} if claim._kept else {}
                 claim._stop_kept()
-                await claim.append(release=True)
+                await claim.append(release=True, **lost)
         except BaseException as error:  # Users' code may raise anything, SystemExit included.
-            if self.task.cancelling():
+            # Before Python 3.13, a TaskGroup that fails leaves the task cancelling.
+            if isinstance(error, asyncio.CancelledError) and self.task.cancelling():
                 raise
             await self._fail(error)
         finally:

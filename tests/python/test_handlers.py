@@ -1,10 +1,13 @@
 """The public handler interface: fold, step and snapshot."""
 
 import asyncio
+from datetime import timedelta
 
+import psycopg
 import pytest
 
 from noeta_pg import App, Event, Handler, TaskFailed
+from noeta_pg.worker._kernel import Kernel
 from tests.support import until_async
 from tests.support.running import running
 
@@ -88,10 +91,20 @@ async def test_a_log_of_many_megabytes_is_folded_whole(dsn, db):
     assert (await tally(handler, dsn, "t", ["a"]))[0] == [[["x" * 10, 5], ["a", 1]], 1]
 
 
+async def fail_in_a_group(state, claim):
+    async def fail():
+        raise KeyError
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(fail())
+
+
 @pytest.mark.parametrize(
     ("part", "broken", "message"),
     [
         ("fold", lambda state, event: 1 / 0, "ZeroDivisionError"),
+        ("step", fail_in_a_group, "ExceptionGroup"),
+        ("step", lambda state, claim: claim.keep(asyncio.sleep), "not awaited"),
         ("step", lambda state, claim: asyncio.sleep(0), "logged nothing"),
         ("step", lambda state, claim: claim.append(wiat={}), 'unknown key "wiat"'),
     ],
@@ -134,6 +147,75 @@ async def test_a_turn_only_cancel_interrupts_the_step_and_a_full_one_ends_the_ta
         await run.cancel("t")
         with pytest.raises(TaskFailed, match="was cancelled"):
             await run.result("t")
+
+
+class Keeper(Turns):
+    """Keeps its claim from the start, and logs what it has taken at each step. A message sets a timer."""
+
+    kind = "keeper"
+
+    def __init__(self):
+        self.kept, self.lost = {}, []
+
+    async def step(self, state, claim):
+        if claim.cancelled or claim.kept_lost:
+            return await claim.append(end={"outcome": "completed", "result": claim.kept_lost})
+        if claim.task_id not in self.kept:
+            self.kept[claim.task_id] = claim.keep(lambda: self.lost.append(claim.task_id))
+        soon = (claim.now() + timedelta(seconds=0.2)).isoformat()
+        timers = [{"name": "soon", "at": soon}] if state[-1:] == ["Say"] else []
+        return await claim.append(Event("Saw", state), timers=timers, wait={"on": "input"})
+
+
+@pytest.mark.parametrize("trouble", [None, "polling", "lost replies"])
+async def test_a_kept_task_takes_no_slot_and_gets_its_deliveries_and_timers(dsn, monkeypatch, trouble):
+    append_many = Kernel.append_many
+
+    async def lose_the_reply(self, appends):
+        await append_many(self, appends)
+        raise psycopg.OperationalError("the connection is lost")
+
+    if trouble == "lost replies":
+        monkeypatch.setattr(Kernel, "append_many", lose_the_reply)
+    handler = Keeper()
+    options = {"listen": False, "poll": 0.05} if trouble == "polling" else {}
+    async with running(app_of(handler), dsn, concurrency=1, **options) as run:
+        for task_id in "ab":
+            await run.logged(await run.start("keeper", task_id=task_id), "Saw")
+        before = await run.task("a")
+        await run.say("a", "hello")
+        assert (await run.logged("a", "Saw", 3))[-1] == ["Say", "TimerFired"]
+        after = await run.task("a")
+        assert (after.status, after.holder, after.epoch) == ("waiting", run.worker.name, before.epoch)
+
+        handler.kept["a"].let_go()
+        await run.waiting("a")
+        for task_id in "ab":
+            await run.cancel(task_id)
+            assert await run.result(task_id) is False
+        await until_async(lambda: handler.lost)
+        assert handler.lost == ["b"]
+        assert not run.worker.counters["suspended_without_wake"]
+
+
+async def test_a_shutdown_stops_what_was_kept_and_the_next_worker_is_told(dsn):
+    handler = Keeper()
+    async with running(app_of(handler), dsn) as run:
+        await run.logged(await run.start("keeper", task_id="t"), "Saw")
+    assert (handler.lost, run.worker.counters["claim_lost"]) == (["t"], 0)
+    async with running(app_of(handler), dsn) as run:
+        assert await run.result("t") is True
+        assert "StepAttemptAbandoned" not in await run.types("t")
+
+
+async def test_a_kept_claim_outlasts_a_database_restart(server):
+    handler = Keeper()
+    async with running(app_of(handler), server.dsn) as run:
+        await run.logged(await run.start("keeper", task_id="t"), "Saw")
+        await asyncio.to_thread(server.restart, "immediate")
+        await run.say("t", "hello")
+        assert (await run.logged("t", "Saw", 3))[-1] == ["Say", "TimerFired"]
+        assert handler.lost == []
 
 
 def test_an_app_refuses_what_it_could_not_run():

@@ -60,8 +60,9 @@ class Agent(Handler[State]):
 
         if not isinstance(model, Model | str):
             raise TypeError(f"model must be a Pydantic AI Model or its name, not {model!r}")
-        if max_steps < 1:
-            raise ValueError(f"max_steps must be 1 or more, not {max_steps}")
+        for name, limit in {"max_steps": max_steps, "max_tokens": max_tokens}.items():
+            if limit is not None and limit < 1:
+                raise ValueError(f"{name} must be 1 or more, not {limit}")
         for plugin in self.plugins:
             if not isinstance(plugin, Plugin):
                 raise TypeError(f"plugins takes instances of Plugin, such as AskUser(), not {plugin!r}")

@@ -1,16 +1,15 @@
 """Takes one tool call a step further: through the gate, to a result or a park, or back from a crash."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json, to_jsonable_python
 
 from noeta_pg import _failure
 from noeta_pg._steps import StepInfo, running_step
-from noeta_pg.agent._context import ToolContext
-from noeta_pg.agent._hooks import Hooks
+from noeta_pg.agent._context import Changes, ToolContext
+from noeta_pg.agent._hooks import Hooks, attempt
 from noeta_pg.agent._parking import Outcome, Park, ToolOutput, wait_for
 from noeta_pg.agent._plugin import Plugin, Verdict
 from noeta_pg.agent._state import Call, Json, State
@@ -53,12 +52,20 @@ class Calls:
             await (self._give_up(call) if call.status == "running" else self._fail(call, str(problem)))
             return
 
-        if call.status == "new" and (event := await self._gate(call, tool, input)):
-            await self._claim.append(event)
+        if call.status == "new":
+            changes = Changes()
+            event, error = await attempt(self._gate, call, tool, input, changes)
+            if error:
+                log.warning("the gate denies %s in task %r", tool.name, self._claim.task_id, exc_info=error)
+                event = result(call, "denied", f"Denied, because the check before this call failed: {_named(error)}")
+            if event:
+                await self._claim.append(*changes.events, event, **changes.patch())
+            else:
+                await self._run(call, tool, plugin, input, changes)
         elif call.status == "running" and not (call.choice or (call.retry_safe and tool.retry_safe)):
             await self._recover(call, tool, plugin, input)
         else:
-            await self._run(call, tool, plugin, input)
+            await self._run(call, tool, plugin, input, Changes())
 
     async def _look_up(self, call: Call) -> tuple[Tool, Plugin | None, Json]:
         tools = await self._hooks.tools()
@@ -70,20 +77,16 @@ class Calls:
         except Exception as error:
             raise _BadCall(f"Invalid arguments: {error}") from None
 
-    async def _gate(self, call: Call, tool: Tool, input: Json) -> Event | None:
-        """Return the event that denies the call or asks about it, or None to let it run."""
-        try:
-            needed = await tool.needs_approval(input)
-            verdict = Verdict("ask", needed if isinstance(needed, str) else "") if needed else Verdict("allow")
-            for plugin in self._agent.plugins:
-                verdict = await plugin.gate(self._hooks.context(plugin), tool, input, verdict)
-            if verdict.decision not in ("allow", "ask", "deny"):
-                raise ValueError(f"{verdict.decision!r} is no decision")
-            # As they will be passed, which is what the person is to judge.
-            arguments = to_jsonable_python(input, inf_nan_mode="strings", bytes_mode="base64", fallback=repr)
-        except Exception as error:
-            log.warning("the gate denies %s in task %r", tool.name, self._claim.task_id, exc_info=True)
-            return result(call, "denied", f"Denied, because the check before this call failed: {_named(error)}")
+    async def _gate(self, call: Call, tool: Tool, input: Json, changes: Changes) -> Event | None:
+        """Return the event that denies the call or asks about it, or None to let it run. Plugins add to `changes`."""
+        needed = await tool.needs_approval(input)
+        verdict = Verdict("ask", needed if isinstance(needed, str) else "") if needed else Verdict("allow")
+        for plugin in self._agent.plugins:
+            ctx = self._hooks.context(plugin)
+            verdict = await plugin.gate(ctx, tool, input, verdict)
+            if not isinstance(verdict, Verdict) or verdict.decision not in ("allow", "ask", "deny"):
+                raise ValueError(f"plugin {plugin.name} gave {verdict!r}, which is no verdict")
+            changes.extend(ctx._changes)
 
         if verdict.decision == "ask" and (always := self._state.always.get(tool.name)):
             verdict = Verdict("allow") if always == "allow" else Verdict("deny", "the user always denies this tool")
@@ -91,20 +94,24 @@ class Calls:
             return None
         if verdict.decision == "deny":
             return result(call, "denied", f"Denied: {verdict.text}" if verdict.text else "Denied.")
+        # As they will be passed, which is what the person is to judge.
+        arguments = to_jsonable_python(input, inf_nan_mode="strings", bytes_mode="base64", fallback=repr)
         detail = {"prompt": verdict.text or f"Run {tool.name}?", "tool": tool.name, "arguments": arguments}
         timeout = self._agent._approval_timeout if tool.approval_timeout is None else tool.approval_timeout
         wait = wait_for(Park("approval", detail=detail, timeout=timeout), call.next_request_id, self._claim.now())
         return Event("ApprovalAsked", {"call_id": call.call_id, "wait": wait})
 
-    async def _run(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
+    async def _run(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json, of_gate: Changes) -> None:
         # A tool that can recover is no effect to the kernel, which would park it unasked. But like any approved call
         # it must not start after a cancel, so an effect begins, and is over, in the same append.
         effect = not (tool.retry_safe or tool.can_recover)
         guard = [] if effect or (tool.retry_safe and call.status == "new") else [{"id": "guard", "effect": True}]
         await self._claim.append(
+            *of_gate.events,
             Event("ToolStarted", {"call_id": call.call_id, "name": call.name, "retry_safe": tool.retry_safe}),
             begin=[{"id": call.call_id, "name": call.name, "effect": effect}, *guard],
             finish=["guard"],
+            **of_gate.patch(),
         )
         assert self._state.turn
         if self._state.turn.stopping:
@@ -113,10 +120,10 @@ class Calls:
         ctx = ToolContext(self._agent, self._claim, plugin, call)
         if call.parked:
             assert call.wait
-            work = tool.resume(input, ctx, Outcome(call.wait["on"], _in_order(call), call.timed_out, call.data))
+            outcome = Outcome(call.wait["on"], _in_order(call), call.timed_out, call.data)
+            output, error = await _as_step(call, tool.resume, input, ctx, outcome)
         else:
-            work = tool.run(input, ctx)
-        output, error = await _attempt(work, ctx, call)
+            output, error = await _as_step(call, tool.run, input, ctx)
         if error:
             await self._fail(call, _named(error))
         else:
@@ -124,9 +131,9 @@ class Calls:
 
     async def _recover(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
         ctx = ToolContext(self._agent, self._claim, plugin, call)
-        output, error = await _attempt(tool.recover(input, ctx), ctx, call)
+        output, error = await _as_step(call, tool.recover, input, ctx)
         if output is RUN_AGAIN:
-            await self._run(call, tool, plugin, input)
+            await self._run(call, tool, plugin, input, Changes())
         elif output is not None:
             await self._record(call, ctx, output)
         else:
@@ -173,18 +180,17 @@ def result(call: Call, outcome: str, content: str) -> Event:
     return Event("ToolFinished", {"call_id": call.call_id, "name": call.name, "outcome": outcome, "content": content})
 
 
-async def _attempt(work: Awaitable[Any], ctx: ToolContext, call: Call) -> tuple[Any, BaseException | None]:
+async def _as_step(
+    call: Call, method: Callable[..., Awaitable[Any]], input: Json, ctx: ToolContext, *more: Any
+) -> tuple[Any, BaseException | None]:
     token = running_step.set(StepInfo(ctx.task_id, call.name, ctx.idempotency_key, ctx.epoch))
     try:
-        return await work, None
-    except BaseException as error:  # Even SystemExit, or a CancelledError of its own, is only this call's failure.
-        task = asyncio.current_task()
-        if isinstance(error, GeneratorExit) or (task and task.cancelling()):
-            raise asyncio.CancelledError from error
-        log.info("tool %s raised in task %r", call.name, ctx.task_id, exc_info=error)
-        return None, error
+        output, error = await attempt(method, input, ctx, *more)
     finally:
         running_step.reset(token)
+    if error:
+        log.info("tool %s raised in task %r", call.name, ctx.task_id, exc_info=error)
+    return output, error
 
 
 def _in_order(call: Call) -> list[Json]:

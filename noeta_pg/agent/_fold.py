@@ -50,6 +50,9 @@ def _say(state: State, item: Json) -> None:
         for call in _calls(state, "running"):
             call.choice = item.get("resume") or call.choice or {"action": "unknown"}
     if "resume" not in item:
+        if resumes and item["when"] != "now":  # It joins this turn, and must not overtake those that were queued.
+            for queued in state.queue:
+                queued.now = True
         message = {"text": item["message"], **({"from_task": sender} if sender else {})}
         _enqueue(state, Queued(item["seq"], message, resumes or item["when"] == "now", item.get("wake") is False))
 
@@ -171,6 +174,7 @@ def _model_failed(state: State, data: Json) -> None:
     turn = _spent(state, data)
     turn.failures += 1
     turn.retry_at = data["retry_at"]
+    turn.error = None if turn.retry_at else {**data["error"], "code": "model_error"}
 
 
 def _spent(state: State, data: Json) -> Turn:
@@ -236,7 +240,7 @@ def _call(state: State, data: Json) -> Call:
     return next(call for call in state.turn.calls if call.call_id == data["call_id"])
 
 
-_CHANGES: dict[str, Callable[[State, Any], None]] = {
+_CHANGES: dict[str, Callable[[State, Any], object]] = {
     "TaskCreated": _created,
     "Say": _say,
     "Answer": _answer,
@@ -252,6 +256,7 @@ _CHANGES: dict[str, Callable[[State, Any], None]] = {
     "ModelCalled": _model_called,
     "ModelReplied": _model_replied,
     "ModelFailed": _model_failed,
+    "UsageRecorded": _spent,
     "ApprovalAsked": _approval_asked,
     "ToolStarted": _tool_started,
     "ToolFinished": _tool_finished,

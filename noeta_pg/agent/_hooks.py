@@ -1,5 +1,6 @@
 """Calls an agent's plugins, and commits what they ask for."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ from noeta_pg.agent._context import Changes, PluginContext
 from noeta_pg.agent._plugin import ModelCall, Plugin
 from noeta_pg.agent._state import State
 from noeta_pg.agent._tool import Tool
-from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded
+from noeta_pg.errors import InvalidArgument, LimitExceeded
 from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 
@@ -54,33 +55,28 @@ class Hooks:
     async def tools(self) -> dict[str, tuple[Tool, Plugin | None]]:
         found: dict[str, tuple[Tool, Plugin | None]] = {tool.name: (tool, None) for tool in self._agent.tools}
         for plugin in self._agent.plugins:
-            for tool in await _needed(plugin, plugin.tools(self.context(plugin))):
+            for tool in await _needed(plugin, plugin.tools, self.context(plugin)):
+                if not isinstance(tool, Tool):
+                    raise PluginFailed(f"plugin {plugin.name} offers {tool!r}, which is no Tool: wrap it in tool()")
                 if tool.name in found:
                     raise PluginFailed(f"plugin {plugin.name} has a tool {tool.name}, and so does the agent or another")
                 found[tool.name] = tool, plugin
         return found
 
-    async def before_model(self, call: ModelCall) -> bool:
-        """Return False if a plugin has logged something, so that what to do next must be decided again."""
+    async def before_model(self, call: ModelCall) -> None:
         for plugin in self._agent.plugins:
             ctx = self.context(plugin)
-            await _needed(plugin, plugin.before_model(ctx, call))
+            await _needed(plugin, plugin.before_model, ctx, call)
             if changes := ctx._changes:
                 await self._claim.append(*changes.events, **changes.patch())
-                if changes.events:
-                    return False
-        return True
 
     async def _gather(self, plugins: list[Plugin], hook: Hook) -> Changes:
         changes = Changes()
         for plugin in plugins:
             ctx = self.context(plugin)
-            try:
-                await hook(plugin, ctx)
-            except ClaimLost:
-                raise
-            except Exception as error:
-                log.exception("plugin %s failed in task %r", plugin.name, self._claim.task_id)
+            _, error = await attempt(hook, plugin, ctx)
+            if error:
+                log.error("plugin %s failed in task %r", plugin.name, self._claim.task_id, exc_info=error)
                 changes.events.append(_notice(f"Plugin {plugin.name} failed: {error!r}"))
             else:
                 changes.extend(ctx._changes)
@@ -93,11 +89,22 @@ class Hooks:
             await self._claim.append(*marks, _notice(f"A plugin's changes were refused: {error}"))
 
 
-async def _needed(plugin: Plugin, hook: Awaitable[Any]) -> Any:
+async def attempt(function: Callable[..., Awaitable[Any]], *args: Any) -> tuple[Any, BaseException | None]:
+    """Run users' code, and return its result or what it raised. Only the worker's own interruption gets through."""
     try:
-        return await hook
-    except Exception as error:
+        return await function(*args), None
+    except BaseException as error:  # Even SystemExit, or a CancelledError of its own.
+        task = asyncio.current_task()
+        if isinstance(error, GeneratorExit) or (task and task.cancelling()):
+            raise asyncio.CancelledError from error
+        return None, error
+
+
+async def _needed(plugin: Plugin, hook: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    value, error = await attempt(hook, *args)
+    if error:
         raise PluginFailed(f"plugin {plugin.name} failed: {error!r}") from error
+    return value
 
 
 def _notice(text: str) -> Event:

@@ -1,5 +1,6 @@
 """Carries out, for one claim, whatever `next_action` says."""
 
+import logging
 from typing import TYPE_CHECKING
 
 from noeta_pg import _failure
@@ -8,14 +9,18 @@ from noeta_pg.agent._hooks import Hooks, PluginFailed
 from noeta_pg.agent._next import Action, AdvanceCall, CallModel, EndTask, EndTurn, RunHooks, Wait, next_action
 from noeta_pg.agent._replies import Replies
 from noeta_pg.agent._state import Call, Json, State
-from noeta_pg.errors import InvalidArgument, LimitExceeded, NeedsHuman
+from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, NeedsHuman, TaskCancelled
 from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:
     from noeta_pg.agent._agent import Agent
 
+log = logging.getLogger("noeta_pg.agent")
+
 INTERRUPTED = "[Request interrupted by user]"
+
+_CODES = {NeedsHuman: "needs_human", PluginFailed: "plugin_error", InvalidArgument: "refused", LimitExceeded: "refused"}
 
 
 class Loop:
@@ -32,14 +37,13 @@ class Loop:
         action = next_action(self._state, self._agent._limits)
         try:
             await self._do(action)
-        except (NeedsHuman, InvalidArgument, LimitExceeded, PluginFailed) as error:
-            # The kernel's refusals cost the turn, not the conversation.
-            opening = self._replies.added(action.joining) if isinstance(action, CallModel) else []
-            if not (self._state.turn or opening):
+        except (ClaimLost, TaskCancelled):
+            raise
+        except Exception as error:  # It costs the turn, not the conversation.
+            if not self._state.turn:
                 raise
-            if opening:
-                await self._claim.append(*opening)
-            code = {NeedsHuman: "needs_human", PluginFailed: "plugin_error"}.get(type(error), "refused")
+            code = _CODES.get(type(error), "unexpected_error")
+            log.warning("a turn of task %r fails: %s", self._claim.task_id, code, exc_info=code != "needs_human")
             await self._end_turn("failed", {**_failure.describe(error), "code": code})
 
     async def _do(self, action: Action) -> None:
@@ -47,8 +51,7 @@ class Loop:
             case RunHooks():
                 await self._hooks.on_events()
             case CallModel(joining):
-                if error := await self._replies.call_model(joining):
-                    await self._end_turn("failed", error)
+                await self._replies.call_model(joining)
             case AdvanceCall(call):
                 await self._calls.advance(call)
             case EndTurn(outcome, error):

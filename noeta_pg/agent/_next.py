@@ -44,8 +44,8 @@ def next_action(state: State, limits: Limits) -> Action:
     if turn and turn.stopping:
         return EndTurn("interrupted" if turn.answer is None else "answered")
     if state.cancel:
-        error = {"code": "cancelled", "message": state.cancel["reason"] or "no reason given"}
-        return EndTask({"outcome": "cancelled", "error": error})
+        reason = state.cancel["reason"] or "no reason given"
+        return EndTask({"outcome": "cancelled", "error": {"code": "cancelled", "message": reason}})
     if state.for_hooks:
         return RunHooks()
     if turn is None:
@@ -57,8 +57,8 @@ def next_action(state: State, limits: Limits) -> Action:
     over_limit = _over_limit(turn, limits)
     if turn.answer is not None and (over_limit or all(queued.quiet for queued in joining)):
         return EndTurn("answered")
-    if over_limit:
-        return EndTurn("failed", over_limit)
+    if error := turn.error or over_limit:
+        return EndTurn("failed", error)
     if turn.retry_at:
         return Wait({"on": "timer", "until": turn.retry_at})
     return CallModel(joining)

@@ -1,6 +1,6 @@
 """How a tool waits without a worker, and asks a person something."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -33,7 +33,8 @@ class Park:
     def __post_init__(self) -> None:
         if self.on not in ("question", "approval", "children", "signal", "timer"):
             raise InvalidArgument(f"a call parks on question, approval, children, signal or timer, not {self.on!r}")
-        if isinstance(self.keys, str) or (self.on in ("children", "signal") and not self.keys):
+        are_names = isinstance(self.keys, Collection) and all(key and isinstance(key, str) for key in self.keys)
+        if isinstance(self.keys, str) or not are_names or (self.on in ("children", "signal") and not self.keys):
             raise InvalidArgument(f"a park on {self.on} needs a list of keys")
         if self.on == "timer" and self.timeout is None:
             raise InvalidArgument("a park on timer needs a timeout")
@@ -46,6 +47,10 @@ class ToolOutput:
     content: Any = None
     error: bool = False
     park: Park | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.park, Park | None):
+            raise InvalidArgument(f"park must be a Park, not {self.park!r}")
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,12 @@ def ask(
         {"id": f"q{number}", **one, "options": _options(one.get("options") or ())}
         for number, one in enumerate(given, 1)
     ]
-    if not questions:
-        raise InvalidArgument("ask needs at least one question")
+    # The kernel checks these too, but only at the wait, where its refusal would fail the turn and not just this call.
+    if not questions or len({one["id"] for one in questions}) < len(questions):
+        raise InvalidArgument("ask needs at least one question, each with its own id")
+    for one in questions:
+        if not all(isinstance(text, str) for text in [one.get("question"), *(o.get("label") for o in one["options"])]):
+            raise InvalidArgument(f"a question and its options' labels must be text, unlike {one!r}")
     return Park("question", detail={"questions": questions}, timeout=timeout, data=data)
 
 

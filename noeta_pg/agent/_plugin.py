@@ -53,7 +53,7 @@ class Plugin:
         return state
 
     async def tools(self, ctx: "PluginContext") -> Sequence["Tool"]:
-        """Return the tools to offer. The same ones in the same order keep a provider's prompt cache warm."""
+        """Return the tools to offer, and ask nothing of `ctx`. The same ones in order keep a prompt cache warm."""
         return ()
 
     async def on_start(self, ctx: "PluginContext") -> None:
@@ -63,7 +63,7 @@ class Plugin:
         """Called for each External, ChildEnded, TimerFired and TurnEnded. What it asks for is done exactly once."""
 
     async def before_model(self, ctx: "PluginContext", call: ModelCall) -> None:
-        """Called before each model call, and again if it logs anything."""
+        """Called before each attempt at a model call. Raising fails the turn."""
 
     async def gate(self, ctx: "PluginContext", tool: "Tool", input: dict[str, Any], verdict: Verdict) -> Verdict:
         """Return the verdict on a call, given that of the tool and the plugins before this one. Raising denies."""

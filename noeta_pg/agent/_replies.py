@@ -9,7 +9,7 @@ from noeta_pg.agent import _model
 from noeta_pg.agent._hooks import Hooks
 from noeta_pg.agent._messages import from_response, to_request
 from noeta_pg.agent._plugin import ModelCall
-from noeta_pg.agent._state import Json, Queued, State, Usage, add_usage
+from noeta_pg.agent._state import Queued, State, Usage, add_usage
 from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 
@@ -25,58 +25,58 @@ class Replies:
         self._claim = claim
         self._state: State = claim.state
         self._hooks = hooks
-        # The call in flight. It is still here after a stop, or after an error that is not retried.
+        # The call in flight. It is still here after a stop.
         self._open: tuple[str, _model.Stream] | None = None
 
-    def added(self, joining: list[Queued]) -> list[Event]:
+    def _added(self, joining: list[Queued]) -> list[Event]:
         """The text is in the log already, with its item, so this only says where it joins the conversation."""
-        waiting = {queued.inbox_seq for queued in self._state.queue}
-        return [Event("MessageAdded", {"inbox_seq": q.inbox_seq}) for q in joining if q.inbox_seq in waiting]
+        return [Event("MessageAdded", {"inbox_seq": queued.inbox_seq}) for queued in joining]
 
-    async def call_model(self, joining: list[Queued]) -> Json | None:
-        """Return the error that fails the turn, if there is one."""
+    async def call_model(self, joining: list[Queued]) -> None:
         agent, claim, state = self._agent, self._claim, self._state
         if joining and agent.plugins:  # Hooks are to see these messages, and a stop is to reach the hooks.
-            await claim.append(*self.added(joining))
-            return None
+            await claim.append(*self._added(joining))
+            return
         tools = [tool for tool, _ in (await self._hooks.tools()).values()]
         call = ModelCall(agent.model, agent.instructions, tools, {**(agent.model_settings or {})})
-        if not await self._hooks.before_model(call):
-            return None
+        await self._hooks.before_model(call)
+        if state.for_hooks:  # An append whose reply was lost has taken input.
+            return
 
         activity = f"model-{state.seq}"
         _, stream = self._open = activity, _model.Stream(lambda text: claim.stream(activity, text))
         await claim.append(
-            *self.added(joining),
+            *self._added(joining),
             Event("ModelCalled", {"model": _model.name_of(call.model)}),
             begin=[{"id": activity, "name": "a model call"}],
         )
         assert state.turn
         if state.turn.stopping:
-            return None
+            return
 
         try:
             response = await stream.read(call, to_request(state.messages, call.instructions, claim.task_id))
         except Exception as error:
-            return await self._failed(error, activity, stream)
+            await self._failed(error, activity, stream)
+            return
         reply = {**from_response(response, state.calls_made), "usage": stream.usage()}
         self._open = activity, _model.Stream(lambda _: None)  # From here on, its text is recorded whole or not at all.
         await claim.append(Event("ModelReplied", reply), finish=[activity])
         self._open = None
-        return None
 
     def cut_off(self, usage: Usage) -> tuple[list[Event], list[str], Usage]:
         """Return, for a turn that ends: the reply so far, the activity to finish, and the turn's usage with it."""
         if self._open is None:
             return [], [], usage
         (activity, stream), self._open = self._open, None
-        if not stream.text.strip():
-            return [], [activity], usage
-        reply = {"parts": [{"type": "text", "text": stream.text}], "interrupted": True, "usage": stream.usage()}
-        add_usage(usage := dict(usage), reply["usage"])
-        return [Event("ModelReplied", reply)], [activity], usage
+        spent = stream.usage()
+        add_usage(usage := dict(usage), spent)
+        if stream.text.strip():
+            reply = {"parts": [{"type": "text", "text": stream.text}], "interrupted": True, "usage": spent}
+            return [Event("ModelReplied", reply)], [activity], usage
+        return [Event("UsageRecorded", {"usage": spent})] if spent else [], [activity], usage
 
-    async def _failed(self, error: Exception, activity: str, stream: _model.Stream) -> Json | None:
+    async def _failed(self, error: Exception, activity: str, stream: _model.Stream) -> None:
         assert self._state.turn
         failures = self._state.turn.failures
         least = _model.pause_after(error)
@@ -87,9 +87,9 @@ class Replies:
             retry_at = (self._claim.now() + max(least, backoff)).isoformat()
 
         described = _failure.describe(error)
-        brief = {"type": described["type"], "message": described["message"]}
+        if retry_at:
+            del described["traceback"]
         self._open = None
         await self._claim.append(
-            Event("ModelFailed", {"error": brief, "retry_at": retry_at, "usage": stream.usage()}), finish=[activity]
+            Event("ModelFailed", {"error": described, "retry_at": retry_at, "usage": stream.usage()}), finish=[activity]
         )
-        return None if retry_at else {**described, "code": "model_error"}

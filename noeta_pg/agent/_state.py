@@ -50,6 +50,8 @@ class Turn:
     #: Failed model calls in a row, and when the next attempt is due.
     failures: int = 0
     retry_at: str | None = None
+    #: The model's error that is not retried, and so fails the turn.
+    error: Json | None = None
     stopping: bool = False
     #: Signals that no call has parked on yet.
     signals: list[Json] = field(default_factory=list)

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from noeta_pg import App
+from noeta_pg import App, AsyncClient
 from noeta_pg.agent import Agent
 from tests.support import until_async
 from tests.support.running import running
@@ -48,6 +48,21 @@ class Conversation:
 
     async def outcomes(self):
         return [entry.data["outcome"] for entry in await self.entries("tool")]
+
+    async def signal(self, name, data=None):
+        await self.run.signal(self.task_id, name, data)
+
+    async def endings(self, count=1):
+        """Each turn's error code, or else its outcome, once there are `count`."""
+        return [turn["error"]["code"] if turn["error"] else turn["outcome"] for turn in await self.turns(count)]
+
+    async def open_requests(self):
+        """The ids of those open in the task's tree, once it rests."""
+        await self.rests()
+        return sorted(request.request_id for request in await AsyncClient.requests(self.run, tree=self.task_id))
+
+    async def count(self, type):
+        return (await self.run.types(self.task_id)).count(type)
 
     async def shows_live(self, text):
         async def check():

@@ -53,10 +53,8 @@ class Run:
                 elif claim._unread and self._goes_on():
                     await claim.take()
             if claim.held:
-                # To finish something makes a waiting task ready, so the next worker learns at once what was lost.
-                lost = {"finish": ["kept"]} if claim._kept else {}
                 claim._stop_kept()
-                await claim.append(release=True, **lost)
+                await claim.append(release=True)
         except BaseException as error:  # Users' code may raise anything, SystemExit included.
             # Before Python 3.13, a TaskGroup that fails leaves the task cancelling.
             if isinstance(error, asyncio.CancelledError) and self.task.cancelling():

@@ -198,12 +198,14 @@ async def test_a_kept_task_takes_no_slot_and_gets_its_deliveries_and_timers(dsn,
         assert not run.worker.counters["suspended_without_wake"]
 
 
-async def test_a_shutdown_stops_what_was_kept_and_the_next_worker_is_told(dsn):
+async def test_a_shutdown_stops_what_was_kept_and_the_task_learns_of_it_at_its_next_wake(dsn):
     handler = Keeper()
     async with running(app_of(handler), dsn) as run:
         await run.logged(await run.start("keeper", task_id="t"), "Saw")
     assert (handler.lost, run.worker.counters["claim_lost"]) == (["t"], 0)
     async with running(app_of(handler), dsn) as run:
+        assert (await run.waiting("t")).epoch == (await run.events("t"))[1].epoch
+        await run.say("t", "hello")
         assert await run.result("t") is True
         assert "StepAttemptAbandoned" not in await run.types("t")
 

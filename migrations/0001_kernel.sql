@@ -1522,7 +1522,7 @@ $$;
 create function noeta._schedule(task noeta._task, named text, spec jsonb) returns noeta._task
 language plpgsql immutable as $$
 declare
-  priority numeric := noeta._field(named, spec, 'priority', 'number');
+  priority numeric := noeta._field(named, spec, 'priority', 'number')::numeric;
   concurrency jsonb := noeta._field(named, spec, 'concurrency', 'object');
   most bigint;
 begin

@@ -1,6 +1,7 @@
 """`noeta-pg worker`."""
 
 import asyncio
+import gc
 import logging
 import signal
 from typing import Any
@@ -17,7 +18,7 @@ from noeta_pg.worker import Worker
 
 @click.command()
 @click.argument("app")
-@click.option("--queue", default="default", help="The queue to serve.")
+@click.option("--queue", multiple=True, default=["default"], help="A queue to serve. Repeatable.")
 @click.option("--concurrency", type=click.IntRange(min=1), default=16, help="How many tasks to work on at once.")
 @click.option("--lease", type=SECONDS, default=30, metavar="SECONDS", help="How long a claim outlives a dead worker.")
 @click.option("--poll", type=SECONDS, default=2, metavar="SECONDS", help="The longest time between looks for work.")
@@ -34,6 +35,9 @@ def worker(app: str, dsn: str, **options: Any) -> None:
     """
     loaded = load_app(app)
     log_to_stderr(logging.INFO)
+    # By default the collector runs every few tasks, and walks all that has been imported. That is a tenth of the time.
+    gc.freeze()
+    gc.set_threshold(10_000)
     asyncio.run(_serve(loaded, dsn, options))
 
 

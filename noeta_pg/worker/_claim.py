@@ -254,7 +254,7 @@ class Claim:
 
     def _appended(self, events: list[dict[str, Any]], row: Row) -> None:
         self._status, self._due_at = row["status"], row["due_at"]
-        self._fold.apply(events + row["records"])
+        self._fold.apply(events + (row["records"] or []))
         self._hear(row, fresh=True)
 
     # Reading

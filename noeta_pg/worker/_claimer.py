@@ -13,7 +13,11 @@ from noeta_pg.worker._kernel import Row
 from noeta_pg.worker._slots import Slots
 from noeta_pg.worker._timing import backoff, wait_for
 
-_MAX_BATCH = 200
+_MIN_BATCH, _MAX_BATCH = 32, 200
+
+# A claim costs about as much as ten tasks in it do. When work comes faster than one claim after another can take it,
+# claims are this far apart, and so fuller. A lone task never waits for that.
+_PACE = 0.005
 
 # A claim skips locked rows, and their unlocking sends no notification. So each claim is followed by a look at what is
 # due, this much later: a busy worker shares one look among many claims.
@@ -26,7 +30,7 @@ class Claimer:
         host: Host,
         slots: Slots,
         name: str,
-        queue: str,
+        queues: list[str],
         kinds: list[str],
         poll: float,
         start: Callable[[list[Row], float], None],
@@ -34,12 +38,17 @@ class Claimer:
         self._host = host
         self._slots = slots
         self._name = name
-        self._queue = queue
+        self._queues = queues
         self._kinds = kinds
         self._poll = poll
         self._start = start
         self._wake = asyncio.Event()
-        self._maybe_work = True
+        # The queues that may have work. Each goes to the back once it has been claimed from, so they take turns.
+        self._maybe_work = dict.fromkeys(queues)
+        # With a few batches under way, the database works on one while this process works on another.
+        self._batch = min(max(slots.count // 3, _MIN_BATCH), _MAX_BATCH)
+        self._hints = 0
+        self._claimed_at = 0.0
         self._look_at = 0.0
         self._stopping = False
 
@@ -47,11 +56,13 @@ class Claimer:
         self._emptying_until = 0.0
         self._patience = backoff(host.lease, math.inf)
 
-    def hint(self, news: str = "ready") -> None:
+    def hint(self, queue: str | None = None, news: str = "ready") -> None:
+        """A queue, or any of them, has a task that is ready or has a new due time."""
         if news == "due":
             self._look_at = min(self._look_at, time.monotonic() + 0.005)
         else:
-            self._maybe_work = True
+            self._maybe_work |= dict.fromkeys([queue] if queue else self._queues)
+            self._hints += 1
         self._wake.set()
 
     def stop(self) -> None:
@@ -68,8 +79,12 @@ class Claimer:
                 if not self._has_room():
                     self._slots.changed.clear()
                     await wait_for(self._slots.changed, self._poll)
+                elif (
+                    self._maybe_work and self._hints > 1 and (early := self._claimed_at + _PACE - time.monotonic()) > 0
+                ):
+                    await asyncio.sleep(early)
                 elif self._maybe_work:
-                    if await self._claim():
+                    if await self._claim(next(iter(self._maybe_work))):
                         fruitless = backoff(0.002, min(self._poll, 0.25))
                         self._look_at = min(self._look_at, time.monotonic() + _LOOK_AGAIN)
                     else:
@@ -84,7 +99,7 @@ class Claimer:
                 if failing is None:
                     failing = backoff(0.05, 1)
                     self._host.signals.emit("database_down", None, error)
-                self._maybe_work = True
+                self.hint()
                 await asyncio.sleep(next(failing))
 
     def _has_room(self) -> bool:
@@ -93,24 +108,28 @@ class Claimer:
 
     async def _look(self) -> None:
         self._look_at = time.monotonic() + self._poll
-        seconds = await self._host.kernel.next_due(self._queue, self._kinds)
-        if seconds is not None and seconds <= 0:
-            self._maybe_work = True
-        elif seconds is not None:
-            self._look_at = min(self._look_at, time.monotonic() + seconds)
+        for queue, seconds in (await self._host.kernel.next_due(self._queues, self._kinds)).items():
+            if seconds <= 0:
+                self._maybe_work[queue] = None
+            else:
+                self._look_at = min(self._look_at, time.monotonic() + seconds)
 
-    async def _claim(self) -> bool:
+    async def _claim(self, queue: str) -> bool:
         slots = self._slots
         empty = slots.free == slots.count
-        asked = slots.take(1 if time.monotonic() < self._emptying_until else _MAX_BATCH)
-        self._maybe_work = False
+        asked = slots.take(1 if time.monotonic() < self._emptying_until else self._batch)
+        del self._maybe_work[queue]
+        self._hints = 0
         asked_at = time.monotonic()
         rows: list[Row] = []
         try:
-            rows = await self._host.kernel.claim(self._name, self._queue, asked, self._host.lease, self._kinds)
+            rows = await self._host.kernel.claim(self._name, queue, asked, self._host.lease, self._kinds)
         finally:
             slots.give(asked - len(rows))
-        self._maybe_work |= len(rows) == asked
+        if len(rows) == asked:
+            self._maybe_work[queue] = None
+        else:
+            self._claimed_at = asked_at
         self._emptying_until = 0.0
 
         suspects = [row for row in rows if row["seals"] >= 2]
@@ -139,7 +158,7 @@ class Claimer:
 
     async def _release(self, rows: list[Row]) -> None:
         self._slots.give(len(rows))
-        self._maybe_work = True
+        self.hint()
         releases = [{"task_id": row["task_id"], "epoch": row["epoch"], "patch": {"release": True}} for row in rows]
         await asyncio.gather(*map(self._release_one, map(_json.dumps, releases)), return_exceptions=True)
 

@@ -10,6 +10,9 @@ from noeta_pg.worker._signals import Signals
 # Well inside the kernel's 8 MiB, even once every quote in the text has been escaped.
 _MAX_SNAPSHOT = 4_000_000
 
+# Event(...) itself takes as long as many a fold.
+_new = tuple.__new__
+
 
 class Fold:
     def __init__(self, handler: Handler[Any]) -> None:
@@ -33,9 +36,10 @@ class Fold:
         return not snapshot_seq
 
     def apply(self, events: Iterable[dict[str, Any]]) -> None:
+        fold = self._handler.fold
         for event in events:
             self.seq += 1
-            self.state = self._handler.fold(self.state, Event(event["type"], event["data"], self.seq))
+            self.state = fold(self.state, _new(Event, (event["type"], event["data"], self.seq)))
 
     def snapshot_is_due(self, new_events: int) -> bool:
         handler = self._handler

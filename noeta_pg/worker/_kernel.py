@@ -31,11 +31,14 @@ select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelle
   parent_id, root_id, depth, date_part('epoch', now) as now
 from noeta.claim(%s, %s, %s, %s, %s)
 """
+_NEXT_DUE = "select queue, date_part('epoch', noeta.next_due(queue, %s)) as seconds from unnest(%s::text[]) queue"
 _RENEW = """
 select held, unread, woken, cancel_pending, cancelled, date_part('epoch', now) as now
 from noeta.renew(%s, %s::bigint[], %s)
 """
-_APPENDED = "seq, status, unread, woken, cancel_pending, date_part('epoch', due_at) as due_at, records"
+_APPENDED = (
+    "seq, status, unread, woken, cancel_pending, date_part('epoch', due_at) as due_at, nullif(records, '[]') as records"
+)
 _APPEND_MANY = f"select {_APPENDED}, error_code, error from noeta.append_many(%s::jsonb)"
 APPEND = f"""
 select {_APPENDED}
@@ -81,10 +84,10 @@ class Kernel:
     async def claim(self, worker: str, queue: str, count: int, lease: float, kinds: list[str]) -> list[Row]:
         return await self.call(_CLAIM, (worker, queue, count, timedelta(seconds=lease), kinds))
 
-    async def next_due(self, queue: str, kinds: list[str]) -> float | None:
-        [row] = await self.call("select date_part('epoch', noeta.next_due(%s, %s)) as seconds", (queue, kinds))
-        seconds: float | None = row["seconds"]
-        return seconds
+    async def next_due(self, queues: list[str], kinds: list[str]) -> dict[str, float]:
+        """Return the seconds until something is claimable, for each queue in which anything will be."""
+        rows = await self.call(_NEXT_DUE, (kinds, queues))
+        return {row["queue"]: row["seconds"] for row in rows if row["seconds"] is not None}
 
     async def renew(self, task_ids: list[str], epochs: list[int], lease: float) -> list[Row]:
         return await self.call(_RENEW, (task_ids, epochs, timedelta(seconds=lease)))

@@ -12,6 +12,7 @@ from noeta_pg.worker._timing import backoff, wait_for
 
 # No task has an empty id.
 _PROBE = ""
+_CHANNELS = "select noeta.worker_channel(%s), queue, noeta.queue_channel(queue) from unnest(%s::text[]) queue"
 
 
 class Listener:
@@ -24,14 +25,14 @@ class Listener:
         host: Host,
         dsn: str,
         worker: str,
-        queue: str,
-        on_work: Callable[[str], None],
+        queues: list[str],
+        on_work: Callable[[str, str], None],
         on_delivery: Callable[[str], None],
         on_change: Callable[[bool], None],
     ) -> None:
         self._host = host
         self._dsn = dsn
-        self._names = (queue, worker)
+        self._names = (worker, queues)
         self._on_work = on_work
         self._on_delivery = on_delivery
         self._on_change = on_change
@@ -56,16 +57,16 @@ class Listener:
         conn = await psycopg.AsyncConnection.connect(self._dsn, **options(self._dsn))
         try:
             async with asyncio.timeout(10):
-                cursor = await conn.execute("select noeta.queue_channel(%s), noeta.worker_channel(%s)", self._names)
-                [(queue_channel, worker_channel)] = await cursor.fetchall()
-                for channel in (queue_channel, worker_channel):
+                rows = await (await conn.execute(_CHANNELS, self._names)).fetchall()
+                queues, worker_channel = {channel: queue for _, queue, channel in rows}, rows[0][0]
+                for channel in (*queues, worker_channel):
                     await conn.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
 
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._probe_for_ever(worker_channel))
                 async for notice in conn.notifies():
-                    if notice.channel == queue_channel:
-                        self._on_work(notice.payload)
+                    if notice.channel in queues:
+                        self._on_work(queues[notice.channel], notice.payload)
                     elif notice.payload == _PROBE:
                         self._heard.set()
                     else:

@@ -8,7 +8,7 @@ import random
 import secrets
 import socket
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self
 
 import psycopg
@@ -40,8 +40,9 @@ class _HasHandlers(Protocol):
 class Worker:
     """Runs an app's tasks on one asyncio loop: `await worker.run()`, or `async with worker:` in the background.
 
-    Times are in seconds. `poll` is the longest that it goes without looking for work. `grace` is how long `stop` lets
-    running steps finish. `listen_dsn` is a direct connection for LISTEN, when `dsn` goes through a pooler.
+    `queue` may be a list, whose queues take turns. Times are in seconds. `poll` is the longest that it goes without
+    looking for work. `grace` is how long `stop` lets running steps finish. `listen_dsn` is a direct connection for
+    LISTEN, when `dsn` goes through a pooler.
     """
 
     def __init__(
@@ -49,7 +50,7 @@ class Worker:
         app: _HasHandlers,
         dsn: str | None = None,
         *,
-        queue: str = "default",
+        queue: str | Sequence[str] = "default",
         concurrency: int = 16,
         lease: float = 30.0,
         poll: float = 2.0,
@@ -64,6 +65,9 @@ class Worker:
             raise NoetaError("No database: pass a DSN, or set NOETA_DSN or libpq's PG* variables.")
         if not app.handlers:
             raise InvalidArgument("the app has no workflows or other handlers")
+        queues = [queue] if isinstance(queue, str) else list(dict.fromkeys(queue))
+        if not (queues and all(isinstance(each, str) and each for each in queues)):
+            raise InvalidArgument(f"queue must be a name, or a list of one or more, not {queue!r}")
         for setting, value in {"concurrency": concurrency, "lease": lease, "poll": poll}.items():
             if not 0 < value < math.inf:
                 raise InvalidArgument(f"{setting} must be more than 0, not {value}")
@@ -82,9 +86,9 @@ class Worker:
         self._host = host = Host(kernel, Writer(kernel), Streamer(kernel), Signals(on_signal), lease)
         self._slots = Slots(concurrency)
         self._leases = Leases(host)
-        self._claimer = Claimer(host, self._slots, self.name, queue, list(self._handlers), poll, self._start)
+        self._claimer = Claimer(host, self._slots, self.name, queues, list(self._handlers), poll, self._start)
         self._listener = listen and Listener(
-            host, listen_dsn or found, self.name, queue, self._claimer.hint, self._leases.hint, self._on_listener
+            host, listen_dsn or found, self.name, queues, self._claimer.hint, self._leases.hint, self._on_listener
         )
 
     @property

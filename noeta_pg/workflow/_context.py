@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import hashlib
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -13,7 +13,7 @@ from noeta_pg._steps import stable_id
 from noeta_pg.errors import ChildFailed, InvalidArgument
 from noeta_pg.handler import Handler
 from noeta_pg.workflow._ops import Notice, Spawn, Step, Wait
-from noeta_pg.workflow._replay import Replay
+from noeta_pg.workflow._replay import NOT_RECORDED, Replay
 
 
 class Context:
@@ -40,6 +40,9 @@ class Context:
         If a crash leaves the outcome unknown, a `retry_safe` step runs again; any other stops the task for an
         operator. An exception is retried `retries` times, after waits that start at `backoff` and double.
         """
+        recorded = self._replay.skip_over("step", name)
+        if recorded is not NOT_RECORDED:
+            return recorded
         return await self._step("step", name, function, args, kwargs, retry_safe, retries, backoff)
 
     async def transaction(
@@ -56,6 +59,9 @@ class Context:
 
         An async function gets a psycopg AsyncConnection, and any other a Connection.
         """
+        recorded = self._replay.skip_over("transaction", name)
+        if recorded is not NOT_RECORDED:
+            return recorded
         return await self._step("transaction", name, function, args, kwargs, True, retries, backoff)
 
     async def approve(self, prompt: str, *, timeout: When | None = None) -> bool:
@@ -105,8 +111,13 @@ class Context:
         task_id: str | None = None,
         queue: str | None = None,
         unattended: bool = False,
+        priority: int | None = None,
+        concurrency: Mapping[str, Any] | None = None,
     ) -> str:
-        """Start a child task, and return its id. Children still alive when this task ends are cancelled."""
+        """Start a child task, and return its id. Children still alive when this task ends are cancelled.
+
+        `priority` and `concurrency` are as among the options of `start`.
+        """
         kind = _text("a child's kind", getattr(kind, "kind", kind))
         child = {
             "kind": kind,
@@ -114,6 +125,8 @@ class Context:
             "queue": queue,
             "unattended": unattended,
         }
+        if priority is not None or concurrency is not None:
+            child |= _json.stored({"priority": priority, "concurrency": concurrency}, "a child's scheduling")
         chosen_id = None if task_id is None else _text("task_id", task_id)
         op = self._replay.add(Spawn(on="spawn", name=kind, child=child))
         child["task_id"] = child_id = chosen_id or stable_id(self.task_id, op.number)

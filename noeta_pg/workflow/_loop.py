@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import logging
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 from noeta_pg._steps import call
@@ -35,15 +35,19 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._poked: asyncio.Future[None] | None = None
         self._closed = False
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._ready or self._detours)
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the caller is on this loop, and nothing else on it can run."""
+        return not (self._ready or self._detours) and asyncio._get_running_loop() is self
+
     async def settle(self) -> None:
         """Run the function until all of it is blocked."""
         while self._ready or self._detours:
-            with self._entered():
-                while self._ready:
-                    handle = self._ready.popleft()
-                    if not handle.cancelled():
-                        with contextlib.suppress(SystemExit, KeyboardInterrupt):  # Its task has recorded it.
-                            handle._run()
+            self._inside(self._run_ready)
             # Everything else stands still during a call in a thread, or its timing would decide the order.
             if self._detours:
                 future, function, args = self._detours.popleft()
@@ -70,24 +74,37 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def drop(self) -> None:
         """Unwind every branch. This passes `except Exception`, and is not mistaken for a cancel."""
         self._closed = True
-        with self._entered():
-            while self._tasks:
-                task, context = self._tasks.popitem()
-                if not task.done():
-                    asyncio._enter_task(self, task)
-                    context.run(_unwind, task.get_coro())
-                    asyncio._leave_task(self, task)
+        if not all(task.done() for task in self._tasks):
+            self._inside(self._unwind_all)
+        self._tasks.clear()
         self._ready.clear()
         self._timers.clear()
 
-    @contextlib.contextmanager
-    def _entered(self) -> Iterator[None]:
+    def _run_ready(self) -> None:
+        while self._ready:
+            handle = self._ready.popleft()
+            if not handle.cancelled():
+                try:  # noqa: SIM105
+                    handle._run()
+                except (SystemExit, KeyboardInterrupt):  # Its task has recorded it.
+                    pass
+
+    def _unwind_all(self) -> None:
+        while self._tasks:
+            task, context = self._tasks.popitem()
+            if not task.done():
+                asyncio._enter_task(self, task)
+                context.run(_unwind, task.get_coro())
+                asyncio._leave_task(self, task)
+
+    def _inside(self, work: Callable[[], None]) -> None:
+        """Make this the running loop, for as long as `work` takes."""
         task = asyncio.current_task(self._outer)
         assert task is not None
         asyncio._leave_task(self._outer, task)
         asyncio._set_running_loop(self)
         try:
-            yield
+            work()
         finally:
             asyncio._set_running_loop(self._outer)
             asyncio._enter_task(self._outer, task)

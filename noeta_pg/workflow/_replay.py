@@ -18,6 +18,9 @@ _O = TypeVar("_O", bound=Op)
 # A long replay lets the worker's loop run this often, in entries, so that leases are renewed.
 _YIELD_EVERY = 1000
 
+NOT_RECORDED = object()
+_OF_A_STEP = ("StepStarted", "StepFinished")
+
 
 class CodeChanged(Exception):
     """The function no longer does what the log says that it did."""
@@ -35,7 +38,9 @@ class Replay:
 
         self._journal = journal
         self._position = 1
-        self._ops: list[Op] = []
+        self._yield_at = _YIELD_EVERY
+        self._may_skip = False
+        self._ops: list[Op | None] = []
         self._open: dict[int, Op] = {}
         self._early: defaultdict[tuple[str, str], deque[Any]] = defaultdict(deque)
         self._listening: defaultdict[tuple[str, str], deque[Wait]] = defaultdict(deque)
@@ -65,13 +70,17 @@ class Replay:
                 await self._timer_fired(data)
             elif kind == "Cancel":
                 await self._cancel(data)
-            await self._settle()
-            if self._position % _YIELD_EVERY == 0:
+            if not self.loop.is_idle or self.main.done():
+                await self._settle()
+            if self._position >= self._yield_at:
+                self._yield_at = self._position + _YIELD_EVERY
                 await asyncio.sleep(0)
 
     async def _settle(self) -> None:
         """As in asyncio.run, branches that outlive the function are cancelled, but here only once no effect is cut."""
+        self._may_skip = True
         await self.loop.settle()
+        self._may_skip = False
         if self.main.done() and not self._winding_up and not any(map(_is_effect_in_flight, self._open.values())):
             self._winding_up = True
             await self.loop.cancel_branches(again=False)
@@ -88,6 +97,26 @@ class Replay:
         return [op for op in self.open_ops() if isinstance(op, Step) and (op.started or self._winding_up)]
 
     # From the function
+
+    def skip_over(self, on: str, name: str) -> Any:
+        """Return a step's result at once, if that is next in the journal and no other branch can run before it.
+
+        Suspending the function and waking it again would come to the same, and takes ten times as long.
+        """
+        position, number = self._position, len(self._ops)
+        if not (self._may_skip and position < self._yield_at and self.loop.is_alone) or self.main.done():
+            return NOT_RECORDED
+        for kind, data in self._journal[position : position + 2]:
+            position += 1
+            if kind not in _OF_A_STEP or data["op"] != number or data["name"] != name or data["on"] != on:
+                break
+            if "result" in data:
+                self._position = position
+                self._ops.append(None)
+                return _fresh(data["result"])
+            if kind != "StepStarted":
+                break
+        return NOT_RECORDED
 
     def add(self, op: _O) -> _O:
         if asyncio._get_running_loop() is not self.loop and not self._dropped:
@@ -260,4 +289,4 @@ def _is_effect_in_flight(op: Op) -> bool:
 
 def _fresh(value: Any) -> Any:
     """The function may change what it is given, and the journal may be replayed again in this process."""
-    return copy.deepcopy(value) if isinstance(value, dict | list) else value
+    return copy.deepcopy(value) if isinstance(value, (dict, list)) else value

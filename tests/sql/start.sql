@@ -14,7 +14,7 @@ select isnt(noeta.start('k'), noeta.start('k'), 'ids are made up when not given'
 select is(task(noeta.start('k', null, null, null, 'null')) ->> 'queue', 'default', 'null arguments mean the defaults');
 select refuses($$noeta.start(null)$$, '22023', 'a task needs a kind');
 select refuses($$noeta.start('k', null, '')$$, '22023', 'an id is not empty');
-select refuses($$ready('b', '{"priority": 1}')$$, '22023', 'an unknown option is an error');
+select refuses($$ready('b', '{"urgency": 1}')$$, '22023', 'an unknown option is an error');
 select refuses($$ready('b', '{"unattended": "yes"}')$$, '22023', 'so is one of the wrong type');
 select refuses($$ready('b', '{"start_at": "2030-01-02T00:00:00"}')$$, '22023', 'a time needs an offset');
 select refuses($$ready('b', '{"start_at": "2030-02-30T00:00:00Z"}')$$, '22023', 'and must exist');

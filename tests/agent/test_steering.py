@@ -85,16 +85,15 @@ async def test_a_message_sent_again_under_its_key_is_answered_once(converse):
     assert await chat.texts("user", "assistant") == ["once", "Re: once"]
 
 
-async def test_a_message_that_resumes_a_stopped_task_does_not_overtake_those_that_were_queued(dsn):
+async def test_a_message_that_resumes_a_stopped_task_does_not_overtake_those_that_were_queued(dsn, db):
     async def work():
         await asyncio.Event().wait()
 
     app = App()
     agent = app.add(Agent("a", model=(model := Scripted(call("work"), "Done.")), tools=[work]))
+    db.execute("select noeta.say(noeta.start(%s, '\"hello\"', 't'), 'one')", [agent.kind])
     async with running(app, dsn) as run:
-        await run.start(agent, "hello", "t")
         await run.logged("t", "ToolStarted")
-        await run.say("t", "one")
     async with running(app, dsn) as run:
         await run.stopped("t")
         await run.say("t", "two")

@@ -281,7 +281,7 @@ begin
     inbox_read_seq = excluded.inbox_read_seq, cancel_seq = excluded.cancel_seq, interrupt_seq = excluded.interrupt_seq,
     wait_seq = excluded.wait_seq, wait_only = excluded.wait_only, idle = excluded.idle, deadline = excluded.deadline,
     blockers = excluded.blockers, met_seq = excluded.met_seq, woken = excluded.woken, timer_at = excluded.timer_at,
-    has_requests = excluded.has_requests;
+    has_requests = excluded.has_requests, labels = excluded.labels;
 
   foreach task in array tasks loop
     continue when task.new_events is null;
@@ -431,6 +431,18 @@ begin
 end
 $$;
 
+-- sql/checks/_labels.sql
+-- Returns labels that are small enough to live on the task's row.
+create function noeta._labels(task_id text, labels jsonb) returns jsonb
+language plpgsql immutable as $$
+begin
+  if octet_length(labels::text) > 8192 then
+    raise 'task %: labels are over the limit of 8 KiB', task_id using errcode = '54000';
+  end if;
+  return noeta._payload(task_id, 'the labels', labels);
+end
+$$;
+
 -- Starting and ending tasks
 
 -- sql/tasks/start.sql
@@ -517,8 +529,8 @@ begin
   end if;
   task.status := case when task.ready_at > now then 'waiting' else 'ready' end;
 
-  if octet_length(task.labels::text) > 8192 then
-    raise 'task %: labels are over the limit of 8 KiB', named using errcode = '54000';
+  if task.labels <> '{}' then
+    task.labels := noeta._labels(named, task.labels);
   end if;
   created := noeta._payload(named, 'the input', jsonb_build_object(
     'kind', task.kind, 'input', spec -> 'input', 'queue', task.queue
@@ -1483,6 +1495,7 @@ fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. 
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |
+| `labels` | an object to merge into the task''s labels. Lists show the label `title` |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
 | `wait` | `{"on", "ids", "until", "detail", "only"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
 | `keep` | `true`, beside `wait`: keep the claim while waiting. What is in flight stays so, and is sealed if the claim is lost |
@@ -1579,7 +1592,7 @@ begin
     patch := noeta._object(
       id, 'the patch',
       coalesce(nullif(noeta._object(id, 'an append', append, '{task_id,epoch,events,patch}') -> 'patch', 'null'), '{}'),
-      '{after_seq,begin,finish,children,deliver,timers,withdraw,snapshot,wait,keep,park,end,release}'
+      '{after_seq,begin,finish,children,deliver,timers,withdraw,labels,snapshot,wait,keep,park,end,release}'
     );
     if patch ?| '{end,park}' then
       ending_ids := array_append(ending_ids, id);
@@ -1695,6 +1708,9 @@ begin
   end if;
   if patch -> 'timers' <> 'null' then
     task := noeta._set_timers(task, noeta._field(id, patch, 'timers', 'array'));
+  end if;
+  if patch -> 'labels' <> 'null' then
+    task.labels := noeta._labels(id, task.labels || noeta._field(id, patch, 'labels', 'object'));
   end if;
   if patch -> 'withdraw' not in ('null', '[]') then
     perform noeta._withdraw_requests(id, noeta._field(id, patch, 'withdraw', 'array'));
@@ -2835,7 +2851,7 @@ begin
   select e.seq, entry.role, entry.text, entry.data, e.at
   from noeta._event e, noeta._entries_for(e) with ordinality entry
   where e.task_id = task.task_id and e.seq > coalesce(after_seq, 0)
-    and e.type in ('MessageAdded', 'ModelReplied', 'ToolFinished', 'TurnEnded', 'core/notice', 'TaskEnded')
+    and e.type in ('MessageAdded', 'ModelReplied', 'ToolFinished', 'TurnEnded', 'core/notice', 'Compacted', 'TaskEnded')
   order by e.seq, entry.ordinality;
 
   return query
@@ -2858,6 +2874,7 @@ comment on function noeta.transcript is
 | `assistant` | the reply | `calls`, each `{"call_id", "name", "arguments"}`; `interrupted`, `model`, `usage` |
 | `tool` | the result | `call_id`, `name`, and `outcome`: `ok`, `failed`, `denied`, `interrupted` or `unknown` |
 | `notice` | for people; the model never sees it | `origin`, `reason` |
+| `summary` | what the model is shown from here on, in place of older messages | `through`, the seq of the last of those |
 | `turn_end` | why the turn failed | `outcome`: `answered`, `failed` or `interrupted`; `error`, `usage` |
 | `task_end` | why the task failed | `outcome`, `result` or `error`, `usage` |
 | `live` | all of the reply that is streaming now | `activity` |
@@ -3006,6 +3023,11 @@ begin
     role := 'notice';
     text := event.data ->> 'text';
     data := jsonb_build_object('origin', event.data -> 'origin', 'reason', event.data -> 'reason');
+
+  when 'Compacted' then
+    role := 'summary';
+    text := event.data ->> 'summary';
+    data := jsonb_build_object('through', event.data -> 'through');
 
   when 'TurnEnded' then
     role := 'turn_end';

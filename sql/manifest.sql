@@ -40,6 +40,7 @@
 \ir checks/_payload.sql
 \ir checks/_batch.sql
 \ir checks/_lease.sql
+\ir checks/_labels.sql
 
 -- Starting and ending tasks
 \ir tasks/start.sql

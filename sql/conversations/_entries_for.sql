@@ -53,6 +53,11 @@ begin
     text := event.data ->> 'text';
     data := jsonb_build_object('origin', event.data -> 'origin', 'reason', event.data -> 'reason');
 
+  when 'Compacted' then
+    role := 'summary';
+    text := event.data ->> 'summary';
+    data := jsonb_build_object('through', event.data -> 'through');
+
   when 'TurnEnded' then
     role := 'turn_end';
     text := event.data #>> '{error,message}';

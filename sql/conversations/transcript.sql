@@ -14,7 +14,7 @@ begin
   select e.seq, entry.role, entry.text, entry.data, e.at
   from noeta._event e, noeta._entries_for(e) with ordinality entry
   where e.task_id = task.task_id and e.seq > coalesce(after_seq, 0)
-    and e.type in ('MessageAdded', 'ModelReplied', 'ToolFinished', 'TurnEnded', 'core/notice', 'TaskEnded')
+    and e.type in ('MessageAdded', 'ModelReplied', 'ToolFinished', 'TurnEnded', 'core/notice', 'Compacted', 'TaskEnded')
   order by e.seq, entry.ordinality;
 
   return query
@@ -37,6 +37,7 @@ comment on function noeta.transcript is
 | `assistant` | the reply | `calls`, each `{"call_id", "name", "arguments"}`; `interrupted`, `model`, `usage` |
 | `tool` | the result | `call_id`, `name`, and `outcome`: `ok`, `failed`, `denied`, `interrupted` or `unknown` |
 | `notice` | for people; the model never sees it | `origin`, `reason` |
+| `summary` | what the model is shown from here on, in place of older messages | `through`, the seq of the last of those |
 | `turn_end` | why the turn failed | `outcome`: `answered`, `failed` or `interrupted`; `error`, `usage` |
 | `task_end` | why the task failed | `outcome`, `result` or `error`, `usage` |
 | `live` | all of the reply that is streaming now | `activity` |

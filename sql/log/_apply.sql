@@ -33,6 +33,9 @@ begin
   if patch -> 'timers' <> 'null' then
     task := noeta._set_timers(task, noeta._field(id, patch, 'timers', 'array'));
   end if;
+  if patch -> 'labels' <> 'null' then
+    task.labels := noeta._labels(id, task.labels || noeta._field(id, patch, 'labels', 'object'));
+  end if;
   if patch -> 'withdraw' not in ('null', '[]') then
     perform noeta._withdraw_requests(id, noeta._field(id, patch, 'withdraw', 'array'));
   end if;

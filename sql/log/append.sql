@@ -34,6 +34,7 @@ fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. 
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |
+| `labels` | an object to merge into the task''s labels. Lists show the label `title` |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
 | `wait` | `{"on", "ids", "until", "detail", "only"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
 | `keep` | `true`, beside `wait`: keep the claim while waiting. What is in flight stays so, and is sealed if the claim is lost |

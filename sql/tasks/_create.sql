@@ -21,8 +21,8 @@ begin
   end if;
   task.status := case when task.ready_at > now then 'waiting' else 'ready' end;
 
-  if octet_length(task.labels::text) > 8192 then
-    raise 'task %: labels are over the limit of 8 KiB', named using errcode = '54000';
+  if task.labels <> '{}' then
+    task.labels := noeta._labels(named, task.labels);
   end if;
   created := noeta._payload(named, 'the input', jsonb_build_object(
     'kind', task.kind, 'input', spec -> 'input', 'queue', task.queue

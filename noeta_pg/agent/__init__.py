@@ -6,6 +6,7 @@ if not importlib.util.find_spec("pydantic_ai"):
     raise ImportError("Agents need an extra: install noeta-pg[agent]")
 
 from noeta_pg.agent._agent import Agent
+from noeta_pg.agent._background import BackgroundCall
 from noeta_pg.agent._context import PluginContext, ToolContext
 from noeta_pg.agent._parking import Outcome, Park, ToolOutput, ask, read_answer
 from noeta_pg.agent._plugin import ModelCall, Plugin, Verdict
@@ -14,6 +15,7 @@ from noeta_pg.agent._tool import RUN_AGAIN, Tool, tool
 __all__ = [
     "RUN_AGAIN",
     "Agent",
+    "BackgroundCall",
     "ModelCall",
     "Outcome",
     "Park",

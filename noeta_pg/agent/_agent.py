@@ -1,10 +1,12 @@
 """The handler that runs an agent."""
 
+import dataclasses
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
@@ -19,6 +21,9 @@ from noeta_pg.handler import Event, Handler
 from noeta_pg.worker import Claim
 
 log = logging.getLogger("noeta_pg.agent")
+
+_STATE = TypeAdapter(State)
+_STATE_VERSION = 1  # Of _state.py and _fold.py.
 
 
 class Agent(Handler[State]):
@@ -71,6 +76,11 @@ class Agent(Handler[State]):
                 raise ValueError(f"agent {kind!r} has two {what} named {twice.pop()!r}")
         self._listeners = [plugin for plugin in self.plugins if type(plugin).on_event is not Plugin.on_event]
 
+        # Of a conversation that only grows, a snapshot would be a second copy, and no quicker to read than the log.
+        if any(plugin.compacts for plugin in self.plugins):
+            versions = [f"{plugin.name} {plugin.version}" for plugin in self.plugins]
+            self.snapshot_version = ", ".join([f"agent {_STATE_VERSION}", *versions])
+
     @property
     def needs(self) -> Sequence[Handler[Any]]:
         return [handler for plugin in self.plugins for handler in plugin.needs]
@@ -87,6 +97,12 @@ class Agent(Handler[State]):
                 except Exception:  # Anyone can send a signal, and a malformed one must not end the conversation.
                     log.exception("plugin %s cannot fold event %s of a task of %r", plugin.name, entry.seq, self.kind)
         return state
+
+    def dump(self, state: State) -> Any:
+        return dataclasses.asdict(state)
+
+    def load(self, data: Any) -> State:
+        return _STATE.validate_python(data)
 
     async def step(self, state: State, claim: Claim) -> None:
         if self not in claim.local:

@@ -8,7 +8,8 @@ from pydantic_core import to_json, to_jsonable_python
 
 from noeta_pg import _failure
 from noeta_pg._steps import StepInfo, running_step
-from noeta_pg.agent._context import Changes, ToolContext
+from noeta_pg.agent._changes import Changes
+from noeta_pg.agent._context import ToolContext
 from noeta_pg.agent._hooks import Hooks, attempt
 from noeta_pg.agent._parking import Outcome, Park, ToolOutput, wait_for
 from noeta_pg.agent._plugin import Plugin, Verdict
@@ -16,7 +17,7 @@ from noeta_pg.agent._state import Call, Json, State
 from noeta_pg.agent._tool import RUN_AGAIN, Tool
 from noeta_pg.errors import InvalidArgument, LimitExceeded
 from noeta_pg.handler import Event
-from noeta_pg.worker import Claim
+from noeta_pg.worker import Claim, KeptClaim
 
 if TYPE_CHECKING:
     from noeta_pg.agent._agent import Agent
@@ -33,6 +34,17 @@ class Calls:
         self._claim = claim
         self._state: State = claim.state
         self._hooks = hooks
+        self._kept: dict[str, KeptClaim] = {}
+
+    async def close_lost(self) -> None:
+        """End the calls whose parks depended on an earlier holder's process. Nobody should be asked on their behalf."""
+        calls = self._state.turn.calls if self._state.turn else []
+        if lost := [c for c in calls if c.kept and c.status in ("parked", "woken") and c.call_id not in self._kept]:
+            await self._claim.append(*(result(call, "unknown", _UNKNOWN) for call in lost), withdraw=requests_of(lost))
+
+    def withdraw_kept(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1]._lose()
 
     async def advance(self, call: Call) -> None:
         if call.status == "denied":
@@ -118,6 +130,8 @@ class Calls:
             return
 
         ctx = ToolContext(self._agent, self._claim, plugin, call)
+        if kept := self._kept.pop(call.call_id, None):
+            ctx._changes.kept.append(kept)
         if call.parked:
             assert call.wait
             outcome = Outcome(call.wait["on"], _in_order(call), call.timed_out, call.data)
@@ -128,6 +142,8 @@ class Calls:
             await self._fail(call, _named(error))
         else:
             await self._record(call, ctx, output)
+        if kept and kept is not self._kept.get(call.call_id):
+            kept.let_go()
 
     async def _recover(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
         ctx = ToolContext(self._agent, self._claim, plugin, call)
@@ -158,10 +174,13 @@ class Calls:
         try:
             if output.park:
                 event = self._parked(call, ctx, output.park)
+                if output.kept:
+                    self._kept[call.call_id], event.data["kept"] = output.kept, True
             else:
                 event = result(call, "failed" if output.error else "ok", _as_text(output.content))
             await self._claim.append(*ctx._changes.events, event, finish=[call.call_id], **ctx._changes.patch())
         except (InvalidArgument, LimitExceeded) as error:
+            ctx._changes.abandon()
             await self._fail(call, f"The tool ran, but what it asked for was refused: {error}")
 
     def _parked(self, call: Call, ctx: ToolContext, park: Park) -> Event:
@@ -178,6 +197,11 @@ class _BadCall(Exception):
 def result(call: Call, outcome: str, content: str) -> Event:
     content = _failure.shorten(content, _MAX_RESULT)
     return Event("ToolFinished", {"call_id": call.call_id, "name": call.name, "outcome": outcome, "content": content})
+
+
+def requests_of(calls: list[Call]) -> list[str]:
+    waits = [call.wait for call in calls if call.wait]
+    return [key for wait in waits if wait["on"] in ("approval", "question") for key in wait["ids"]]
 
 
 async def _as_step(

@@ -1,43 +1,31 @@
 """What hooks and tools can see of their task, and ask of it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
+
+from pydantic_ai.models import Model
 
 from noeta_pg import _json
 from noeta_pg._durations import When, deadline
 from noeta_pg._steps import stable_id
+from noeta_pg.agent import _model
+from noeta_pg.agent._changes import Changes
 from noeta_pg.agent._fold import INHERIT
-from noeta_pg.agent._plugin import Plugin
-from noeta_pg.agent._state import Call, Json, State
+from noeta_pg.agent._plugin import ModelCall, Plugin
+from noeta_pg.agent._state import Call, Json, State, Usage, add_usage
 from noeta_pg.client import AsyncClient
-from noeta_pg.errors import InvalidArgument
+from noeta_pg.errors import ClaimLost, InvalidArgument
 from noeta_pg.handler import Event, Handler
-from noeta_pg.worker import Claim
+from noeta_pg.worker import Claim, KeptClaim
 
 if TYPE_CHECKING:
     from noeta_pg.agent._agent import Agent
 
-
-@dataclass
-class Changes:
-    """What has been asked for, and will be committed in one append."""
-
-    events: list[Event] = field(default_factory=list)
-    children: list[Json] = field(default_factory=list)
-    deliver: list[Json] = field(default_factory=list)
-    timers: list[Json] = field(default_factory=list)
-
-    def __bool__(self) -> bool:
-        return any(vars(self).values())
-
-    def extend(self, other: "Changes") -> None:
-        for name, asked in vars(other).items():
-            getattr(self, name).extend(asked)
-
-    def patch(self) -> Json:
-        return {name: asked for name, asked in vars(self).items() if asked and name != "events"}
+log = logging.getLogger("noeta_pg.agent")
 
 
 class PluginContext:
@@ -93,6 +81,8 @@ class PluginContext:
         """The time by the database's clock."""
         return self._claim.now()
 
+    # Changes
+
     def notify(self, text: str) -> None:
         """Log a notice, which people see and the model never does."""
         self._changes.events.append(Event("core/notice", {"origin": "agent", "text": str(text)}))
@@ -117,6 +107,78 @@ class PluginContext:
 
     def clear_timer(self, name: str) -> None:
         self._changes.timers.append({"name": name, "at": None})
+
+    def set_label(self, key: str, value: Any) -> None:
+        self._changes.labels[key] = _json.stored(value, "a label")
+
+    def record_usage(self, usage: Usage | None) -> None:
+        """Log what a model call outside the conversation has cost."""
+        spent: Usage = {}
+        add_usage(spent, usage)
+        if spent:
+            self._changes.events.append(Event("UsageRecorded", {"usage": spent}))
+
+    def compact(self, count: int, summary: str) -> None:
+        """Show the model a summary in place of the first `count` messages, from now on. The log keeps them."""
+        messages, turn = self._task.messages, self._task.turn
+        if not (1 <= count <= len(messages) and summary.strip()):
+            raise InvalidArgument(f"compact takes a count from 1 to {len(messages)}, and a summary that is not blank")
+        if messages[count]["role"] == "tool" if count < len(messages) else turn and turn.calls:
+            raise InvalidArgument("compact cannot separate a call from its result")
+        self._changes.events.append(Event("Compacted", {"through": messages[count - 1]["seq"], "summary": summary}))
+
+    # Work in this process. These act at once; if the hook or tool then raises, the work is stopped.
+
+    @property
+    def local(self) -> dict[Any, Any]:
+        """The plugin's own, for whatever lives no longer than this claim."""
+        mine: dict[Any, Any] = self._claim.local.setdefault(("plugin", self._plugin and self._plugin.name), {})
+        return mine
+
+    def keep(self, on_lost: Callable[[], object] | None = None) -> KeptClaim:
+        """Keep the task on this worker through its waits, until `let_go`. If it cannot be, `on_lost` is called."""
+        self._changes.kept.append(kept := self._claim.keep(on_lost))
+        return kept
+
+    def background(self, work: Coroutine[Any, Any, None], *, keep: bool = True) -> asyncio.Task[None]:
+        """Run a coroutine, and keep the claim until it returns. It is cancelled when the claim is over."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._report)
+        if not self._claim.held:
+            task.cancel()
+        elif keep:
+            kept = self.keep(task.cancel)
+            task.add_done_callback(lambda _: kept.let_go())
+        else:
+            self._claim.on_close(task.cancel)
+        return task
+
+    def lease_left(self) -> float:
+        """The seconds for which no other worker can take the task, even if this one freezes now."""
+        return self._claim.lease_left()
+
+    async def post_signal(self, name: str, data: Any = None) -> None:
+        """From background work, send this task a signal: once, and only if the claim is still held."""
+        await self._post({"type": "External", "name": name, "data": data})
+
+    async def post_message(self, message: str) -> None:
+        """Likewise send the model a message."""
+        await self._post({"type": "Say", "message": message, "when": "now"})
+
+    async def complete(
+        self, instructions: str, prompt: str, model: Model | str | None = None, usage: Usage | None = None
+    ) -> str:
+        """Call a model outside the conversation, by default the agent's, and add the cost to `usage`."""
+        agent = self.agent
+        call = ModelCall(model or agent.model, instructions, [], {} if model else {**(agent.model_settings or {})})
+        return await _model.complete(call, prompt, {} if usage is None else usage, agent._retries, agent._backoff)
+
+    async def _post(self, item: Json) -> None:
+        await self._claim.append(deliver=[{"task_id": self.task_id, "item": item, "dedupe_key": secrets.token_hex(12)}])
+
+    def _report(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and not isinstance(error := task.exception(), ClaimLost | None):
+            log.error("background work failed in task %r", self.task_id, exc_info=error)
 
     def _deliver(self, to: str | None, item: Json, wake: bool = True) -> None:
         self._changes.deliver.append({"task_id": self.task_id if to is None else to, "item": item, "wake": wake})

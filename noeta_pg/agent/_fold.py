@@ -161,7 +161,8 @@ def _model_called(state: State, data: Json) -> None:
 
 
 def _model_replied(state: State, data: Json) -> None:
-    turn = _spent(state, data)
+    turn = _turn(state)
+    _spent(state, data)
     turn.steps += 1
     turn.failures = 0
     turn.calls = [Call(p["call_id"], p["name"], p["arguments"]) for p in data["parts"] if p["type"] == "call"]
@@ -171,17 +172,27 @@ def _model_replied(state: State, data: Json) -> None:
 
 
 def _model_failed(state: State, data: Json) -> None:
-    turn = _spent(state, data)
-    turn.failures += 1
+    turn = _turn(state)
+    _spent(state, data)
     turn.retry_at = data["retry_at"]
-    turn.error = None if turn.retry_at else {**data["error"], "code": "model_error"}
+    if data.get("overflow"):
+        turn.overflow = data["error"]["message"]
+    else:
+        turn.failures += 1
+        turn.error = None if turn.retry_at else {**data["error"], "code": "model_error"}
 
 
-def _spent(state: State, data: Json) -> Turn:
-    assert state.turn
+def _spent(state: State, data: Json) -> None:
     add_usage(state.usage, data["usage"])
-    add_usage(state.turn.usage, data["usage"])
-    return state.turn
+    if state.turn:
+        add_usage(state.turn.usage, data["usage"])
+
+
+def _compacted(state: State, data: Json) -> None:
+    summary = {"role": "user", "seq": data["through"], "text": data["summary"], "summary": True}
+    state.messages = [summary, *(message for message in state.messages if message["seq"] > data["through"])]
+    if state.turn:
+        state.turn.overflow = None
 
 
 def _approval_asked(state: State, data: Json) -> None:
@@ -190,9 +201,8 @@ def _approval_asked(state: State, data: Json) -> None:
 
 def _parked(state: State, data: Json) -> None:
     call = _wait(state, data)
-    call.status, call.parked, call.data = "parked", True, data["data"]
-    assert state.turn
-    _hand_out_signals(state.turn)
+    call.status, call.parked, call.data, call.kept = "parked", True, data["data"], data.get("kept", False)
+    _hand_out_signals(_turn(state))
 
 
 def _wait(state: State, data: Json) -> Call:
@@ -208,8 +218,7 @@ def _tool_started(state: State, data: Json) -> None:
 
 
 def _tool_finished(state: State, data: Json) -> None:
-    assert state.turn
-    state.turn.calls.remove(_call(state, data))
+    _turn(state).calls.remove(_call(state, data))
     state.messages.append({"role": "tool", "seq": state.seq, **data})
 
 
@@ -218,13 +227,17 @@ def _child_spawned(state: State, data: Json) -> None:
 
 
 def _turn_ended(state: State, data: Json) -> None:
-    assert state.turn
-    state.last_turn = {**data, "answer": state.turn.answer}
+    state.last_turn = {**data, "answer": _turn(state).answer}
     state.turn = None
 
 
 def _hooks_ran(state: State, data: Json) -> None:
     del state.for_hooks[: data["events"]]
+
+
+def _turn(state: State) -> Turn:
+    assert state.turn
+    return state.turn
 
 
 def _calls(state: State, *statuses: str) -> list[Call]:
@@ -236,8 +249,7 @@ def _waiting_for(state: State, kinds: tuple[str, ...], key: str) -> list[Call]:
 
 
 def _call(state: State, data: Json) -> Call:
-    assert state.turn
-    return next(call for call in state.turn.calls if call.call_id == data["call_id"])
+    return next(call for call in _turn(state).calls if call.call_id == data["call_id"])
 
 
 _CHANGES: dict[str, Callable[[State, Any], object]] = {
@@ -257,6 +269,7 @@ _CHANGES: dict[str, Callable[[State, Any], object]] = {
     "ModelReplied": _model_replied,
     "ModelFailed": _model_failed,
     "UsageRecorded": _spent,
+    "Compacted": _compacted,
     "ApprovalAsked": _approval_asked,
     "ToolStarted": _tool_started,
     "ToolFinished": _tool_finished,

@@ -5,7 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from noeta_pg.agent._context import Changes, PluginContext
+from noeta_pg.agent._changes import Changes
+from noeta_pg.agent._context import PluginContext
 from noeta_pg.agent._plugin import ModelCall, Plugin
 from noeta_pg.agent._state import State
 from noeta_pg.agent._tool import Tool
@@ -86,6 +87,7 @@ class Hooks:
         try:
             await self._claim.append(*marks, *changes.events, **changes.patch())
         except (InvalidArgument, LimitExceeded) as error:
+            changes.abandon()
             await self._claim.append(*marks, _notice(f"A plugin's changes were refused: {error}"))
 
 
@@ -94,6 +96,9 @@ async def attempt(function: Callable[..., Awaitable[Any]], *args: Any) -> tuple[
     try:
         return await function(*args), None
     except BaseException as error:  # Even SystemExit, or a CancelledError of its own.
+        for ctx in args:
+            if isinstance(ctx, PluginContext):
+                ctx._changes.abandon()
         task = asyncio.current_task()
         if isinstance(error, GeneratorExit) or (task and task.cancelling()):
             raise asyncio.CancelledError from error

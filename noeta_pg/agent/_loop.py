@@ -4,10 +4,10 @@ import logging
 from typing import TYPE_CHECKING
 
 from noeta_pg import _failure
-from noeta_pg.agent._calls import Calls, result
+from noeta_pg.agent._calls import Calls, requests_of, result
 from noeta_pg.agent._hooks import Hooks, PluginFailed
 from noeta_pg.agent._next import Action, AdvanceCall, CallModel, EndTask, EndTurn, RunHooks, Wait, next_action
-from noeta_pg.agent._replies import Replies
+from noeta_pg.agent._replies import ContextOverflow, Replies
 from noeta_pg.agent._state import Call, Json, State
 from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, NeedsHuman, TaskCancelled
 from noeta_pg.handler import Event
@@ -20,7 +20,13 @@ log = logging.getLogger("noeta_pg.agent")
 
 INTERRUPTED = "[Request interrupted by user]"
 
-_CODES = {NeedsHuman: "needs_human", PluginFailed: "plugin_error", InvalidArgument: "refused", LimitExceeded: "refused"}
+_CODES = {
+    NeedsHuman: "needs_human",
+    PluginFailed: "plugin_error",
+    InvalidArgument: "refused",
+    LimitExceeded: "refused",
+    ContextOverflow: "context_overflow",
+}
 
 
 class Loop:
@@ -34,6 +40,7 @@ class Loop:
 
     async def step(self) -> None:
         await self._hooks.start()
+        await self._calls.close_lost()
         action = next_action(self._state, self._agent._limits)
         try:
             await self._do(action)
@@ -71,13 +78,14 @@ class Loop:
             events.append(Event("MessageAdded", {"text": INTERRUPTED}))
         events.append(Event("TurnEnded", {"outcome": outcome, "error": error, "usage": usage}))
 
+        self._calls.withdraw_kept()
         waits = [call.wait for call in turn.calls if call.wait]
         children = [child for wait in waits if wait["on"] == "children" for child in wait["ids"]]
         cancel = {"type": "Cancel", "reason": "the call that waited for it was withdrawn"}
         await self._claim.append(
             *events,
             finish=activities + [call.call_id for call in turn.calls],
-            withdraw=[key for wait in waits if wait["on"] in ("approval", "question") for key in wait["ids"]],
+            withdraw=requests_of(turn.calls),
             deliver=[{"task_id": child, "item": cancel} for child in children if child in self._state.children] or None,
         )
 

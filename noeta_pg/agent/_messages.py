@@ -127,7 +127,9 @@ def _request_part(message: Json, wire_ids: dict[str, str], task_id: str) -> ai.M
         )
     # What no person said is marked, so that the model does not take it for the user's word.
     heading = ""
-    if "timer" in message:
+    if "summary" in message:
+        heading = "[A summary of the conversation so far]\n"
+    elif "timer" in message:
         heading = "[A timer that you set has fired]\n"
     elif sender := message.get("from_task"):
         heading = "[System notice]\n" if sender == task_id else f"[Message from task {sender}]\n"

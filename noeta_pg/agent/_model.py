@@ -1,21 +1,32 @@
 """Calls a model through Pydantic AI."""
 
 import asyncio
+import random
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
 
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.messages import ModelMessage, ModelResponse, PartDeltaEvent, PartStartEvent, TextPart, TextPartDelta
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    TextPart,
+    TextPartDelta,
+    UserPromptPart,
+)
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
 from pydantic_ai.tools import ToolDefinition
 
 from noeta_pg._steps import in_thread
 from noeta_pg.agent._messages import adapt_ids
 from noeta_pg.agent._plugin import ModelCall
-from noeta_pg.agent._state import USAGE_KEYS, Usage
+from noeta_pg.agent._state import USAGE_KEYS, Usage, add_usage
 
+_MAX_BACKOFF = timedelta(minutes=5)
 _MAX_RETRY_AFTER = 24 * 3600
 _FINAL_STATUSES = set(range(400, 500)) - {408, 409, 429}
 
@@ -75,10 +86,41 @@ def name_of(model: Model | str) -> str:
     return model if isinstance(model, str) else model.model_id
 
 
-def pause_after(error: BaseException) -> timedelta | None:
+async def complete(call: ModelCall, prompt: str, usage: Usage, retries: int, backoff: timedelta) -> str:
+    """Make a call outside the conversation. Nothing durable could wait out a failure here, so this process does."""
+    failures = 0
+    while True:
+        stream = Stream(lambda _: None)
+        try:
+            await stream.read(call, [ModelRequest([UserPromptPart(prompt)], instructions=call.instructions)])
+        except Exception as error:
+            pause = pause_before_retry(error, failures, retries, backoff)
+            if pause is None or pause > _MAX_BACKOFF:
+                raise
+        else:
+            if not stream.text.strip():
+                raise exceptions.UnexpectedModelBehavior("the model's reply has no text")
+            return stream.text
+        finally:
+            add_usage(usage, stream.usage())
+        failures += 1
+        await asyncio.sleep(pause.total_seconds())
+
+
+def pause_before_retry(error: BaseException, failures: int, retries: int, backoff: timedelta) -> timedelta | None:
+    """Return how long to wait after an error that `failures` others came before, or None to give up."""
+    least = _pause_after(error)
+    if least is None or failures >= retries:
+        return None
+    # The jitter keeps the tasks that one outage hit from all coming back at once.
+    pause: timedelta = min(backoff * 2 ** min(failures, 20), _MAX_BACKOFF) * random.uniform(1, 1.25)
+    return max(least, pause)
+
+
+def _pause_after(error: BaseException) -> timedelta | None:
     """Return the least time to wait before calling again, or None if the same call would only fail the same way."""
     if isinstance(error, ExceptionGroup):  # From a FallbackModel.
-        return min((pause for pause in map(pause_after, error.exceptions) if pause is not None), default=None)
+        return min((pause for pause in map(_pause_after, error.exceptions) if pause is not None), default=None)
     if isinstance(error, exceptions.ModelRequestRejectedError | exceptions.ModelQuotaExceededError):
         return None
     if isinstance(error, exceptions.ModelHTTPError) and error.status_code in _FINAL_STATUSES:

@@ -8,6 +8,7 @@ from typing import Any
 from noeta_pg._durations import When, deadline
 from noeta_pg.agent._state import Json
 from noeta_pg.errors import InvalidArgument
+from noeta_pg.worker import KeptClaim
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,16 @@ class Park:
 
 @dataclass(frozen=True)
 class ToolOutput:
-    """What a tool returns when a plain value will not do: a result that is an `error`, or a `park` instead of one."""
+    """What a tool returns when a plain value will not do: a result that is an `error`, or a `park` instead of one.
+
+    A park that depends on something in this process comes with the claim that is `kept` for it. That is let go when
+    the call resumes. If the call is withdrawn or the claim lost, its `on_lost` is called, and `resume` never is.
+    """
 
     content: Any = None
     error: bool = False
     park: Park | None = None
+    kept: KeptClaim | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.park, Park | None):

@@ -29,10 +29,18 @@ class ModelCall:
     instructions: str
     tools: list["Tool"]
     settings: ModelSettings
+    #: The provider has just refused this conversation as too long. Unless a hook compacts it, the turn fails.
+    overflowed: bool = False
 
 
 class Plugin:
     """Adds tools, hooks and folded state to an agent. It serves many tasks, so keep nothing of a task on it."""
+
+    #: Set this if the plugin keeps the conversation short, with `ctx.compact`. The agent then takes snapshots.
+    compacts = False
+
+    #: Change this whenever `fold` or the shape of the state changes, so that older snapshots are ignored.
+    version: int | str = 1
 
     @property
     def name(self) -> str:

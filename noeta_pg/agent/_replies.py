@@ -1,22 +1,24 @@
 """One call of the model, from the messages that join the conversation to the record of what came back."""
 
-import random
-from datetime import timedelta
 from typing import TYPE_CHECKING
+
+from pydantic_ai.exceptions import ModelContextWindowExceededError
 
 from noeta_pg import _failure
 from noeta_pg.agent import _model
 from noeta_pg.agent._hooks import Hooks
 from noeta_pg.agent._messages import from_response, to_request
 from noeta_pg.agent._plugin import ModelCall
-from noeta_pg.agent._state import Queued, State, Usage, add_usage
+from noeta_pg.agent._state import Json, Queued, State, Usage, add_usage
 from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:
     from noeta_pg.agent._agent import Agent
 
-_MAX_BACKOFF = timedelta(minutes=5)
+
+class ContextOverflow(Exception):
+    """The conversation is too long for the model, and no plugin has made it shorter."""
 
 
 class Replies:
@@ -38,8 +40,11 @@ class Replies:
             await claim.append(*self._added(joining))
             return
         tools = [tool for tool, _ in (await self._hooks.tools()).values()]
-        call = ModelCall(agent.model, agent.instructions, tools, {**(agent.model_settings or {})})
+        overflowed = bool(state.turn and state.turn.overflow)
+        call = ModelCall(agent.model, agent.instructions, tools, {**(agent.model_settings or {})}, overflowed)
         await self._hooks.before_model(call)
+        if state.turn and state.turn.overflow:
+            raise ContextOverflow(state.turn.overflow)
         if state.for_hooks:  # An append whose reply was lost has taken input.
             return
 
@@ -78,18 +83,14 @@ class Replies:
 
     async def _failed(self, error: Exception, activity: str, stream: _model.Stream) -> None:
         assert self._state.turn
-        failures = self._state.turn.failures
-        least = _model.pause_after(error)
-        retry_at = None
-        if least is not None and failures < self._agent._retries:
-            # The jitter keeps the tasks that one outage hit from all coming back at once.
-            backoff = min(self._agent._backoff * 2 ** min(failures, 20), _MAX_BACKOFF) * random.uniform(1, 1.25)
-            retry_at = (self._claim.now() + max(least, backoff)).isoformat()
+        pause = _model.pause_before_retry(error, self._state.turn.failures, self._agent._retries, self._agent._backoff)
+        retry_at = None if pause is None else (self._claim.now() + pause).isoformat()
 
         described = _failure.describe(error)
         if retry_at:
             del described["traceback"]
         self._open = None
-        await self._claim.append(
-            Event("ModelFailed", {"error": described, "retry_at": retry_at, "usage": stream.usage()}), finish=[activity]
-        )
+        failure: Json = {"error": described, "retry_at": retry_at, "usage": stream.usage()}
+        if isinstance(error, ModelContextWindowExceededError):
+            failure["overflow"] = True
+        await self._claim.append(Event("ModelFailed", failure), finish=[activity])

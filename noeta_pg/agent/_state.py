@@ -30,6 +30,8 @@ class Call:
     #: Whether it has parked, so that running it means `resume`; and what it left for that.
     parked: bool = False
     data: Any = None
+    #: Its park depends on something in the process that parked it.
+    kept: bool = False
     #: Whether the attempt that is running may be repeated.
     retry_safe: bool = False
     #: What a person chose, after a crash stopped the task: `retry`, `result`, or by merely typing, `unknown`.
@@ -52,6 +54,8 @@ class Turn:
     retry_at: str | None = None
     #: The model's error that is not retried, and so fails the turn.
     error: Json | None = None
+    #: The provider's words, if it has refused the conversation as too long and nothing has compacted it since.
+    overflow: str | None = None
     stopping: bool = False
     #: Signals that no call has parked on yet.
     signals: list[Json] = field(default_factory=list)

@@ -73,6 +73,7 @@ _GISTS: dict[str, Callable[[Any], Any]] = {
     "ModelCalled": lambda data: data["model"],
     "ModelReplied": lambda data: " ".join(map(_part, data["parts"])).strip(),
     "ModelFailed": lambda data: describe_error(data["error"]),
+    "Compacted": lambda data: f"through {data['through']}: {data['summary']}",
     "ApprovalAsked": lambda data: data["call_id"],
     "core/parked": lambda data: f"{data['call_id']} for {describe_wait(data['wait'])}",
     "ToolStarted": lambda data: data["name"],

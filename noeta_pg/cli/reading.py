@@ -47,7 +47,7 @@ def tasks(
     elif not found:
         err.print("No tasks.")
     else:
-        rows = [(brief(t.task_id, 512), brief(t.kind), _state(t), ago(t.created_at), _gist(t)) for t in found]
+        rows = [(brief(t.task_id, 512), _kind(t), _state(t), ago(t.created_at), _gist(t)) for t in found]
         print_table(["TASK", "KIND", "STATUS", "STARTED", ""], rows)
         if len(found) == limit:
             err.print(f"These are the newest {limit}. --limit shows more.", style="dim")
@@ -123,6 +123,11 @@ def tail(client: Client, task_id: str, after: int, follow: bool, as_json: bool) 
 def _print_requests(found: list[Request]) -> None:
     rows = [(brief(r.task_id, 512), brief(r.request_id, 512), r.kind, describe_request(r)) for r in found]
     print_table(["TASK", "REQUEST", "KIND", "ASKS"], rows, whole_columns=2)
+
+
+def _kind(task: Task) -> str:
+    title = task.labels.get("title")
+    return brief(f"{task.kind}: {title}" if isinstance(title, str) and title else task.kind, 80)
 
 
 def _state(task: Task) -> Text:

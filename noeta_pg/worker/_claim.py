@@ -67,6 +67,8 @@ class Claim:
         self._status = "running"
         self._wait: Any = None
         self._kept: list[KeptClaim] = []
+        self._closers: list[Callable[[], object]] = []
+        self._loop = asyncio.get_running_loop()
         self._streaming: set[str] = set()
         self._interrupt: Callable[[], None] = lambda: None
 
@@ -102,6 +104,10 @@ class Claim:
         if self._host.clock:
             return self._host.clock()
         return datetime.fromtimestamp(time.monotonic() + self._clock_offset, UTC)
+
+    def lease_left(self) -> float:
+        """The seconds for which the claim is certain to last, even if it is never renewed again."""
+        return max(self._expires_at - time.monotonic(), 0) if self.held else 0
 
     async def append(self, *events: Event, **patch: Any) -> None:
         """Log events and apply a patch, whose keys are those of `noeta.append`, all or nothing.
@@ -150,6 +156,11 @@ class Claim:
             raise TypeError("on_lost is called and not awaited, so it cannot be an `async def` function")
         self._kept.append(kept := KeptClaim(self._forget, on_lost))
         return kept
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        """Have `callback` called when the claim is over, however that comes about. It does not keep the claim."""
+        self._require_held()
+        self._closers.append(callback)
 
     # Writing
 
@@ -326,7 +337,7 @@ class Claim:
 
     def _forget(self, kept: KeptClaim) -> None:
         self._kept.remove(kept)
-        self._news.set()
+        self._loop.call_soon_threadsafe(self._news.set)
 
     def _require_held(self) -> None:
         if not self.held:
@@ -352,11 +363,12 @@ class Claim:
             self._host.streamer.end((self.task_id, self.epoch, activity))
 
     def _stop_kept(self) -> None:
-        for kept in self._kept.copy():
+        closers, self._closers = self._closers, []
+        for stop in [*(kept._lose for kept in self._kept), *closers]:
             try:
-                kept._lose()
+                stop()
             except Exception:
-                log.exception("on_lost raised, for task %r", self.task_id)
+                log.exception("on_lost or on_close raised, for task %r", self.task_id)
 
 
 def _listed(events: Iterable[Event]) -> list[dict[str, Any]]:

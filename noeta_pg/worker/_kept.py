@@ -13,7 +13,7 @@ class KeptClaim:
         self.held = True
 
     def let_go(self) -> None:
-        """Stop keeping the claim for this reason. Harmless twice."""
+        """Stop keeping the claim for this reason. Harmless twice, and from any thread."""
         if self.held:
             self.held = False
             self._forget(self)

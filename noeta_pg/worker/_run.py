@@ -99,7 +99,7 @@ class Run:
         self._has_slot = False
         self._slots.give(1)
         while self._goes_on() and claim._status == "waiting":
-            if not claim._kept:
+            if not (claim._kept or claim._woken):
                 await claim.append(wait=claim._wait)
             elif await claim._next_news():
                 await claim.take()

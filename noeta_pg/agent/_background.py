@@ -1,0 +1,96 @@
+"""Model calls that run beside the conversation."""
+
+import logging
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from noeta_pg import _failure
+from noeta_pg.agent._context import PluginContext
+from noeta_pg.agent._plugin import Plugin
+from noeta_pg.agent._state import Json, Usage
+from noeta_pg.handler import Event
+
+log = logging.getLogger("noeta_pg.agent")
+
+#: Computes a text, and adds what that costs to the usage that it is given.
+Work = Callable[[Usage], Awaitable[str]]
+
+
+class BackgroundCall(Plugin, ABC):
+    """A plugin that has something computed while the task goes on, or waits.
+
+    Only a step may write to the log, so `start` logs just a job's id, and the result comes back through the inbox.
+    The claim is kept meanwhile: if the next holder finds the job still running, it was lost, and is started again.
+    A subclass that overrides `initial`, `fold`, `on_start` or `on_event` calls this class's too.
+    """
+
+    #: After this many failures in a row, `start` does nothing until `discard` is called.
+    max_failures = 3
+
+    @abstractmethod
+    def prepare(self, ctx: PluginContext) -> tuple[Any, Work] | None:
+        """Return the basis, JSON data that names what the result depends on, and the work; or None if none is due."""
+
+    @abstractmethod
+    def is_current(self, ctx: PluginContext, basis: Any) -> bool:
+        """Return whether a result that was computed from this basis still holds."""
+
+    async def on_result(self, ctx: PluginContext, basis: Any, text: str) -> None:
+        """Called when the running job's result has come, if it is current."""
+
+    def start(self, ctx: PluginContext) -> None:
+        """Start a job, unless one is running or there is a current result."""
+        if not (ctx.state["job"] or self.result(ctx) or ctx.state["failures"] >= self.max_failures):
+            self._start(ctx)
+
+    def result(self, ctx: PluginContext) -> tuple[Any, str] | None:
+        """Return the basis and text of the last result, if that is still current."""
+        last = ctx.state["result"]
+        return (last["basis"], last["text"]) if last and self.is_current(ctx, last["basis"]) else None
+
+    def discard(self, ctx: PluginContext) -> None:
+        """Forget the last result and failures. A job that is running will be recorded only for its cost."""
+        ctx.record(f"{self.name}/job", {"job": None})
+
+    def initial(self) -> Json:
+        return {"job": None, "result": None, "failures": 0}
+
+    def fold(self, state: Json, event: Event) -> Json:
+        if event.type == f"{self.name}/job":
+            state.update(job=event.data["job"], result=None, failures=state["failures"] if event.data["job"] else 0)
+        elif (sent := self._sent(event)) and state["job"] and sent.get("job") == state["job"]:
+            done = isinstance(sent.get("text"), str) and "basis" in sent
+            state.update(job=None, result=sent if done else None, failures=0 if done else state["failures"] + 1)
+        return state
+
+    async def on_start(self, ctx: PluginContext) -> None:
+        if ctx.state["job"] and not self._start(ctx):
+            self.discard(ctx)
+
+    async def on_event(self, ctx: PluginContext, event: Event) -> None:
+        if sent := self._sent(event):
+            ctx.record_usage(sent.get("usage"))
+            if sent == ctx.state["result"] and (result := self.result(ctx)):
+                await self.on_result(ctx, *result)
+
+    def _start(self, ctx: PluginContext) -> bool:
+        if prepared := self.prepare(ctx):
+            job = secrets.token_hex(8)
+            ctx.record(f"{self.name}/job", {"job": job})
+            ctx.background(self._run(ctx, job, *prepared))
+        return prepared is not None
+
+    async def _run(self, ctx: PluginContext, job: str, basis: Any, work: Work) -> None:
+        usage: Usage = {}
+        try:
+            outcome = {"text": _failure.shorten(await work(usage), 1_000_000)}
+        except Exception as error:
+            log.warning("a background call of %s failed in task %r: %r", self.name, ctx.task_id, error)
+            outcome = {"error": _failure.describe(error)["message"]}
+        await ctx.post_signal(f"{self.name}/result", {"job": job, "basis": basis, "usage": usage, **outcome})
+
+    def _sent(self, event: Event) -> Json | None:
+        ours = event.type == "External" and event.data["name"] == f"{self.name}/result"
+        return event.data["data"] if ours and isinstance(event.data["data"], dict) else None

@@ -1,0 +1,136 @@
+"""A server's tools, as the agent's."""
+
+import asyncio
+import hashlib
+import inspect
+import json
+import re
+import shlex
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx2
+from mcp import StdioServerParameters, stdio_client, types
+from mcp.client.streamable_http import streamable_http_client
+
+from noeta_pg.agent import Outcome, Plugin, PluginContext, Tool, ToolContext, ToolOutput, ask, read_answer
+from noeta_pg.agent.plugins._mcp import _forms
+from noeta_pg.agent.plugins._mcp._connection import Connection, Elicitation
+
+Input = dict[str, Any]
+
+
+class Mcp(Plugin):
+    """The tools of the MCP server at a URL, or started by a command, each named `mcp__<name>__<tool>`.
+
+    `approval` is True, False, or a function of a tool's own name and its input. `retry_safe` lists, by their own names,
+    the tools that a crash may repeat: a server's word for that is not taken. A command gets `env`, and of the worker's
+    environment only such as PATH and HOME. `timeout`, in seconds, leaves out the time that a person takes to answer.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        server: str | Sequence[str],
+        *,
+        approval: bool | Callable[[str, Input], Any] = True,
+        retry_safe: Collection[str] = (),
+        headers: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 300,
+    ) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,30}", name):
+            raise ValueError(f"an MCP server's name must be 1 to 30 ASCII letters, digits, _ and -, not {name!r}")
+        is_url = isinstance(server, str) and server.strip().lower().startswith(("http://", "https://"))
+        self._url = str(server).strip() if is_url else None
+        self._command = shlex.split(server) if isinstance(server, str) else [str(word) for word in server]
+        if not self._command:
+            raise ValueError("an MCP server is given as a URL or a command")
+        self._name, self._approval, self._retry_safe = name, approval, retry_safe
+        self._headers, self._env, self._timeout = dict(headers or {}), dict(env or {}), timeout
+        self._tools: list[Tool] | None = None
+        self._listing = asyncio.Lock()
+
+    @property
+    def name(self) -> str:
+        return f"mcp__{self._name}"
+
+    async def tools(self, ctx: PluginContext) -> Sequence[Tool]:
+        """Listed once a process, so that a task that only talks starts no server."""
+        async with self._listing:
+            if self._tools is None:
+                connection = self._connection(ctx)
+                listed = await connection.list_tools()
+                self._tools = [_ServerTool(self, tool) for tool in sorted(listed, key=lambda tool: tool.name)]
+        return self._tools
+
+    def _connection(self, ctx: PluginContext) -> Connection:
+        """Each claim has its own, so no server state passes between tasks, and each question has one possible asker."""
+        connections = ctx.local["connections"] = [c for c in ctx.local.get("connections", ()) if not c.closed]
+        if not (connection := next((c for c in connections if not c.busy), None)):
+            connection = Connection(self._transport(), self._timeout, lambda work: ctx.background(work, keep=False))
+            connections.append(connection)
+        return connection
+
+    @asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        if self._url:
+            async with (
+                httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(30, read=None)) as http,
+                streamable_http_client(self._url, http_client=http) as streams,
+            ):
+                yield streams
+        else:
+            program, *arguments = self._command
+            async with stdio_client(StdioServerParameters(command=program, args=arguments, env=self._env)) as streams:
+                yield streams
+
+
+class _ServerTool(Tool):
+    def __init__(self, plugin: Mcp, listed: types.Tool) -> None:
+        self._plugin, self._own_name = plugin, listed.name
+        self.name = f"{plugin.name}__{listed.name}"
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
+            digest = hashlib.sha256(listed.name.encode(errors="replace")).hexdigest()[:6]
+            self.name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', self.name)[:57]}_{digest}"
+        self.description, self.schema = listed.description or "", listed.input_schema
+        self.retry_safe = listed.name in plugin._retry_safe
+
+    async def needs_approval(self, input: Input) -> bool | str:
+        approval = self._plugin._approval
+        needed: Any = approval(self._own_name, input) if callable(approval) else approval
+        verdict: bool | str = await needed if inspect.isawaitable(needed) else needed
+        return verdict
+
+    async def run(self, input: Input, ctx: ToolContext) -> ToolOutput:
+        connection = self._plugin._connection(ctx)
+        return self._output(ctx, connection, await connection.call(self._own_name, input))
+
+    async def resume(self, input: Input, ctx: ToolContext, outcome: Outcome) -> ToolOutput:
+        connection, elicitation = ctx.local.pop(ctx.call_id)
+        try:
+            reply = _forms.reply(elicitation.params, read_answer(outcome) or {})
+        except ValueError as problem:
+            return self._output(ctx, connection, elicitation, str(problem))
+        return self._output(ctx, connection, await connection.go_on(elicitation, reply))
+
+    def _output(
+        self, ctx: ToolContext, connection: Connection, came: types.CallToolResult | Elicitation, problem: str = ""
+    ) -> ToolOutput:
+        if isinstance(came, Elicitation):
+            ctx.local[ctx.call_id] = connection, came
+            park = ask(_forms.questions(self._plugin._name, came.params, problem))
+            return ToolOutput(park=park, kept=ctx.keep(on_lost=connection.close))
+        text = "\n".join(map(_text_of, came.content))
+        return ToolOutput(text or came.structured_content, error=came.is_error)
+
+
+def _text_of(block: types.ContentBlock) -> str:
+    if isinstance(block, types.TextContent):
+        return block.text
+    if isinstance(block, types.ResourceLink):
+        return json.dumps({"resource": block.uri, "name": block.name}, ensure_ascii=False)
+    if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.TextResourceContents):
+        return block.resource.text
+    return f"[{block.type} content, which cannot be shown]"

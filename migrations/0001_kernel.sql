@@ -145,7 +145,9 @@ create table noeta._inbox (
   primary key (task_id, seq)
 );
 
-create unique index _inbox_dedupe on noeta._inbox (task_id, dedupe_key) where dedupe_key is not null;
+-- "POSIX" is "C" by another name. A lookup that asks for it cannot use the primary key, which a plan made for a small
+-- table would otherwise do, and then read all of a long inbox for each key.
+create unique index _inbox_dedupe on noeta._inbox (task_id collate "POSIX", dedupe_key) where dedupe_key is not null;
 
 create table noeta._snapshot (
   task_id text collate "C" primary key,
@@ -951,10 +953,8 @@ language plpgsql stable as $$
 declare
   seq bigint;
 begin
-  -- Ordered as only the dedupe index is, so that a plan made for an empty table does not pick the primary key.
   select i.seq into seq from noeta._inbox i
-  where i.task_id = _first_seq.task_id and i.dedupe_key between _first_seq.dedupe_key and _first_seq.dedupe_key
-  order by i.dedupe_key limit 1;
+  where i.task_id collate "POSIX" = _first_seq.task_id and i.dedupe_key = _first_seq.dedupe_key;
   return seq;
 end
 $$;
@@ -1731,18 +1731,19 @@ cannot wait; it may begin effects to clean up, which need `"cleanup": true` if a
 that the kernel logged after the holder''s own.';
 
 -- sql/log/append_many.sql
-create function noeta.append_many(appends jsonb)
+create function noeta.append_many(appends jsonb, patient boolean default false)
 returns table (
   task_id text, seq bigint, status text, unread boolean, cancel_pending boolean, woken boolean, due_at timestamptz,
   records jsonb, error_code text, error text
 )
 language plpgsql
--- Rows are never waited for. This bounds the one wait that is left: for a child's id that another transaction inserts.
+-- This bounds a patient call, and the one wait of any other: for a child's id that another transaction inserts.
 set lock_timeout = '100ms'
 as $$
 declare
   size int;
   tasks noeta._task[];
+  busy boolean[];
 begin
   appends := noeta._batch('appends', appends);
   size := jsonb_array_length(appends);
@@ -1752,7 +1753,7 @@ begin
 
   -- One subtransaction a batch, not one an append. A batch that fails is halved until the culprits stand alone.
   begin
-    tasks := noeta._append(appends, patient => false);
+    tasks := noeta._append(appends, patient is true);
   exception when others then
     get stacked diagnostics error_code = returned_sqlstate, error = message_text;
   end;
@@ -1763,9 +1764,35 @@ begin
       t.task_id, t.seq, t.status, t.inbox_seq > t.taken_seq, coalesce(t.interrupt_seq > t.taken_seq, false), t.woken,
       noeta._due_at(t), case when t.holder is null then '[]' else noeta._records(t) end, null, null
     from unnest(tasks) t;
+    return;
   elsif size = 1 then
     task_id := appends -> 0 ->> 'task_id';
     return next;
+    return;
+  end if;
+
+  -- Siblings all find their parent locked at once, and halving would try each of them many times.
+  if error_code = '55P03' then
+    busy := array(select noeta._is_busy(a) from jsonb_array_elements(appends) a);
+  end if;
+  if true = any(busy) then
+    return query
+    with listed as (
+      select a.append, a.n, busy[a.n] as is_busy, row_number() over (partition by busy[a.n] order by a.n) as place
+      from jsonb_array_elements(appends) with ordinality a (append, n)
+    ),
+    outcome as (
+      select false as is_busy, made.* from noeta.append_many((
+        select coalesce(jsonb_agg(listed.append order by listed.n), '[]') from listed where not listed.is_busy
+      )) with ordinality made
+    )
+    select
+      listed.append ->> 'task_id', o.seq, o.status, o.unread, o.cancel_pending, o.woken, o.due_at, o.records,
+      case when listed.is_busy then '55P03' else o.error_code end,
+      case when listed.is_busy then format('task %s: another transaction has locked it, or its parent',
+        listed.append ->> 'task_id') else o.error end
+    from listed left join outcome o on o.is_busy = listed.is_busy and o.ordinality = listed.place
+    order by listed.n;
   else
     return query select * from noeta.append_many(
       jsonb_path_query_array(appends, 'strict $[0 to $half - 1]', jsonb_build_object('half', size / 2))
@@ -1780,8 +1807,8 @@ $$;
 comment on function noeta.append_many is
 'Makes many appends in one call: a JSON array of `{"task_id", "epoch", "events", "patch"}`, each as for `append`.
 Returns a row for each, in order. One that is refused changes nothing and has its SQLSTATE in `error_code`; the others
-go ahead. It does not wait for locked rows: such an append gets `55P03`, and can be made again, or with `append`, which
-waits.';
+go ahead. It does not wait for locked rows: such an append gets `55P03`, and can be made again. A `patient`
+call first waits for each lock for up to 100 ms, so keep those apart from the appends that must not be held up.';
 
 -- sql/log/_append.sql
 -- Applies a JSON array of appends, all or none, and returns their tasks as they then stand, in order. The outcome is
@@ -1907,6 +1934,19 @@ begin
       using errcode = '55P03';
   end if;
   return noeta._locked(task_ids, patient => true);
+end
+$$;
+
+-- sql/log/_is_busy.sql
+-- Whether another transaction has locked an append's task or, if that is to end, its parent. If not, they are now ours.
+create function noeta._is_busy(append jsonb) returns boolean
+language plpgsql as $$
+declare
+  task_ids text[];
+begin
+  select array_remove(array[t.task_id, case when append -> 'patch' ? 'end' then t.parent_id end], null) into task_ids
+  from noeta._task t where t.task_id = append ->> 'task_id';
+  return found and not noeta._lock_rows(task_ids, patient => false);
 end
 $$;
 
@@ -2627,7 +2667,8 @@ $$;
 -- sql/children/_await_children.sql
 -- Meets the wait if some set of children that it names has all reported. Otherwise picks, for each set, one child
 -- that has not: a blocker. Only a blocker's end can meet the wait, so every other end costs the same however many
--- children there are. Picked at random, a blocker is replaced about ln(n) times, in whatever order children end.
+-- children there are. The first blocker is the last child, which is likely to end last. Later ones are picked at
+-- random, and so replaced about ln(n) times, in whatever order children end.
 create function noeta._await_children(task noeta._task, wait jsonb) returns noeta._task
 language plpgsql as $$
 declare
@@ -2635,16 +2676,16 @@ declare
   met_seq bigint;
 begin
   with arm as (
-    select a.n, a.wait ->> 'on' as awaited, id
+    select a.n, a.wait ->> 'on' as awaited, id, id_n
     from jsonb_array_elements(noeta._arms(wait)) with ordinality a (wait, n),
-      jsonb_array_elements_text(a.wait -> 'ids') id
+      jsonb_array_elements_text(a.wait -> 'ids') with ordinality ids (id, id_n)
     where a.wait ->> 'on' in ('children', 'group')
   ),
 
   member as (
-    select arm.n, null as group_id, arm.id as child_id from arm where arm.awaited = 'children'
+    select arm.n, null as group_id, arm.id as child_id, arm.id_n as child_n from arm where arm.awaited = 'children'
     union all
-    select arm.n, arm.id, child.task_id
+    select arm.n, arm.id, child.task_id, row_number() over ()
     from arm
     left join lateral (
       select t.task_id from noeta._task t where t.parent_id = task.task_id and t.group_id = arm.id offset 0
@@ -2654,10 +2695,16 @@ begin
 
   progress as (
     select
-      (array_agg(member.child_id order by random()) filter (where report.seq is null))[1] as blocker,
+      (array_agg(member.child_id order by case when task.blockers is not null then random() end, member.child_n desc)
+        filter (where report.seq is null))[1] as blocker,
       coalesce(max(report.seq), 0) as last_report
     from member
-    left join lateral noeta._first_seq(task.task_id, 'child:' || member.child_id) report (seq) on true
+    left join lateral (
+      -- As in _first_seq, which a call for each child would make several times slower.
+      select i.seq from noeta._inbox i
+      where i.task_id collate "POSIX" = task.task_id and i.dedupe_key = 'child:' || member.child_id
+      limit 1
+    ) report on true
     group by member.n, member.group_id
   )
 

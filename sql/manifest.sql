@@ -92,6 +92,7 @@
 \ir log/append_many.sql
 \ir log/_append.sql
 \ir log/_lock_for_append.sql
+\ir log/_is_busy.sql
 \ir log/_apply.sql
 \ir log/_hand_back.sql
 \ir log/_log.sql

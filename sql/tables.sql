@@ -115,7 +115,9 @@ create table noeta._inbox (
   primary key (task_id, seq)
 );
 
-create unique index _inbox_dedupe on noeta._inbox (task_id, dedupe_key) where dedupe_key is not null;
+-- "POSIX" is "C" by another name. A lookup that asks for it cannot use the primary key, which a plan made for a small
+-- table would otherwise do, and then read all of a long inbox for each key.
+create unique index _inbox_dedupe on noeta._inbox (task_id collate "POSIX", dedupe_key) where dedupe_key is not null;
 
 create table noeta._snapshot (
   task_id text collate "C" primary key,

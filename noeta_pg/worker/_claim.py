@@ -21,7 +21,7 @@ from noeta_pg.worker._signals import Signals, log
 from noeta_pg.worker._streamer import Streamer
 from noeta_pg.worker._timing import backoff, wait_for
 from noeta_pg.worker._transaction import Disconnected, transact
-from noeta_pg.worker._writer import Writer
+from noeta_pg.worker._writer import Busy, Writer
 
 _FENCED = (ClaimLost, TaskEnded, NoSuchTask)
 
@@ -32,6 +32,7 @@ class Host:
 
     kernel: Kernel
     writer: Writer
+    patient_writer: Writer
     streamer: Streamer
     signals: Signals
     lease: float
@@ -201,7 +202,7 @@ class Claim:
     async def _send(self, append: str) -> Row | None:
         """Make an append exactly once. None means that it was made, but its reply was lost."""
         try:
-            row = await self._host.writer.append(append)
+            row = await self._write(append)
         except (*_FENCED, LogMoved) as refusal:
             raise self._lose(refusal) from None
         if row:
@@ -215,6 +216,15 @@ class Claim:
             if self._handing_back:  # Whether that or a lapse ended the claim, there is nothing left to do.
                 return None
             raise self._lose(refusal) from None
+
+    async def _write(self, append: str) -> Row | None:
+        writer = self._host.writer
+        while True:
+            try:
+                return await writer.append(append)
+            except Busy:
+                self._require_held()
+                writer = self._host.patient_writer
 
     async def _persist(self, call: Callable[[], Awaitable[Row]]) -> Row:
         """Repeat a call while its row is locked and, for one lease, while the database fails."""

@@ -1,6 +1,7 @@
 """Decides when to claim, and how many."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from noeta_pg.worker._claim import Host
 from noeta_pg.worker._kernel import Row
 from noeta_pg.worker._slots import Slots
 from noeta_pg.worker._timing import backoff, wait_for
+from noeta_pg.worker._writer import Busy
 
 _MIN_BATCH, _MAX_BATCH = 32, 200
 
@@ -163,5 +165,7 @@ class Claimer:
         await asyncio.gather(*map(self._release_one, map(_json.dumps, releases)), return_exceptions=True)
 
     async def _release_one(self, release: str) -> None:
-        if await self._host.writer.append(release) is None:
-            await self._host.kernel.append(release)
+        with contextlib.suppress(Busy):
+            if await self._host.writer.append(release):
+                return
+        await self._host.kernel.append(release)

@@ -39,7 +39,7 @@ from noeta.renew(%s, %s::bigint[], %s)
 _APPENDED = (
     "seq, status, unread, woken, cancel_pending, date_part('epoch', due_at) as due_at, nullif(records, '[]') as records"
 )
-_APPEND_MANY = f"select {_APPENDED}, error_code, error from noeta.append_many(%s::jsonb)"
+_APPEND_MANY = f"select {_APPENDED}, error_code, error from noeta.append_many(%s::jsonb, %s)"
 APPEND = f"""
 select {_APPENDED}
 from jsonb_to_record(%s::jsonb) as a (task_id text, epoch bigint, events jsonb, patch jsonb),
@@ -55,9 +55,9 @@ _TAKE = f"select seq, events, more, cancelled, status from noeta.take({_BRIEFLY}
 class Kernel:
     def __init__(self, dsn: str, concurrency: int) -> None:
         self._dsn = dsn
-        # One each to claim, renew, append and stream, which never wait for a row, and three for the calls that may.
+        # One each to claim, renew, append and stream, which never wait for a row, and four for the calls that may.
         self._pool: AsyncConnectionPool[psycopg.AsyncConnection[DictRow]] = AsyncConnectionPool(
-            dsn, min_size=1, max_size=7, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
+            dsn, min_size=1, max_size=8, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
         )
         self._may_wait = asyncio.Semaphore(3)
 
@@ -92,8 +92,8 @@ class Kernel:
     async def renew(self, task_ids: list[str], epochs: list[int], lease: float) -> list[Row]:
         return await self.call(_RENEW, (task_ids, epochs, timedelta(seconds=lease)))
 
-    async def append_many(self, appends: list[str]) -> list[Row]:
-        return await self.call(_APPEND_MANY, (f"[{','.join(appends)}]",))
+    async def append_many(self, appends: list[str], patient: bool) -> list[Row]:
+        return await self.call(_APPEND_MANY, (f"[{','.join(appends)}]", patient))
 
     async def append(self, append: str) -> Row:
         async with self._may_wait:

@@ -83,7 +83,8 @@ class Worker:
         self._runs: set[Run] = set()
 
         kernel = Kernel(found, concurrency)
-        self._host = host = Host(kernel, Writer(kernel), Streamer(kernel), Signals(on_signal), lease)
+        writers = Writer(kernel, patient=False), Writer(kernel, patient=True)
+        self._host = host = Host(kernel, *writers, Streamer(kernel), Signals(on_signal), lease)
         self._slots = Slots(concurrency)
         self._leases = Leases(host)
         self._claimer = Claimer(host, self._slots, self.name, queues, list(self._handlers), poll, self._start)
@@ -103,8 +104,9 @@ class Worker:
         await self._host.kernel.open()
         self._on_listener(up=False)
         claiming = asyncio.create_task(self._claimer.run())
-        loops = [self._host.writer.run(), self._leases.renew_for_ever(), self._leases.expire_for_ever(), self._sweep()]
-        parts = [asyncio.create_task(loop) for loop in (*loops, self._host.streamer.run())]
+        host, leases = self._host, self._leases
+        loops = [host.writer.run(), host.patient_writer.run(), host.streamer.run(), self._sweep()]
+        parts = [asyncio.create_task(loop) for loop in (*loops, leases.renew_for_ever(), leases.expire_for_ever())]
         if self._listener:
             parts.append(asyncio.create_task(self._listener.run()))
         parts.append(asyncio.create_task(self._until_stopped()))

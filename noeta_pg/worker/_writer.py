@@ -12,11 +12,19 @@ _MAX_APPENDS = 200
 _MAX_CHARACTERS = 1_000_000
 
 
-class Writer:
-    """One batch is in flight at a time, and the next is whatever has arrived meanwhile."""
+class Busy(Exception):
+    """Another transaction has a row that the append needs."""
 
-    def __init__(self, kernel: Kernel) -> None:
+
+class Writer:
+    """One batch is in flight at a time, and the next is whatever has arrived meanwhile.
+
+    A worker has two. The patient one gets the appends that found a row locked, so that they hold up no others.
+    """
+
+    def __init__(self, kernel: Kernel, patient: bool) -> None:
         self._kernel = kernel
+        self._patient = patient
         self._queue: deque[tuple[str, asyncio.Future[Row | None]]] = deque()
         self._arrived = asyncio.Event()
 
@@ -44,7 +52,7 @@ class Writer:
     async def _write(self, batch: list[tuple[str, asyncio.Future[Row | None]]]) -> None:
         rows: list[Row] | list[None]
         try:
-            rows = await self._kernel.append_many([append for append, _ in batch])
+            rows = await self._kernel.append_many([append for append, _ in batch], self._patient)
         except (psycopg.Error, KernelError):
             rows = [None] * len(batch)
 
@@ -53,6 +61,8 @@ class Writer:
                 continue
             if row is None or row["error_code"] is None:
                 reply.set_result(row)
+            elif row["error_code"] == "55P03":
+                reply.set_exception(Busy())
             elif refusal := _refusal(row["error_code"], row["error"]):
                 reply.set_exception(refusal)
             else:

@@ -4,10 +4,8 @@ language plpgsql stable as $$
 declare
   seq bigint;
 begin
-  -- Ordered as only the dedupe index is, so that a plan made for an empty table does not pick the primary key.
   select i.seq into seq from noeta._inbox i
-  where i.task_id = _first_seq.task_id and i.dedupe_key between _first_seq.dedupe_key and _first_seq.dedupe_key
-  order by i.dedupe_key limit 1;
+  where i.task_id collate "POSIX" = _first_seq.task_id and i.dedupe_key = _first_seq.dedupe_key;
   return seq;
 end
 $$;

@@ -1,15 +1,16 @@
-create function noeta.append_many(appends jsonb)
+create function noeta.append_many(appends jsonb, patient boolean default false)
 returns table (
   task_id text, seq bigint, status text, unread boolean, cancel_pending boolean, woken boolean, due_at timestamptz,
   records jsonb, error_code text, error text
 )
 language plpgsql
--- Rows are never waited for. This bounds the one wait that is left: for a child's id that another transaction inserts.
+-- This bounds a patient call, and the one wait of any other: for a child's id that another transaction inserts.
 set lock_timeout = '100ms'
 as $$
 declare
   size int;
   tasks noeta._task[];
+  busy boolean[];
 begin
   appends := noeta._batch('appends', appends);
   size := jsonb_array_length(appends);
@@ -19,7 +20,7 @@ begin
 
   -- One subtransaction a batch, not one an append. A batch that fails is halved until the culprits stand alone.
   begin
-    tasks := noeta._append(appends, patient => false);
+    tasks := noeta._append(appends, patient is true);
   exception when others then
     get stacked diagnostics error_code = returned_sqlstate, error = message_text;
   end;
@@ -30,9 +31,35 @@ begin
       t.task_id, t.seq, t.status, t.inbox_seq > t.taken_seq, coalesce(t.interrupt_seq > t.taken_seq, false), t.woken,
       noeta._due_at(t), case when t.holder is null then '[]' else noeta._records(t) end, null, null
     from unnest(tasks) t;
+    return;
   elsif size = 1 then
     task_id := appends -> 0 ->> 'task_id';
     return next;
+    return;
+  end if;
+
+  -- Siblings all find their parent locked at once, and halving would try each of them many times.
+  if error_code = '55P03' then
+    busy := array(select noeta._is_busy(a) from jsonb_array_elements(appends) a);
+  end if;
+  if true = any(busy) then
+    return query
+    with listed as (
+      select a.append, a.n, busy[a.n] as is_busy, row_number() over (partition by busy[a.n] order by a.n) as place
+      from jsonb_array_elements(appends) with ordinality a (append, n)
+    ),
+    outcome as (
+      select false as is_busy, made.* from noeta.append_many((
+        select coalesce(jsonb_agg(listed.append order by listed.n), '[]') from listed where not listed.is_busy
+      )) with ordinality made
+    )
+    select
+      listed.append ->> 'task_id', o.seq, o.status, o.unread, o.cancel_pending, o.woken, o.due_at, o.records,
+      case when listed.is_busy then '55P03' else o.error_code end,
+      case when listed.is_busy then format('task %s: another transaction has locked it, or its parent',
+        listed.append ->> 'task_id') else o.error end
+    from listed left join outcome o on o.is_busy = listed.is_busy and o.ordinality = listed.place
+    order by listed.n;
   else
     return query select * from noeta.append_many(
       jsonb_path_query_array(appends, 'strict $[0 to $half - 1]', jsonb_build_object('half', size / 2))
@@ -47,5 +74,5 @@ $$;
 comment on function noeta.append_many is
 'Makes many appends in one call: a JSON array of `{"task_id", "epoch", "events", "patch"}`, each as for `append`.
 Returns a row for each, in order. One that is refused changes nothing and has its SQLSTATE in `error_code`; the others
-go ahead. It does not wait for locked rows: such an append gets `55P03`, and can be made again, or with `append`, which
-waits.';
+go ahead. It does not wait for locked rows: such an append gets `55P03`, and can be made again. A `patient`
+call first waits for each lock for up to 100 ms, so keep those apart from the appends that must not be held up.';

@@ -171,8 +171,8 @@ class Keeper(Turns):
 async def test_a_kept_task_takes_no_slot_and_gets_its_deliveries_and_timers(dsn, monkeypatch, trouble):
     append_many = Kernel.append_many
 
-    async def lose_the_reply(self, appends):
-        await append_many(self, appends)
+    async def lose_the_reply(self, *arguments):
+        await append_many(self, *arguments)
         raise psycopg.OperationalError("the connection is lost")
 
     if trouble == "lost replies":

@@ -107,8 +107,8 @@ async def test_a_task_that_was_locked_when_it_became_due_is_claimed_without_a_po
 async def test_an_append_whose_reply_is_lost_happens_once(dsn, monkeypatch):
     append_many = Kernel.append_many
 
-    async def lose_the_reply(self, appends):
-        await append_many(self, appends)
+    async def lose_the_reply(self, *arguments):
+        await append_many(self, *arguments)
         raise psycopg.OperationalError("the connection is lost")
 
     monkeypatch.setattr(Kernel, "append_many", lose_the_reply)

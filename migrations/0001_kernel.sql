@@ -185,9 +185,8 @@ create table noeta._renewal (
   lease_until timestamptz not null
 );
 
--- A claim locks one of these while it counts a lane's tasks. Lanes share them, so no key needs a row of its own.
-create table noeta._lane_lock (stripe bigint primary key) with (fillfactor = 10);
-insert into noeta._lane_lock select generate_series(0, 255);
+-- A claim writes one of these while it counts a lane's tasks. Lanes share 256, so no key needs a row of its own.
+create table noeta._stripe (stripe int primary key) with (fillfactor = 10);
 
 -- Live text, a piece a row. It counts only while its activity is in flight, and is deleted soon after.
 create table noeta._chunk (
@@ -1564,6 +1563,7 @@ create function noeta._admit(queue text, kinds text[], most int, passed text[]) 
 language plpgsql as $$
 declare
   turn record;
+  stripe int;
   held bigint;
   task noeta._task;
   admitted noeta._task[] := array[]::noeta._task[];
@@ -1587,13 +1587,11 @@ begin
     where next.lane <> 0
     group by next.lane
   loop
-    -- One claim at a time counts a lane. The row is really written, so that an old snapshot gets 40001.
-    update noeta._lane_lock l set stripe = l.stripe
-    where l.stripe = (
-      select free.stripe from noeta._lane_lock free where free.stripe = (turn.lane >> 1) % 256
-      for no key update skip locked
-    );
-    continue when not found;
+    -- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
+    stripe := ((turn.lane >> 1) % 256)::int;
+    continue when not pg_try_advisory_xact_lock(hashtext('noeta.lanes'), stripe);
+    insert into noeta._stripe values (stripe)
+    on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
 
     held := noeta._held_in(turn.lane);
     for task in
@@ -1661,7 +1659,8 @@ declare
 begin
   loop
     select t.queue, exists (
-      select from noeta._task same where same.queue = t.queue and same.status = 'ready' and same.lane = _announce_room.lane
+      select from noeta._task same
+      where same.queue = t.queue and same.status = 'ready' and same.lane = _announce_room.lane
     )
     into name, ready
     from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;

@@ -155,9 +155,8 @@ create table noeta._renewal (
   lease_until timestamptz not null
 );
 
--- A claim locks one of these while it counts a lane's tasks. Lanes share them, so no key needs a row of its own.
-create table noeta._lane_lock (stripe bigint primary key) with (fillfactor = 10);
-insert into noeta._lane_lock select generate_series(0, 255);
+-- A claim writes one of these while it counts a lane's tasks. Lanes share 256, so no key needs a row of its own.
+create table noeta._stripe (stripe int primary key) with (fillfactor = 10);
 
 -- Live text, a piece a row. It counts only while its activity is in flight, and is deleted soon after.
 create table noeta._chunk (

@@ -122,7 +122,7 @@ class Calls:
             *of_gate.events,
             Event("ToolStarted", {"call_id": call.call_id, "name": call.name, "retry_safe": tool.retry_safe}),
             begin=[{"id": call.call_id, "name": call.name, "effect": effect}, *guard],
-            finish=["guard"],
+            finish=[activity["id"] for activity in guard],
             **of_gate.patch(),
         )
         assert self._state.turn

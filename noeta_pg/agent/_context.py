@@ -192,12 +192,21 @@ class ToolContext(PluginContext):
         self.idempotency_key = stable_id(claim.task_id, call.call_id)
 
     def spawn(
-        self, kind: Handler[Any] | str, input: Any = None, *, queue: str | None = None, unattended: bool = False
+        self,
+        kind: Handler[Any] | str,
+        input: Any = None,
+        *,
+        queue: str | None = None,
+        unattended: bool = False,
+        priority: int | None = None,
+        concurrency: Mapping[str, Any] | None = None,
     ) -> str:
         """Return the id of a child, which is created with this call's result or park, and so only once."""
         name = kind if isinstance(kind, str) else kind.kind
         child_id = stable_id(self.task_id, f"{self._task.seq}.{len(self._changes.children)}")
         child = {"task_id": child_id, "kind": name, "input": input, "queue": queue, "unattended": unattended}
+        if priority is not None or concurrency is not None:
+            child |= {"priority": priority, "concurrency": concurrency}
         self._changes.children.append(_json.stored(child, "a child's input"))
         self._changes.events.append(
             Event("ChildSpawned", {"child_id": child_id, "name": name, "call_id": self.call_id})

@@ -22,6 +22,8 @@ _wake_option = click.option("--wake/--no-wake", default=True, help="Whether this
 @click.option("--queue", default="default", help="The queue whose workers run it.")
 @click.option("--at", "start_at", type=MOMENT, help="Not before this time: ISO 8601, with an offset.")
 @click.option("--label", "labels", type=LABEL, multiple=True, help="A label to find it by. Repeatable.")
+@click.option("--priority", type=int, help="Higher is claimed first. Without it, 0.")
+@click.option("--concurrency", type=(str, int), metavar="KEY LIMIT", help="Run at most LIMIT tasks with KEY at once.")
 @click.option("--unattended", is_flag=True, help="Fail rather than wait for a person.")
 @json_option
 @client_option
@@ -33,11 +35,20 @@ def start(
     queue: str,
     start_at: datetime | None,
     labels: list[tuple[str, str]],
+    priority: int | None,
+    concurrency: tuple[str, int] | None,
     unattended: bool,
     as_json: bool,
 ) -> None:
     """Start a task, and print its id. INPUT is JSON or plain text; - reads it from standard input."""
-    options = {"start_at": start_at, "labels": dict(labels), "unattended": unattended}
+    options: dict[str, Any] = {
+        "start_at": start_at,
+        "labels": dict(labels),
+        "unattended": unattended,
+        "priority": priority,
+    }
+    if concurrency:
+        options["concurrency"] = {"key": concurrency[0], "limit": concurrency[1]}
     task_id = client.start(kind, input, task_id, queue, {key: value for key, value in options.items() if value})
     if as_json:
         print_json({"task_id": task_id})

@@ -35,6 +35,8 @@ class Task:
     inbox_read_seq: int
     created_at: datetime
     ended_at: datetime | None
+    priority: int
+    concurrency_key: str | None
 
 
 @dataclass(frozen=True, slots=True)

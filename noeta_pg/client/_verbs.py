@@ -16,7 +16,10 @@ def start(
     queue: str = "default",
     options: Mapping[str, Any] | None = None,
 ) -> Plan[str]:
-    """Create a task, unless one has this id, and return its id. Options: `start_at`, `unattended`, `labels`."""
+    """Create a task, unless one has this id, and return its id.
+
+    Options: `start_at`, `unattended`, `labels`, `priority`, `concurrency`.
+    """
     started: str = yield from _value(
         "noeta.start(%s, %s::jsonb, %s, %s, %s::jsonb)",
         kind_of(kind),

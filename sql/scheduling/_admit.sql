@@ -4,6 +4,7 @@ create function noeta._admit(queue text, kinds text[], most int, passed text[]) 
 language plpgsql as $$
 declare
   turn record;
+  stripe int;
   held bigint;
   task noeta._task;
   admitted noeta._task[] := array[]::noeta._task[];
@@ -27,13 +28,11 @@ begin
     where next.lane <> 0
     group by next.lane
   loop
-    -- One claim at a time counts a lane. The row is really written, so that an old snapshot gets 40001.
-    update noeta._lane_lock l set stripe = l.stripe
-    where l.stripe = (
-      select free.stripe from noeta._lane_lock free where free.stripe = (turn.lane >> 1) % 256
-      for no key update skip locked
-    );
-    continue when not found;
+    -- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
+    stripe := ((turn.lane >> 1) % 256)::int;
+    continue when not pg_try_advisory_xact_lock(hashtext('noeta.lanes'), stripe);
+    insert into noeta._stripe values (stripe)
+    on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
 
     held := noeta._held_in(turn.lane);
     for task in

@@ -7,7 +7,8 @@ declare
 begin
   loop
     select t.queue, exists (
-      select from noeta._task same where same.queue = t.queue and same.status = 'ready' and same.lane = _announce_room.lane
+      select from noeta._task same
+      where same.queue = t.queue and same.status = 'ready' and same.lane = _announce_room.lane
     )
     into name, ready
     from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;

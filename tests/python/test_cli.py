@@ -94,6 +94,8 @@ def test_start_passes_on_its_options(cli, client):
     cli("start", "job", "--id=t", "--queue=q", "--label", "tenant=a=b", "--unattended", "--at", "2999-01-01 09:00Z")
     task = client.task("t")
     assert (task.queue, task.labels, task.unattended, task.ready_at.year) == ("q", {"tenant": "a=b"}, True, 2999)
+    cli("start", "job", "--id=u", "--priority=-3", "--concurrency", "acme", "2")
+    assert (client.task("u").priority, client.task("u").concurrency_key) == (-3, "acme")
     assert "its start time" in cli("tasks")
     assert "no time zone" in cli("start", "job", "--at", "2999-01-01 09:00", status=2)
 

@@ -138,6 +138,26 @@ def test_no_call_scans_the_tasks_that_wait(a, meter, analysed):
     assert_no_scan(alone, meter.measure(live_a_life, "crowded"))
 
 
+def claim_beside(kernel):
+    kernel.start("free", "q")
+    kernel.start("keyed", "q", concurrency={"key": "other", "limit": 1})
+    assert len(kernel.claims("q")) == 2
+    kernel.call("next_due", "q")
+    kernel.conn.execute("delete from noeta._event where task_id in ('free', 'keyed')")
+    kernel.conn.execute("delete from noeta._task where task_id in ('free', 'keyed')")
+
+
+def test_a_full_keys_backlog_costs_other_tasks_nothing(a, meter):
+    analyse(a)
+    full = {"key": "full", "limit": 1}
+    a.claim("q", a.start("holder", "q", concurrency=full))
+    a.start("seed", "q", concurrency=full, priority=5)
+    alone = meter.measure(claim_beside)
+    a.conn.execute(COPY.format(table="_task"))
+    meter.measure(claim_beside)
+    assert_no_scan(alone, meter.measure(claim_beside))
+
+
 def take_a_turn(kernel, claim, request_id):
     kernel.append(claim, "step", snapshot={"n": 1}, wait={"on": "approval", "ids": [request_id]})
     kernel.call("answer", "t", request_id, "allow")

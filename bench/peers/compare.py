@@ -92,7 +92,7 @@ def _trial(server: TemporaryServer, admin: psycopg.Connection, system: str, meas
         "system": system,
         "measure": measure,
         "url": f"postgresql:///trial?{urlencode(address, safe='/')}",
-        "options": setup.options,
+        "options": setup.options | setup.tuned.get(measure, {}),
         "tasks": tasks,
         "in_flight": setup.in_flight,
         "postgres_pid": server.pid,

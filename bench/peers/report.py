@@ -23,6 +23,8 @@ def print_settings(results: dict) -> None:
     click.echo(f"One worker process and one sender. A bulk call has up to {BULK} signals.\n")
     for setup in results["systems"].values():
         click.echo(f"{setup['title']} {setup['version']}: {_pairs(setup['options'])}")
+        for measure, options in setup["tuned"].items():
+            click.echo(f"  For {measure}: {_pairs(options)}")
         lines = [setup["note"], f"Sizes: {_pairs(setup['tasks'])}."]
         if "wakes" in setup["tasks"]:
             lines.append(f"Single signals in flight: {setup['in_flight']}.")

@@ -7,11 +7,12 @@ POSTGRES = {"fsync": "on", "synchronous_commit": "on", "full_page_writes": "on"}
 
 BULK = 500  # signals a call
 STEPS = 1000  # recorded before a long workflow is woken
-SAMPLES = {"latency": 200, "cancel": 23, "replay": 5}  # 23 is prime, so cancels fall in step with no peer's checks.
+SAMPLES = {"latency": 200, "cancel": 23, "replay": 3}  # 23 is prime, so cancels fall in step with no peer's checks.
 
 # These peers learn of a cancel only by asking, so their delay is about half of this period. A shorter one costs a
 # write for each running task each time, and with pgtask a lease that a brief stall would lose.
 CANCEL_CHECK = 0.25
+DBOS_POLL = 0.25
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Setup:
     tasks: dict[str, int]
     """For each measure that the system takes part in. Rates are given enough work for a second or two."""
     options: dict[str, Any] = field(default_factory=dict)
+    tuned: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Options that differ for one measure. A peer gets its best for each; noeta-pg keeps the same for all."""
     in_flight: int = 1
     """Calls that the sender makes at once, when it sends one signal a call."""
     note: str = ""
@@ -34,40 +37,41 @@ SETUPS = {
         "noeta-pg",
         {"backlog": 10_000, "wakes": 2000, "bulk": 5000, **SAMPLES},
         {"concurrency": 200},
-        in_flight=8,
+        in_flight=32,
         note="`noeta-pg worker`, otherwise with its defaults, and AsyncClient.",
     ),
     "pgtask": Setup(
         "pgtask",
         "pgtask",
-        {"backlog": 2000, "wakes": 500, **SAMPLES},
-        {"concurrency": 200, "max_query_connections": 10, "retention_enabled": False},
-        in_flight=8,
-        note=f"For cancels only, lease_duration={3 * CANCEL_CHECK}, which it renews every {CANCEL_CHECK} s.",
+        {"backlog": 4000, "wakes": 500, **SAMPLES},
+        {"concurrency": 1000, "max_query_connections": 10, "retention_enabled": False},
+        tuned={"cancel": {"lease_duration": 3 * CANCEL_CHECK}},
+        in_flight=32,
+        note="It learns of a cancel when it renews a lease, three times in its span.",
     ),
     "absurd": Setup(
         "Absurd",
         "absurd-sdk",
-        {"backlog": 2000, "wakes": 800, **SAMPLES},
-        {"clients": 2, "concurrency": 100, "poll_interval": 0.005},
-        in_flight=1,
-        note="A client has one connection, so the worker runs several. It has no notifications, and polls even when"
-        f" idle. For cancels only, the step calls heartbeat() every {CANCEL_CHECK} s.",
+        {"backlog": 1500, "wakes": 500, **SAMPLES},
+        {"clients": 1, "concurrency": 100, "poll_interval": 0.005},
+        tuned={"backlog": {"clients": 8}, "latency": {"poll_interval": 0.001}, "replay": {"poll_interval": 0.001}},
+        note="Async clients, of one connection each. It has no notifications, so its latency is bought with hundreds"
+        f" of queries a second when idle. To learn of a cancel, the step calls heartbeat() every {CANCEL_CHECK} s.",
     ),
     "dbos": Setup(
         "DBOS",
         "dbos",
-        {"backlog": 800, "wakes": 200, "bulk": 200, **SAMPLES},
-        {"polling_interval_sec": 0.25, "sys_db_pool_size": 20, "max_executor_threads": 4},
-        note="Async workflows, with no limit on concurrency: waiting ones stay in memory, and are not replayed."
-        " For cancels, the step is preemptible, which checks each second and has no setting.",
+        {"backlog": 700, "wakes": 200, "bulk": 200, **SAMPLES},
+        {"sys_db_pool_size": 20, "max_executor_threads": 8},
+        note=f"Async workflows, on a queue with no limit that is polled every {DBOS_POLL} s. Waiting ones stay in"
+        " memory, and are not replayed. A preemptible step looks for a cancel each second, which has no setting.",
         replays=False,
     ),
     "pgqueuer": Setup(
         "PgQueuer",
         "pgqueuer",
-        {"backlog": 10_000},
-        {"batch_size": 200},
+        {"backlog": 15_000},
+        {"batch_size": 500},
         note="asyncpg, and uvloop as in its own command. A plain queue: it has no steps, waits or results.",
         durable=False,
     ),

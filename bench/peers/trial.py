@@ -86,11 +86,11 @@ def main(system, measure, url, options, tasks, in_flight, postgres_pid):
 
     def work():
         go.wait()
-        module.serve(url, options, measure)
+        module.serve(url, options)
 
     async def send():
         sender = module.Sender()
-        await sender.open(url, options)
+        await sender.open(url)
         with psycopg.connect(url, autocommit=True) as db:
             figures = await MEASURES[measure](Trial(sender, db, tasks, in_flight, worker, go, postgres_pid))
         print(json.dumps(figures), flush=True)

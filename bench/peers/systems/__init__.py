@@ -7,7 +7,7 @@
 | `hanger`  | runs `hang` as a step                                                               |
 | `veteran` | records STEPS steps, waits for and marks that many signals, and returns their count |
 
-A module has `serve(url, options, measure)`, which is the worker process, and a `Sender`.
+A module has `serve(url, options)`, which is the worker process, and a `Sender`.
 """
 
 from typing import Any, Protocol
@@ -21,7 +21,7 @@ class Sender(Protocol):
     COMPLETED: str
     CANCELLED: str
 
-    async def open(self, url: str, options: dict[str, Any]) -> None:
+    async def open(self, url: str) -> None:
         """Install the schema, and connect."""
 
     async def start(self, workflow: str, numbers: range) -> list[Any]:

@@ -39,7 +39,7 @@ async def veteran(signals, ctx):
     return signals
 
 
-def serve(url, options, measure):
+def serve(url, options):
     async def work():
         client = AsyncAbsurd(url)
         for workflow in (noop, sleeper, hanger, veteran):
@@ -57,18 +57,21 @@ class Sender:
     COMPLETED = "select count(*) from absurd.t_default where state = 'completed'"
     CANCELLED = "select count(*) from absurd.t_default where state = 'cancelled'"
 
-    async def open(self, url, options):
+    async def open(self, url):
         self.connection = psycopg.connect(url, autocommit=True)
         self.connection.execute(BUNDLED_SCHEMA_SQL)
         self.client = Absurd(self.connection)
         self.client.create_queue()
+        self.url, self.idle = url, []
 
     async def start(self, workflow, numbers):
         with self.connection.transaction():
             return [self.client.spawn(workflow, number, queue="default")["task_id"] for number in numbers]
 
     async def signal(self, task, number):
-        self.client.emit_event(f"go-{number}", number)
+        client = self.idle.pop() if self.idle else AsyncAbsurd(self.url)  # A client has one connection.
+        await client.emit_event(f"go-{number}", number)
+        self.idle.append(client)
 
     async def cancel(self, task):
         self.client.cancel_task(task)

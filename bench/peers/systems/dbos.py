@@ -1,11 +1,11 @@
-"""DBOS Transact. Its async client only hands each call to a thread, so the sender uses the sync one."""
+"""DBOS Transact. Its async client only hands each call to a thread, so signals use the sync one."""
 
 import asyncio
 
 from dbos import DBOS, DBOSClient, SendMessage, run_dbos_database_migrations
 
 from bench.peers.marks import hang, mark, nothing
-from bench.peers.settings import STEPS
+from bench.peers.settings import DBOS_POLL, STEPS
 
 PATIENCE = 3600  # recv always has a timeout.
 
@@ -37,14 +37,12 @@ async def veteran(signals):
     return signals
 
 
-def serve(url, options, measure):
+def serve(url, options):
     config = {"name": "bench", "system_database_url": url, "log_level": "ERROR", **options}
-    polling_interval_sec = config.pop("polling_interval_sec")
 
     async def main():
         DBOS(config=config)
         DBOS.launch()
-        await DBOS.register_queue_async("bench", polling_interval_sec=polling_interval_sec)
         await asyncio.Event().wait()
 
     asyncio.run(main())
@@ -56,9 +54,10 @@ class Sender:
     COMPLETED = "select count(*) from dbos.workflow_status where status = 'SUCCESS'"
     CANCELLED = "select count(*) from dbos.workflow_status where status = 'CANCELLED'"
 
-    async def open(self, url, options):
+    async def open(self, url):
         run_dbos_database_migrations(url)
         self.client = DBOSClient(system_database_url=url)
+        await self.client.register_queue_async("bench", polling_interval_sec=DBOS_POLL)
 
     async def start(self, workflow, numbers):
         options = {"workflow_name": workflow, "queue_name": "bench"}

@@ -34,7 +34,7 @@ async def veteran(ctx, signals):
     return signals
 
 
-def serve(url, options, measure):
+def serve(url, options):
     flags = [f"--{name}={value}" for name, value in options.items()]
     os.execv(sys.executable, [sys.executable, "-m", "noeta_pg", "worker", __name__, "--dsn", url, *flags])
 
@@ -44,7 +44,7 @@ class Sender:
     COMPLETED = "select count(*) from noeta.tasks where outcome = 'completed'"
     CANCELLED = "select count(*) from noeta.tasks where outcome = 'cancelled'"
 
-    async def open(self, url, options):
+    async def open(self, url):
         schema.install(url)
         self.client = AsyncClient(url)
 

@@ -11,7 +11,7 @@ async def noop(job):
     mark(int(job.payload))
 
 
-def serve(url, options, measure):
+def serve(url, options):
     async def main():
         manager = QueueManager(Queries(AsyncpgDriver(await asyncpg.connect(url))))
         manager.entrypoint("noop")(noop)
@@ -23,7 +23,7 @@ def serve(url, options, measure):
 class Sender:
     COMPLETED = "select count(*) from pgqueuer_log where status = 'successful'"
 
-    async def open(self, url, options):
+    async def open(self, url):
         self.queries = Queries(AsyncpgDriver(await asyncpg.connect(url)))
         await self.queries.install()
 

@@ -5,7 +5,7 @@ import asyncio
 from pgtask import Client, EnqueueRequest, TaskRegistry, Worker
 
 from bench.peers.marks import hang, mark, nothing
-from bench.peers.settings import CANCEL_CHECK, STEPS
+from bench.peers.settings import STEPS
 
 registry = TaskRegistry()
 
@@ -34,9 +34,7 @@ async def veteran(task, signals):
     return signals
 
 
-def serve(url, options, measure):
-    if measure == "cancel":
-        options = {**options, "lease_duration": 3 * CANCEL_CHECK}
+def serve(url, options):
     asyncio.run(Worker(url, registry, **options).run())
 
 
@@ -45,7 +43,7 @@ class Sender:
     COMPLETED = "select count(*) from pgtask.tasks where state = 'succeeded'"
     CANCELLED = "select count(*) from pgtask.tasks where state = 'cancelled'"
 
-    async def open(self, url, options):
+    async def open(self, url):
         self.client = await Client.connect(url)
         await self.client.migrate()
 

@@ -100,5 +100,5 @@ def add_usage(total: Usage, more: Any) -> None:
     """A child can be any handler, and report anything."""
     if isinstance(more, dict):
         for key in USAGE_KEYS:
-            if isinstance(more.get(key), int):
+            if type(more.get(key)) is int and more[key] >= 0:
                 total[key] = total.get(key, 0) + more[key]

@@ -36,6 +36,7 @@ class ModelSwitch(_Switch):
 
     def __init__(self, models: Mapping[str, Model | str]) -> None:
         self._choices = self._models = dict(models)
+        self.version = f"1 {sorted(models)}"  # The fold depends on them.
 
     async def before_model(self, ctx: PluginContext, call: ModelCall) -> None:
         call.model = self._models.get(ctx.state, call.model)
@@ -54,6 +55,7 @@ class PermissionMode(_Switch):
             raise ValueError(f"the permission modes are ask, allow and deny, not {unknown.pop()!r}")
         self._default = default
         self._choices = modes
+        self.version = f"1 {sorted(modes)}"  # Or a snapshot would keep a mode that is no longer allowed.
 
     async def gate(self, ctx: PluginContext, tool: Tool, input: dict[str, Any], verdict: Verdict) -> Verdict:
         mode = ctx.state or self._default

@@ -40,6 +40,8 @@ class Transcript:
                 outcome = "" if data.get("outcome") == "ok" else f" ({brief(data.get('outcome'))})"
                 line = f"  ← {brief(data.get('name'), 64)}{outcome}: {brief(text, 160)}"
                 err.print(line, style="yellow" if outcome else "dim")
+            case "summary":
+                err.print("[Older messages have been summarised for the model]", style="dim")
             case "notice":
                 err.print(plain(text), style="yellow")
             case "turn_end" if data.get("outcome") == "failed":

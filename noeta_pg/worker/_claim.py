@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -38,6 +38,8 @@ class Host:
     draining: bool = False
     #: For noeta_pg.testing, where the database's clock stands still and so cannot be worked out from ours.
     clock: Callable[[], datetime] | None = None
+    #: Work that is cancelled with its claim, and whose clean-up a stopping worker waits for.
+    background: set[asyncio.Task[None]] = field(default_factory=set)
 
 
 class Claim:

@@ -117,7 +117,7 @@ class Worker:
             leftovers = [claiming, *parts, *(run.task for run in self._runs)]
             for task in leftovers:
                 task.cancel()
-            await asyncio.wait(leftovers, timeout=_RELEASE_SECONDS)
+            await asyncio.wait([*leftovers, *self._host.background], timeout=_RELEASE_SECONDS)
             await self._host.kernel.close()
 
     def stop(self) -> None:

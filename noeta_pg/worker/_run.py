@@ -96,14 +96,15 @@ class Run:
     async def _idle(self) -> None:
         """Wait, with the claim kept and no slot, until there is something to do or no reason left to keep it."""
         claim = self.claim
-        self._has_slot = False
-        self._slots.give(1)
+        if self._has_slot:
+            self._has_slot = False
+            self._slots.give(1)
         while self._goes_on() and claim._status == "waiting":
             if not (claim._kept or claim._woken):
                 await claim.append(wait=claim._wait)
             elif await claim._next_news():
                 await claim.take()
-        if self._goes_on():
+        if self._goes_on() and not claim.cancelled:  # What a cancelled task keeps must not run on for want of a slot.
             await self._slots.take_one()
             self._has_slot = True
 

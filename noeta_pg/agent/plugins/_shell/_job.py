@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from noeta_pg.agent.plugins._shell._output import Output
+from noeta_pg.agent.plugins._shell._watchdog import kill_all
 
 _WATCHDOG = Path(__file__).with_name("_watchdog.py")
 
@@ -70,7 +70,9 @@ class Job:
 
     def stop(self) -> None:
         assert self._watchdog.stdin
-        self._watchdog.stdin.close()
+        # Closing is not enough, since a fork of the worker may hold the pipe too.
+        with contextlib.suppress(BrokenPipeError, ValueError), self._watchdog.stdin as orders:
+            orders.write(b".")
 
     async def finished(self) -> int | str:
         """Return the exit status; or "stopped", or "lost" if the watchdog had to kill it."""
@@ -83,9 +85,10 @@ class Job:
 
     def _vouch(self) -> None:
         """Tell the watchdog how long the claim is certain to last, less a margin in which to kill."""
+        now = time.monotonic()  # First, so that a freeze between these lines cannot lengthen the lease.
         left = self._lease_left()
         with contextlib.suppress(OSError):  # The watchdog has finished, or will take the silence for the worst.
-            (draft := self._alive.with_suffix(".new")).write_text(repr(time.monotonic() + left - min(left / 10, 1)))
+            (draft := self._alive.with_suffix(".new")).write_text(repr(now + left - min(left / 10, 1)))
             draft.replace(self._alive)
         self._vouching = self._loop.call_later(min(max(left / 6, 0.01), 60), self._vouch)
 
@@ -114,8 +117,7 @@ class Job:
 
         group, _, status = self._reported.partition(b"\n")
         if group and not status:  # The watchdog itself was killed.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(int(group), signal.SIGKILL)
+            kill_all(int(group), self._watchdog.pid)
         if self._pause:
             self._pause.cancel()
         self._loop.remove_reader(reports)

@@ -19,7 +19,8 @@ JOB_ENDED, JOBS_LOST, STOP_JOB = "JOB_ENDED", "JOBS_LOST", "STOP_JOB"
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 _ENDS_REMEMBERED = 5
 _MONITOR_OUTPUT = 4000
-_MONITOR_MESSAGES = 1000
+# In all, with a message counted as no less than 100 characters. Unread ones pile up while a turn waits for a person.
+_MONITOR_TOTAL = 100_000
 
 State = dict[str, dict[str, Any]]
 
@@ -44,6 +45,9 @@ class Shell(Plugin):
     ) -> None:
         if not 100 <= max_output <= 200_000:
             raise ValueError(f"max_output must be between 100 and 200000, not {max_output}")
+        for name, value in {"timeout": timeout, "max_jobs": max_jobs, "monitor_interval": monitor_interval}.items():
+            if not value > 0:
+                raise ValueError(f"{name} must be more than 0, not {value}")
         self._cwd = None if cwd is None else Path(cwd).expanduser().resolve()
         self._env, self._timeout, self._max_output = dict(env or {}), timeout, max_output
         self._max_jobs, self._interval = max_jobs, monitor_interval
@@ -68,7 +72,7 @@ class Shell(Plugin):
             for end in state["ended"].values():
                 end["told"] = True
             state["ended"] = dict(list(state["ended"].items())[-_ENDS_REMEMBERED:])
-        elif _is_end(event) and event.data["sender"].get("task_id") == state["task"].get("id"):
+        elif _is_end(event) and state["running"] and event.data["sender"].get("task_id") == state["task"]["id"]:
             # Whichever comes first counts, so a job that ended just before its worker did is not also called lost.
             for end in event.data["data"]["jobs"]:
                 if (command := state["running"].pop(end["job_id"], None)) is not None:
@@ -83,7 +87,7 @@ class Shell(Plugin):
         if event.type != "External":
             return
         if event.data["name"] == STOP_JOB and event.data["sender"].get("task_id") in (None, ctx.parent_id):
-            for job_id, job in ctx.local.items():
+            for job_id, (job, _) in ctx.local.items():
                 if event.data["data"] in (None, job_id):
                     job.stop()
         elif _is_end(event):
@@ -108,7 +112,7 @@ class Shell(Plugin):
         """
         if run_in_background:
             job_id = self._start_in_background(ctx, command, monitor=False)
-            return f"Started {job_id}. BashOutput reads its output, and you will be told when it ends."
+            return f"Started {job_id}. BashOutput reads its output, and you will be told when it ends.{_warning(ctx)}"
 
         job = self._start(ctx, command, self._max_output)
         seconds = timeout_seconds or self._timeout
@@ -125,7 +129,7 @@ class Shell(Plugin):
 
     async def _monitor(self, ctx: ToolContext, command: str) -> str:
         """Run a shell command in the background, and get the lines that it prints as messages. Keep it quiet."""
-        return f"Started {self._start_in_background(ctx, command, monitor=True)}. KillShell stops it."
+        return f"Started {self._start_in_background(ctx, command, monitor=True)}. KillShell stops it.{_warning(ctx)}"
 
     async def _read(self, ctx: ToolContext, job_id: str) -> str:
         """Return what a background job has printed since you last looked, and whether it still runs."""
@@ -153,8 +157,8 @@ class Shell(Plugin):
         for job in jobs.values():
             job.killed = True
             job.stop()
-        for job in jobs.values():
-            await job.finished()
+        for key in jobs:  # Until its end is in the inbox, so that the next call finds it ended.
+            await asyncio.wait([ctx.local[key][1]])
         return f"Killed {', '.join(jobs)}." if jobs else "No job is running."
 
     def _running(self, ctx: ToolContext, job_id: str) -> Job:
@@ -162,7 +166,7 @@ class Shell(Plugin):
             raise ValueError(
                 f"there is no job {job_id!r}; those running are: {', '.join(ctx.state['running']) or 'none'}"
             )
-        job: Job = ctx.local[job_id]
+        job: Job = ctx.local[job_id][0]
         return job
 
     def _start(self, ctx: ToolContext, command: str, max_output: int) -> Job:
@@ -177,9 +181,11 @@ class Shell(Plugin):
             del ctx.local[over]
 
         job_id = ctx.call_id.replace("call", "job")
-        job = ctx.local[job_id] = self._start(ctx, command, _MONITOR_OUTPUT if monitor else self._max_output)
+        job = self._start(ctx, command, _MONITOR_OUTPUT if monitor else self._max_output)
         ctx.record("shell/started", {"job_id": job_id, "command": command, "task_id": ctx.task_id})
-        ctx.background(self._follow(ctx, job_id, job, monitor)).add_done_callback(lambda _: job.stop())
+        following = ctx.background(self._follow(ctx, job_id, job, monitor))
+        following.add_done_callback(lambda _: job.stop())
+        ctx.local[job_id] = job, following
         return job_id
 
     async def _follow(self, ctx: PluginContext, job_id: str, job: Job, monitor: bool) -> None:
@@ -192,13 +198,19 @@ class Shell(Plugin):
         await ctx.post_signal(JOBS_LOST if status == "lost" else JOB_ENDED, {"jobs": [end]})
 
     async def _relay(self, ctx: PluginContext, job_id: str, job: Job) -> None:
-        for _ in range(_MONITOR_MESSAGES):
+        sent = 0
+        while sent < _MONITOR_TOTAL:
             await job.output.has_line.wait()
             if lines := job.output.take(whole_lines=True).strip("\r\n"):
                 await ctx.post_message(f"Output of {job_id}:\n{lines}")
+                sent += max(len(lines), 100)
             await asyncio.sleep(self._interval)
-        await ctx.post_message(f"{job_id} has sent {_MONITOR_MESSAGES} messages, which is the limit.")
+        await ctx.post_message(f"{job_id} has printed more than a monitor may.")
         job.stop()
+
+
+def _warning(ctx: PluginContext) -> str:
+    return " If you give your final answer first, it is killed." if ctx.one_shot else ""
 
 
 def _is_end(event: Event) -> bool:

@@ -1,9 +1,9 @@
-"""Runs one command, and kills its process group as soon as the worker can no longer answer for it.
+"""Runs one command, and kills its processes as soon as the worker can no longer answer for them.
 
     python _watchdog.py ALIVE_FILE OUTPUT_FD SHELL COMMAND
 
 The worker keeps the end of its lease in the .alive file, by the monotonic clock, which all processes share. If that
-time comes, the worker is frozen or cut off. If standard input closes, it is dead, or wants the command stopped.
+time comes, the worker is frozen or cut off. If standard input is readable, it is dead, or wants the command stopped.
 Standard output gets the group's id and, at the end, the exit status.
 """
 
@@ -15,6 +15,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+
+
+def kill_all(group: int, session: int) -> None:
+    """Kill a group and, on Linux, the others in its session: `timeout` and `set -m` make groups of their own."""
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if os.getsid(pid := int(entry.name)) == session and pid != session:
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
 
 
 def seconds_left(alive: Path) -> float:
@@ -34,7 +44,7 @@ def watch(command: "subprocess.Popen[bytes]", alive: Path, signals: int) -> str:
     return str(command.returncode)
 
 
-def main(alive: Path, output: int, shell: str, line: str) -> None:
+def run(alive: Path, output: int, shell: str, line: str) -> None:
     signals, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
@@ -42,21 +52,28 @@ def main(alive: Path, output: int, shell: str, line: str) -> None:
         signal.signal(number, lambda *_: None)
 
     command = subprocess.Popen(
-        [shell, "-c", line], stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+        [shell, "-c", "--", line], stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
     )
     try:
         os.write(1, b"%d\n" % command.pid)
         status = watch(command, alive, signals)
     finally:  # Also after a normal exit: what the command left running has nobody to answer for it either.
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(command.pid, signal.SIGKILL)
+        kill_all(command.pid, os.getpid())
         command.kill()
         command.wait()
+    os.write(1, status.encode())
+
+
+def main(alive: Path, output: int, shell: str, line: str) -> None:
+    try:
+        if seconds_left(alive) > 0:  # A worker that thaws may start this before it finds its claim gone.
+            with contextlib.suppress(BrokenPipeError):
+                run(alive, output, shell, line)
+    finally:
         with contextlib.suppress(OSError):
-            alive.unlink(missing_ok=True)
+            for file in alive.parent.iterdir():
+                file.unlink()
             alive.parent.rmdir()
-    with contextlib.suppress(BrokenPipeError):
-        os.write(1, status.encode())
 
 
 if __name__ == "__main__":

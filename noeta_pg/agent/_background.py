@@ -52,17 +52,20 @@ class BackgroundCall(Plugin, ABC):
 
     def discard(self, ctx: PluginContext) -> None:
         """Forget the last result and failures. A job that is running will be recorded only for its cost."""
-        ctx.record(f"{self.name}/job", {"job": None})
+        ctx.record(self._named("job"), {"job": None})
 
     def initial(self) -> Json:
         return {"job": None, "result": None, "failures": 0}
 
     def fold(self, state: Json, event: Event) -> Json:
-        if event.type == f"{self.name}/job":
+        if event.type == self._named("job"):
             state.update(job=event.data["job"], result=None, failures=state["failures"] if event.data["job"] else 0)
         elif (sent := self._sent(event)) and state["job"] and sent.get("job") == state["job"]:
-            done = isinstance(sent.get("text"), str) and "basis" in sent
-            state.update(job=None, result=sent if done else None, failures=0 if done else state["failures"] + 1)
+            if isinstance(sent.get("text"), str):
+                result = {"basis": sent.get("basis"), "text": sent["text"], "inbox_seq": event.data["seq"]}
+                state.update(job=None, result=result, failures=0)
+            else:
+                state.update(job=None, failures=state["failures"] + 1)
         return state
 
     async def on_start(self, ctx: PluginContext) -> None:
@@ -72,13 +75,14 @@ class BackgroundCall(Plugin, ABC):
     async def on_event(self, ctx: PluginContext, event: Event) -> None:
         if sent := self._sent(event):
             ctx.record_usage(sent.get("usage"))
-            if sent == ctx.state["result"] and (result := self.result(ctx)):
+            is_recorded = ctx.state["result"] and ctx.state["result"]["inbox_seq"] == event.data["seq"]
+            if is_recorded and (result := self.result(ctx)):
                 await self.on_result(ctx, *result)
 
     def _start(self, ctx: PluginContext) -> bool:
         if prepared := self.prepare(ctx):
             job = secrets.token_hex(8)
-            ctx.record(f"{self.name}/job", {"job": job})
+            ctx.record(self._named("job"), {"job": job})
             ctx.background(self._run(ctx, job, *prepared))
         return prepared is not None
 
@@ -89,8 +93,11 @@ class BackgroundCall(Plugin, ABC):
         except Exception as error:
             log.warning("a background call of %s failed in task %r: %r", self.name, ctx.task_id, error)
             outcome = {"error": _failure.describe(error)["message"]}
-        await ctx.post_signal(f"{self.name}/result", {"job": job, "basis": basis, "usage": usage, **outcome})
+        await ctx.post_signal(self._named("result"), {"job": job, "basis": basis, "usage": usage, **outcome})
+
+    def _named(self, what: str) -> str:
+        return f"{self.name.lower()}/{what}"
 
     def _sent(self, event: Event) -> Json | None:
-        ours = event.type == "External" and event.data["name"] == f"{self.name}/result"
+        ours = event.type == "External" and event.data["name"] == self._named("result")
         return event.data["data"] if ours and isinstance(event.data["data"], dict) else None

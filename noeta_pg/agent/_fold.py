@@ -176,7 +176,7 @@ def _model_failed(state: State, data: Json) -> None:
     _spent(state, data)
     turn.retry_at = data["retry_at"]
     if data.get("overflow"):
-        turn.overflow = data["error"]["message"]
+        turn.overflow = data["error"]["message"] or "the conversation is too long for the model"
     else:
         turn.failures += 1
         turn.error = None if turn.retry_at else {**data["error"], "code": "model_error"}
@@ -191,8 +191,9 @@ def _spent(state: State, data: Json) -> None:
 def _compacted(state: State, data: Json) -> None:
     summary = {"role": "user", "seq": data["through"], "text": data["summary"], "summary": True}
     state.messages = [summary, *(message for message in state.messages if message["seq"] > data["through"])]
-    if state.turn:
+    if state.turn and state.turn.overflow is not None:
         state.turn.overflow = None
+        state.turn.steps += 1  # Or a plugin that never shortens it enough would keep the turn going for ever.
 
 
 def _approval_asked(state: State, data: Json) -> None:

@@ -21,6 +21,12 @@ class ContextOverflow(Exception):
     """The conversation is too long for the model, and no plugin has made it shorter."""
 
 
+def _is_overflow(error: Exception) -> bool:
+    if isinstance(error, ExceptionGroup):  # From a FallbackModel.
+        return any(map(_is_overflow, error.exceptions))
+    return isinstance(error, ModelContextWindowExceededError)
+
+
 class Replies:
     def __init__(self, agent: "Agent", claim: Claim, hooks: Hooks) -> None:
         self._agent = agent
@@ -91,6 +97,6 @@ class Replies:
             del described["traceback"]
         self._open = None
         failure: Json = {"error": described, "retry_at": retry_at, "usage": stream.usage()}
-        if isinstance(error, ModelContextWindowExceededError):
+        if not retry_at and _is_overflow(error):
             failure["overflow"] = True
         await self._claim.append(Event("ModelFailed", failure), finish=[activity])

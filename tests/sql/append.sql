@@ -110,4 +110,20 @@ select results_eq(
 );
 select is_empty($$select noeta.append_many('[]')$$, 'an empty batch does nothing');
 
+-- Labels
+do $$ begin
+  perform running('named', '{"labels": {"shop": 7, "title": "Old"}}');
+  perform put('named', '{"labels": {"title": "New"}}');
+  perform put('named', '{"labels": null}');
+end $$;
+select is(task('named') -> 'labels', '{"shop": 7, "title": "New"}', 'labels are merged into those of the task');
+select refuses_patch('named', '{"labels": ["title"]}', '22023', 'they are an object');
+select lives_ok($$select put('named', jsonb_build_object('labels', jsonb_build_object('a', repeat('x', 5000))))$$);
+select refuses_patch(
+  'named', jsonb_build_object('labels', jsonb_build_object('b', repeat('x', 5000))), '54000',
+  'and their limit is on all of them together'
+);
+do $$ begin perform put('named', '{"labels": {"title": "Last"}, "end": {"outcome": "completed"}}'); end $$;
+select is(task('named') #>> '{labels,title}', 'Last', 'the append that ends a task can still label it');
+
 select * from finish();

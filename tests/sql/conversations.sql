@@ -149,4 +149,18 @@ select refuses_patch(
   'same', '{"wait": {"on": "approval", "ids": ["r"]}}', '22023', 'a task cannot go back to a wait that it withdrew'
 );
 
+-- Summaries
+
+do $$ begin
+  perform running('long');
+  perform log('long', 'MessageAdded', '{"text": "old"}');
+  perform log('long', 'Compacted', '{"through": 2, "summary": "in short"}');
+  perform log('long', 'MessageAdded', '{"text": "new"}');
+end $$;
+select is(shown('long'), 'user:old summary:in short user:new', 'a summary shows where it was made, and hides nothing');
+select is(
+  (select t.data from noeta.transcript('long') t where t.role = 'summary'), '{"through": 2}',
+  'it names the last message that it stands for'
+);
+
 select * from finish();

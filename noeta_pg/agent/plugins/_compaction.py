@@ -4,17 +4,21 @@ import hashlib
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
+from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.models import Model
 
 from noeta_pg import Event
 from noeta_pg.agent import BackgroundCall, ModelCall, PluginContext
 
 Message = dict[str, Any]
+Prepared = tuple[Any, Callable[[dict[str, int]], Awaitable[str]]]
 
 _IDLE = "compaction/idle"
 _BYTES_A_TOKEN = 4
+_LEAST_PIECE = 200  # Bytes.
 _INSTRUCTIONS = (
     "Below is the earlier part of a conversation between a user and an assistant with tools. The assistant will carry "
     "on with only your summary of it. Keep what the user wants and has ruled out, what was decided, what was done and "
@@ -44,15 +48,19 @@ class Compaction(BackgroundCall):
     ) -> None:
         if not (max_tokens >= 100 and 0 <= keep < ahead <= 1):
             raise ValueError("Compaction needs max_tokens of 100 or more, and 0 <= keep < ahead <= 1")
+        if not isinstance(idle_after, int | float | timedelta):
+            raise TypeError(f"idle_after must be seconds or a timedelta, not {idle_after!r}")
         self._max_tokens, self._ahead, self._keep = max_tokens, ahead, keep
         self._idle_after, self._model, self._instructions = idle_after, model, instructions
 
     def initial(self) -> dict[str, Any]:
-        return super().initial() | {"compactions": 0, "counted": None}
+        return super().initial() | {"compactions": 0, "counted": None, "failed_in_turn": False}
 
     def fold(self, state: dict[str, Any], event: Event) -> dict[str, Any]:
         if event.type == "Compacted":
             state.update(compactions=state["compactions"] + 1, counted=None)
+        elif event.type in ("compaction/failed", "TurnEnded"):
+            state["failed_in_turn"] = event.type != "TurnEnded"
         elif event.type == "ModelReplied" and (usage := event.data["usage"]).get("input_tokens"):
             state["counted"] = {"seq": event.seq, "tokens": usage["input_tokens"] + usage["output_tokens"]}
         return super().fold(state, event)
@@ -64,13 +72,16 @@ class Compaction(BackgroundCall):
                 self.start(ctx)
         elif (result := self.result(ctx)) and self._is_enough(ctx, result[0]["messages"]):
             self._use(ctx, *result)
+        elif ctx.state["failed_in_turn"] and not call.overflowed:
+            return  # Each attempt would hold the turn up for all of its retries.
         elif prepared := self._prepare(ctx, min(size, self._max_tokens)):
             basis, work = prepared
             usage: dict[str, int] = {}
             try:
                 self._use(ctx, basis, await work(usage))
             except Exception as error:  # The limit is ours, so the provider may yet take the conversation as it is.
-                ctx.notify(f"The conversation could not be compacted: {error!r}")
+                ctx.notify(f"The conversation could not be compacted: {error!r}"[:2000])
+                ctx.record("compaction/failed")
             ctx.record_usage(usage)
 
     async def on_event(self, ctx: PluginContext, event: Event) -> None:
@@ -89,30 +100,43 @@ class Compaction(BackgroundCall):
         if ctx.idle and _IDLE not in ctx.timers:
             self._use(ctx, basis, text)
 
-    def prepare(self, ctx: PluginContext) -> tuple[Any, Callable[[dict[str, int]], Awaitable[str]]] | None:
+    def prepare(self, ctx: PluginContext) -> Prepared | None:
         return self._prepare(ctx, self._max_tokens)
 
     def is_current(self, ctx: PluginContext, basis: Any) -> bool:
         count = basis.get("messages") if isinstance(basis, dict) else None
         return isinstance(count, int) and basis == _basis(ctx, count)
 
-    def _prepare(self, ctx: PluginContext, room: int) -> tuple[Any, Callable[[dict[str, int]], Awaitable[str]]] | None:
-        count = _cut(ctx.messages, self._keep * room, 0.9 * room)
-        lines = [_line(message) for message in ctx.messages[:count]]
-        if count <= ctx.messages[0].get("summary", False):  # There is nothing but the last summary.
+    def _prepare(self, ctx: PluginContext, room: int) -> Prepared | None:
+        # `_cut` goes by estimates, which can be far below the provider's count.
+        scale = sum(map(_tokens, ctx.messages)) / _size(ctx)
+        count = _cut(ctx.messages, self._keep * room * scale, 0.9 * room)
+        if count == 0 or (count == 1 and "summary" in ctx.messages[0]):
             return None
+        text = "\n\n".join(map(_line, ctx.messages[:count]))
+        return _basis(ctx, count), partial(self._summarise, ctx, text, room * _BYTES_A_TOKEN * 3 // 4)
 
-        async def work(usage: dict[str, int]) -> str:
-            # What overflowed the model would overflow the summariser, so it reads a piece at a time.
-            text, summary, piece = "\n\n".join(lines), "", room * _BYTES_A_TOKEN * 3 // 4
-            while text:
-                read = text.encode()[:piece].decode(errors="ignore")
-                so_far = f"Summary of what came before: {summary}\n\n" if summary else ""
-                summary = await ctx.complete(self._instructions, so_far + read, self._model, usage)
-                text = text[len(read) :]
-            return summary
-
-        return _basis(ctx, count), work
+    async def _summarise(self, ctx: PluginContext, text: str, piece: int, usage: dict[str, int]) -> str:
+        """What overflowed the model would overflow the summariser, so it reads `piece` bytes at a time."""
+        summary, done = "", 0
+        while done < len(text):
+            piece = max(piece, _LEAST_PIECE)
+            read = text[done : done + piece].encode()[:piece].decode(errors="ignore")
+            so_far = f"Summary of what came before: {summary}\n\n" if summary else ""
+            try:
+                reply = await ctx.complete(self._instructions, so_far + read, self._model, usage)
+                # One that filled the context by itself could never be made shorter.
+                summary = (
+                    reply.strip()
+                    .encode(errors="replace")[: self._max_tokens * _BYTES_A_TOKEN // 2]
+                    .decode(errors="ignore")
+                )
+                done += len(read)
+            except* ModelContextWindowExceededError:
+                if piece == _LEAST_PIECE:
+                    raise
+                piece = min(piece, len(read.encode())) // 2
+        return summary
 
     def _is_enough(self, ctx: PluginContext, count: int) -> bool:
         return sum(map(_tokens, ctx.messages[count:])) < self._ahead * self._max_tokens

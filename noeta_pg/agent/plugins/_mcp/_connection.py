@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
-from mcp import Client, types
+import anyio
+from mcp import Client, MCPError, types
 
 
 @dataclass
@@ -18,13 +19,14 @@ class Connection:
     """The SDK's client must be opened and closed by one asyncio task, so it lives in one, behind two queues."""
 
     def __init__(
-        self, transport: Any, timeout: float, start: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+        self, name: str, transport: Any, timeout: float, start: Callable[[Coroutine[Any, Any, None]], object]
     ) -> None:
         self.busy = self.closed = False
-        self._timeout = timeout
+        self._name, self._timeout = name, timeout
+        self._scope = anyio.CancelScope()
         self._asked: asyncio.Queue[Callable[[Client], Awaitable[Any]]] = asyncio.Queue()
         self._came: asyncio.Queue[Any] = asyncio.Queue()
-        self._task = start(self._serve(transport))
+        start(self._live(transport))
 
     async def list_tools(self) -> list[types.Tool]:
         async def all_pages(client: Client) -> list[types.Tool]:
@@ -50,9 +52,8 @@ class Connection:
         return await self._next()
 
     def close(self) -> None:
-        if not self.closed:
-            self.closed = True
-            self._task.cancel()
+        self.closed = True
+        self._scope.cancel()
 
     async def _next(self) -> Any:
         self.busy = True
@@ -61,7 +62,7 @@ class Connection:
                 came = await self._came.get()
         except TimeoutError:
             self.close()
-            raise TimeoutError(f"the MCP server did not answer in {self._timeout:g} s") from None
+            raise TimeoutError(f"MCP server {self._name} did not answer in {self._timeout:g} s") from None
         except asyncio.CancelledError:
             self.close()
             raise
@@ -70,16 +71,31 @@ class Connection:
             raise came
         return came
 
+    async def _live(self, transport: Any) -> None:
+        """Keep asyncio's cancel from the SDK, whose ending of a process it would cut short. Anyio's does not."""
+        serving = asyncio.create_task(self._serve(transport))
+        try:
+            await asyncio.wait([serving])
+        finally:
+            self.close()
+            await asyncio.wait([serving])
+
     async def _serve(self, transport: Any) -> None:
         try:
-            async with Client(transport, elicitation_callback=self._elicit) as client:
-                while True:
-                    self._came.put_nowait(await (await self._asked.get())(client))
+            with self._scope:
+                async with Client(transport, elicitation_callback=self._elicit) as client:
+                    while True:
+                        try:
+                            self._came.put_nowait(await (await self._asked.get())(client))
+                        except MCPError as error:
+                            if error.code != types.INVALID_PARAMS:  # The model's slip must not cost the server's state.
+                                raise
+                            self._came.put_nowait(error)
         except Exception as error:  # Whatever went wrong, the next call gets a new connection.
             cause: BaseException = error
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
-            self._came.put_nowait(ConnectionError(f"the MCP server failed: {type(cause).__name__}: {cause}"))
+            self._came.put_nowait(ConnectionError(f"MCP server {self._name} failed: {str(cause) or repr(cause)}"))
         finally:
             self.closed = True
 

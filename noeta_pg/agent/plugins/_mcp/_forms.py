@@ -4,14 +4,14 @@ from typing import Any
 
 import jsonschema
 from mcp import types
-from pydantic import TypeAdapter
+from pydantic import FiniteFloat, TypeAdapter
 
 Json = dict[str, Any]
 
-_ACCEPT, _DECLINE, _SKIP = "Accept", "(decline)", "(skip)"
+_ACCEPT, _DECLINE, _SKIP, _NONE = "Accept", "(decline)", "(skip)", "(none)"
 _PARSERS: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),
-    "number": TypeAdapter(float),
+    "number": TypeAdapter(FiniteFloat),
     "boolean": TypeAdapter(bool),
 }
 
@@ -21,9 +21,14 @@ def questions(server: str, params: types.ElicitRequestParams, problem: str) -> l
     schema = _schema(params)
     asked = []
     for name, field in schema.get("properties", {}).items():
-        options = [*_choices(field), *([] if name in schema.get("required", ()) else [_SKIP])]
+        many = field.get("type") == "array"
+        options = list(_choices(field))
+        if name not in schema.get("required", ()):
+            options.append(_SKIP)
+        elif many and not field.get("minItems"):  # The kernel takes no empty answer.
+            options.append(_NONE)
         text = ": ".join(filter(None, [field.get("title") or name, field.get("description")]))
-        asked.append({"question": text, "options": options, "multiSelect": field.get("type") == "array"})
+        asked.append({"question": text, "options": options, "multiSelect": many})
 
     first, *rest = asked or [{"question": getattr(params, "url", ""), "options": [_ACCEPT]}]
     lines = [problem, f"{server} asks: {params.message}", first["question"]]
@@ -63,13 +68,13 @@ def _choices(field: Json) -> Json:
 
 
 def _value(title: str, field: Json, answer: Json) -> Any:
-    values = [_choices(field)[label] for label in answer["selected"]]
+    values = [_choices(field)[label] for label in answer["selected"] if label != _NONE]
     try:
         if typed := (answer["other"] or "").strip():
             parser = _PARSERS.get(str(field.get("type")))
             values.append(parser.validate_python(typed) if parser else typed)
-        value = values if field.get("type") == "array" else values[0]
-        jsonschema.validate(value, field)
+        value = values if field.get("type") == "array" else next(iter(values), "")
+        jsonschema.validate(value, field, format_checker=jsonschema.FormatChecker())
     except ValueError:
         raise ValueError(f"{title} must be of type {field['type']}, which {typed!r} is not.") from None
     except jsonschema.ValidationError as error:

@@ -1,21 +1,17 @@
 """A server's tools, as the agent's."""
 
-import asyncio
 import hashlib
 import inspect
 import json
 import re
-import shlex
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import httpx2
-from mcp import StdioServerParameters, stdio_client, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp import types
 
 from noeta_pg.agent import Outcome, Plugin, PluginContext, Tool, ToolContext, ToolOutput, ask, read_answer
-from noeta_pg.agent.plugins._mcp import _forms
+from noeta_pg.agent.plugins._mcp import _forms, _transports
 from noeta_pg.agent.plugins._mcp._connection import Connection, Elicitation
 
 Input = dict[str, Any]
@@ -42,15 +38,13 @@ class Mcp(Plugin):
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,30}", name):
             raise ValueError(f"an MCP server's name must be 1 to 30 ASCII letters, digits, _ and -, not {name!r}")
-        is_url = isinstance(server, str) and server.strip().lower().startswith(("http://", "https://"))
-        self._url = str(server).strip() if is_url else None
-        self._command = shlex.split(server) if isinstance(server, str) else [str(word) for word in server]
-        if not self._command:
-            raise ValueError("an MCP server is given as a URL or a command")
-        self._name, self._approval, self._retry_safe = name, approval, retry_safe
-        self._headers, self._env, self._timeout = dict(headers or {}), dict(env or {}), timeout
+        if isinstance(retry_safe, str):
+            raise ValueError("retry_safe must be a list of names, not one string")
+        if not timeout > 0:
+            raise ValueError(f"timeout must be more than 0, not {timeout}")
+        self._name, self._approval, self._retry_safe, self._timeout = name, approval, retry_safe, timeout
+        self._transport = _transports.choose(server, headers or {}, env or {})
         self._tools: list[Tool] | None = None
-        self._listing = asyncio.Lock()
 
     @property
     def name(self) -> str:
@@ -58,33 +52,18 @@ class Mcp(Plugin):
 
     async def tools(self, ctx: PluginContext) -> Sequence[Tool]:
         """Listed once a process, so that a task that only talks starts no server."""
-        async with self._listing:
-            if self._tools is None:
-                connection = self._connection(ctx)
-                listed = await connection.list_tools()
-                self._tools = [_ServerTool(self, tool) for tool in sorted(listed, key=lambda tool: tool.name)]
+        if self._tools is None:
+            listed = await self._connection(ctx).list_tools()
+            self._tools = [_ServerTool(self, tool) for tool in sorted(listed, key=lambda tool: tool.name)]
         return self._tools
 
     def _connection(self, ctx: PluginContext) -> Connection:
         """Each claim has its own, so no server state passes between tasks, and each question has one possible asker."""
         connections = ctx.local["connections"] = [c for c in ctx.local.get("connections", ()) if not c.closed]
         if not (connection := next((c for c in connections if not c.busy), None)):
-            connection = Connection(self._transport(), self._timeout, lambda work: ctx.background(work, keep=False))
+            connection = Connection(self._name, self._transport(), self._timeout, partial(ctx.background, keep=False))
             connections.append(connection)
         return connection
-
-    @asynccontextmanager
-    async def _transport(self) -> AsyncIterator[Any]:
-        if self._url:
-            async with (
-                httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(30, read=None)) as http,
-                streamable_http_client(self._url, http_client=http) as streams,
-            ):
-                yield streams
-        else:
-            program, *arguments = self._command
-            async with stdio_client(StdioServerParameters(command=program, args=arguments, env=self._env)) as streams:
-                yield streams
 
 
 class _ServerTool(Tool):
@@ -108,6 +87,8 @@ class _ServerTool(Tool):
         return self._output(ctx, connection, await connection.call(self._own_name, input))
 
     async def resume(self, input: Input, ctx: ToolContext, outcome: Outcome) -> ToolOutput:
+        if ctx.call_id not in ctx.local:  # A retry, after the worker that had passed the answer on was lost.
+            return await self.run(input, ctx)
         connection, elicitation = ctx.local.pop(ctx.call_id)
         try:
             reply = _forms.reply(elicitation.params, read_answer(outcome) or {})

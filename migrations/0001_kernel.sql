@@ -53,6 +53,7 @@ create table noeta._task (
   unattended boolean not null,
   labels jsonb not null,
   created_at timestamptz not null,
+  ended_at timestamptz,
   -- When it became ready; while it waits, when it falls due.
   ready_at timestamptz,
 
@@ -116,6 +117,7 @@ create index _task_due on noeta._task (queue, coalesce(lease_until, ready_at))
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
 create index _task_holding on noeta._task (lane) where lane <> 0 and holder is not null;
+create index _task_ended on noeta._task (ended_at) where parent_id is null and ended_at is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
 
 -- A task, with the items that its holder has just been handed.
@@ -313,7 +315,7 @@ begin
     inbox_read_seq = excluded.inbox_read_seq, cancel_seq = excluded.cancel_seq, interrupt_seq = excluded.interrupt_seq,
     wait_seq = excluded.wait_seq, wait_only = excluded.wait_only, idle = excluded.idle, deadline = excluded.deadline,
     blockers = excluded.blockers, met_seq = excluded.met_seq, woken = excluded.woken, timer_at = excluded.timer_at,
-    has_requests = excluded.has_requests, labels = excluded.labels;
+    has_requests = excluded.has_requests, labels = excluded.labels, ended_at = excluded.ended_at;
 
   foreach task in array tasks loop
     continue when task.new_events is null;
@@ -643,6 +645,7 @@ begin
     || '{"usage": null}' || (ending - 'if_drained');
   task := noeta._log(noeta._close_wait(task), 'TaskEnded', noeta._payload(task.task_id, 'the result or error', ending));
   task.status := 'ended';
+  task.ended_at := noeta._now();
   task.outcome := ending ->> 'outcome';
   task.stopped := null;
   task.holder := null;
@@ -691,14 +694,16 @@ comment on function noeta.signal is
 
 -- sql/inbox/answer.sql
 create function noeta.answer(
-  task_id text, request_id text, decision text default null, always boolean default false, data jsonb default null
+  task_id text, request_id text, decision text default null, always boolean default false, data jsonb default null,
+  on_behalf_of text default null
 ) returns bigint
 language plpgsql as $$
 begin
   return noeta._send(
     task_id,
     jsonb_build_object(
-      'type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data
+      'type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data,
+      'on_behalf_of', on_behalf_of
     ),
     null, true, false
   );
@@ -713,6 +718,9 @@ returns the first one''s seq.
 - A question takes `data`: `{"answers": {"<id>": {"selected": ["<label>"], "other": "<text>"}}}`, with every question
   answered. A plain JSON string answers a single question, and selects the option that has that label, if one does.
   The item''s `answers` field holds the full form either way.
+
+The item records the database role as its `sender`. An application that answers for its users names them in
+`on_behalf_of`, which is recorded as given.
 
 A request that is unknown, withdrawn or past its deadline raises `NT006`, and an answer that does not fit raises
 `22023`. Neither uses up the request.';
@@ -853,11 +861,14 @@ begin
 
   when 'Answer' then
     item := '{"decision": null, "data": null}'
-      || noeta._object(task_id, 'an Answer', item, '{type,request_id,decision,always,data}')
+      || noeta._object(task_id, 'an Answer', item, '{type,request_id,decision,always,data,on_behalf_of}')
       || jsonb_build_object(
         'request_id', noeta._id(task_id, 'request_id', item -> 'request_id'),
         'always', coalesce(noeta._field(task_id, item, 'always', 'boolean'), 'false')
       );
+    if noeta._id(task_id, 'on_behalf_of', item -> 'on_behalf_of', false) is null then
+      item := item - 'on_behalf_of';
+    end if;
     if item ->> 'decision' not in ('allow', 'deny') then
       raise 'task %: decision must be allow or deny, not "%"', task_id, left(item ->> 'decision', 100)
         using errcode = '22023';
@@ -899,6 +910,10 @@ begin
     if noeta._id(task_id, 'dedupe_key', to_jsonb(dedupe_key)) ~ '^(answer|child|timer):' then
       raise 'task %: keys that begin with answer:, child: or timer: are the kernel''s', task_id using errcode = '22023';
     end if;
+  end if;
+
+  if item ->> 'type' = 'Answer' or item ? 'resume' then
+    perform noeta._check_approver(task_id, sender);
   end if;
 
   -- These settle something for good. A task that slept through one would wait for ever.
@@ -3477,11 +3492,184 @@ create function noeta._announce(task noeta._task) returns noeta._task
 language plpgsql as $$
 begin
   if task.holder is null and task.ready_at is not null then
-    perform noeta._notify(noeta.queue_channel(task.queue), case task.status when 'ready' then 'ready' else 'due' end);
+    -- Not queue_channel, whose settings would be paid for on every wake.
+    perform noeta._notify(
+      noeta._channel('queue', task.queue), case task.status when 'ready' then 'ready' else 'due' end
+    );
   end if;
   return task;
 end
 $$;
+
+-- Who may do what
+
+-- sql/access/grant_access.sql
+create function noeta.grant_access(role name, access text) returns void
+language plpgsql as $$
+declare
+  -- The views call _now.
+  functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
+    request_channel, next_due}'::text[];
+begin
+  if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
+    raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
+  end if;
+  if access <> 'reader' then
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many}'::text[];
+  end if;
+  functions := functions || case access
+    when 'approver' then '{answer, resume}'
+    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep}'
+  end::text[];
+
+  execute format(
+    'grant usage on schema noeta to %1$s; grant select on %2$s to %1$s; grant execute on function %3$s to %1$s',
+    noeta._grantee(role),
+    (select string_agg(format('noeta.%I', v.viewname), ', ') from pg_views v where v.schemaname = 'noeta'),
+    (select string_agg(format('noeta.%I', f), ', ') from unnest(functions) f)
+  );
+end
+$$;
+
+comment on function noeta.grant_access is
+'Lets a role, and its members, use the kernel. Grants add up. Only the owner can call it, and only the owner can touch a
+table.
+
+| `access` | May |
+|---|---|
+| `reader` | read the views, transcripts and usage, and `watch` |
+| `sender` | that, and start, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
+| `approver` | all that a sender may, and `answer` and `resume` |
+| `worker` | all that a sender may, and claim, append, renew, stream and sweep |';
+
+-- sql/access/revoke_access.sql
+create function noeta.revoke_access(role name) returns void
+language plpgsql as $$
+begin
+  execute format(
+    'revoke all on all functions in schema noeta from %1$s; revoke all on all tables in schema noeta from %1$s;'
+    ' revoke all on schema noeta from %1$s',
+    noeta._grantee(role)
+  );
+end
+$$;
+
+comment on function noeta.revoke_access is
+'Takes back all that `grant_access` has given to this role. What it has as a member of another role stays.';
+
+-- sql/access/_grantee.sql
+-- A role's name, quoted for a grant. "public" is no role, and the owner's own rights are not to be changed.
+create function noeta._grantee(role name) returns text
+language plpgsql stable as $$
+begin
+  if not exists (select from pg_roles r where r.rolname = role) then
+    raise 'there is no role "%"', role using errcode = '22023';
+  elsif role = current_user then
+    raise 'role "%" owns the schema, and may do everything', role using errcode = '22023';
+  end if;
+  return quote_ident(role);
+end
+$$;
+
+-- sql/access/_check_approver.sql
+-- An Answer or a resume needs the same right by whatever function it is sent.
+create function noeta._check_approver(task_id text, sender jsonb) returns void
+language plpgsql stable as $$
+begin
+  if not has_function_privilege(
+    (sender ->> 'role')::name, 'noeta.answer(text, text, text, boolean, jsonb, text)', 'execute'
+  ) then
+    raise 'task %: role % may not answer or resume it', task_id, sender ->> 'role'
+      using errcode = '42501', hint = 'The owner can call noeta.grant_access(role, ''approver'').';
+  end if;
+end
+$$;
+
+-- Retention
+
+-- sql/retention/prune.sql
+create function noeta.prune(older_than interval, max_tasks int default 1000) returns bigint
+language plpgsql as $$
+declare
+  cutoff timestamptz;
+  root text;
+  tree text[];
+  doomed text[] := array[]::text[];
+begin
+  if (older_than >= '0' and older_than <= '1000 years') is not true then
+    raise 'older_than must be from 0 to 1000 years, not %', older_than using errcode = '22023';
+  elsif (max_tasks >= 1) is not true then
+    raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
+  end if;
+  cutoff := noeta._now() - older_than;
+
+  for root in
+    select t.task_id from noeta._task t where t.parent_id is null and t.ended_at <= cutoff order by t.ended_at
+  loop
+    tree := noeta._ended_tree(root, cutoff);
+    continue when tree is null or not noeta._lock_rows(tree, patient => false);
+    -- Another prune may have had it, and its id may be in use again.
+    continue when noeta._ended_tree(root, cutoff) is null;
+    doomed := doomed || tree;
+    exit when cardinality(doomed) >= max_tasks;
+  end loop;
+
+  -- An ended task has no timers or requests.
+  delete from noeta._event e where e.task_id = any(doomed);
+  delete from noeta._inbox i where i.task_id = any(doomed);
+  delete from noeta._snapshot s where s.task_id = any(doomed);
+  delete from noeta._task t where t.task_id = any(doomed);
+  return cardinality(doomed);
+end
+$$;
+
+comment on function noeta.prune is
+'Deletes trees whose every task ended at least `older_than` ago, with their logs and inboxes, oldest first. Returns how
+many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
+a tree, and passes over one in which a row is locked. Only the owner can call it.
+
+A pruned task is unknown: its id can be started again, and its dedupe keys are forgotten.';
+
+-- sql/retention/_ended_tree.sql
+-- The ids of a root and all its descendants, or null unless every one of them had ended by then.
+create function noeta._ended_tree(root text, cutoff timestamptz) returns text[]
+language plpgsql as $$
+declare
+  level text[];
+  tree text[];
+  over boolean;
+begin
+  select array_agg(t.task_id), bool_and(t.ended_at <= cutoff is true) into level, over
+  from noeta._task t where t.task_id = root and t.parent_id is null;
+  while level is not null loop
+    if not over then
+      return null;
+    end if;
+    tree := tree || level;
+    select array_agg(t.task_id), bool_and(t.ended_at <= cutoff is true) into level, over
+    from noeta._task t where t.parent_id = any(level);
+  end loop;
+  return tree;
+end
+$$;
+
+-- sql/retention/autovacuum.sql
+-- Each claim walks the dead index entries of the tasks before it, until a vacuum. By default that would come only once
+-- a fifth of the rows were dead, however many of them merely wait, and might then leave the indexes alone.
+alter table noeta._task set (
+  autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 2000, autovacuum_vacuum_cost_delay = 0,
+  vacuum_index_cleanup = on
+);
+
+-- Rows come and go in these.
+alter table noeta._request set (autovacuum_vacuum_scale_factor = 0.02);
+alter table noeta._timer set (autovacuum_vacuum_scale_factor = 0.02);
+alter table noeta._snapshot set (autovacuum_vacuum_scale_factor = 0.02, toast.autovacuum_vacuum_scale_factor = 0.02);
+alter table noeta._chunk set (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
+
+-- These only grow, until they are pruned. Small, regular vacuums freeze them, so that no huge one has to.
+alter table noeta._event set (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_insert_scale_factor = 0.05);
+alter table noeta._inbox set (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_insert_scale_factor = 0.05);
 
 -- Views, and the settings that the functions run under
 
@@ -3509,10 +3697,7 @@ select
   case when t.status <> 'running' then t.ready_at end as ready_at,
   t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
   (select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = 1) as input,
-  t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at,
-  case when t.status = 'ended' then
-    (select e.at from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
-  end as ended_at,
+  t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at, t.ended_at,
   t.priority::int as priority, t.concurrency_key
 from noeta._task t;
 
@@ -3567,25 +3752,69 @@ from noeta._timer t;
 
 comment on view noeta.timers is 'The named timers that have not fired yet.';
 
+create view noeta.queues as
+select
+  t.queue,
+  count(*) filter (where t.status = 'ready') as ready,
+  count(*) filter (where t.status = 'running') as running,
+  count(*) filter (where t.status = 'waiting') as waiting,
+  count(*) filter (where t.stopped is not null) as stopped,
+  count(*) filter (where t.outcome = 'completed') as completed,
+  count(*) filter (where t.outcome = 'failed') as failed,
+  count(*) filter (where t.outcome = 'cancelled') as cancelled,
+  count(distinct t.holder) as holders,
+  min(t.ready_at) filter (where t.status = 'ready') as oldest_ready_at,
+  min(t.ready_at) filter (where t.status = 'waiting') as next_due_at
+from noeta._task t
+group by t.queue;
+
+comment on view noeta.queues is
+'Each queue''s tasks by state, how many workers hold one, since when the oldest has been ready, and when the next wait
+falls due. `stopped` tasks are among the `waiting`. It reads every task''s row, so poll it by the minute.';
+
 -- sql/settings.sql
--- Every public function that touches a table runs under these settings, and the private ones inherit them.
+-- Every public function runs as the schema's owner, on a search path that no caller can change. The private ones
+-- inherit both, and can be called by nobody else.
 --
 -- The kernel reaches each row through an index, and PL/pgSQL keeps a plan for the life of a connection. A plan made
 -- while the tables were nearly empty would scan them, and go on scanning when they hold millions.
 do $$
 declare
   entry_point regprocedure;
+  is_pure boolean;
+  revocation text;
 begin
-  for entry_point in
-    select p.oid from pg_catalog.pg_proc p
+  for entry_point, is_pure in
+    select p.oid, p.proname = 'matches_wake' or p.proname like '%\_channel' from pg_catalog.pg_proc p
     where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%'
-      and (p.provolatile = 'v' or p.proname in ('transcript', 'usage'))
   loop
+    execute format('alter function %s security definer set search_path = pg_catalog, pg_temp', entry_point);
+    continue when is_pure;
     execute format(
-      'alter function %s set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan'
+      'alter function %s set plan_cache_mode = force_generic_plan'
       ' set enable_seqscan = off set enable_bitmapscan = off set jit = off',
       entry_point
     );
+  end loop;
+
+  -- Postgres gives functions and types to everyone, and a database's default privileges may give away more.
+  for revocation in
+    select distinct format(
+      'revoke all on %s from %s', object.name, case acl.grantee when 0 then 'public' else acl.grantee::regrole::text end
+    )
+    from (
+      select 'function ' || p.oid::regprocedure, p.proowner, coalesce(p.proacl, acldefault('f', p.proowner))
+      from pg_catalog.pg_proc p where p.pronamespace = 'noeta'::regnamespace
+      union all
+      select 'table ' || c.oid::regclass, c.relowner, c.relacl
+      from pg_catalog.pg_class c where c.relnamespace = 'noeta'::regnamespace
+      union all
+      select 'type ' || t.oid::regtype, t.typowner, coalesce(t.typacl, acldefault('T', t.typowner))
+      from pg_catalog.pg_type t where t.typnamespace = 'noeta'::regnamespace and t.typtype = 'c'
+    ) object (name, owner, acl), aclexplode(object.acl) acl
+    where acl.grantee <> object.owner
+  loop
+    execute revocation;
   end loop;
 end
 $$;

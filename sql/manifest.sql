@@ -166,6 +166,17 @@
 \ir feeds/_notify.sql
 \ir feeds/_announce.sql
 
+-- Who may do what
+\ir access/grant_access.sql
+\ir access/revoke_access.sql
+\ir access/_grantee.sql
+\ir access/_check_approver.sql
+
+-- Retention
+\ir retention/prune.sql
+\ir retention/_ended_tree.sql
+\ir retention/autovacuum.sql
+
 -- Views, and the settings that the functions run under
 \ir views.sql
 \ir settings.sql

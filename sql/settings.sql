@@ -1,21 +1,45 @@
--- Every public function that touches a table runs under these settings, and the private ones inherit them.
+-- Every public function runs as the schema's owner, on a search path that no caller can change. The private ones
+-- inherit both, and can be called by nobody else.
 --
 -- The kernel reaches each row through an index, and PL/pgSQL keeps a plan for the life of a connection. A plan made
 -- while the tables were nearly empty would scan them, and go on scanning when they hold millions.
 do $$
 declare
   entry_point regprocedure;
+  is_pure boolean;
+  revocation text;
 begin
-  for entry_point in
-    select p.oid from pg_catalog.pg_proc p
+  for entry_point, is_pure in
+    select p.oid, p.proname = 'matches_wake' or p.proname like '%\_channel' from pg_catalog.pg_proc p
     where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%'
-      and (p.provolatile = 'v' or p.proname in ('transcript', 'usage'))
   loop
+    execute format('alter function %s security definer set search_path = pg_catalog, pg_temp', entry_point);
+    continue when is_pure;
     execute format(
-      'alter function %s set search_path = pg_catalog, pg_temp set plan_cache_mode = force_generic_plan'
+      'alter function %s set plan_cache_mode = force_generic_plan'
       ' set enable_seqscan = off set enable_bitmapscan = off set jit = off',
       entry_point
     );
+  end loop;
+
+  -- Postgres gives functions and types to everyone, and a database's default privileges may give away more.
+  for revocation in
+    select distinct format(
+      'revoke all on %s from %s', object.name, case acl.grantee when 0 then 'public' else acl.grantee::regrole::text end
+    )
+    from (
+      select 'function ' || p.oid::regprocedure, p.proowner, coalesce(p.proacl, acldefault('f', p.proowner))
+      from pg_catalog.pg_proc p where p.pronamespace = 'noeta'::regnamespace
+      union all
+      select 'table ' || c.oid::regclass, c.relowner, c.relacl
+      from pg_catalog.pg_class c where c.relnamespace = 'noeta'::regnamespace
+      union all
+      select 'type ' || t.oid::regtype, t.typowner, coalesce(t.typacl, acldefault('T', t.typowner))
+      from pg_catalog.pg_type t where t.typnamespace = 'noeta'::regnamespace and t.typtype = 'c'
+    ) object (name, owner, acl), aclexplode(object.acl) acl
+    where acl.grantee <> object.owner
+  loop
+    execute revocation;
   end loop;
 end
 $$;

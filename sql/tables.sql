@@ -23,6 +23,7 @@ create table noeta._task (
   unattended boolean not null,
   labels jsonb not null,
   created_at timestamptz not null,
+  ended_at timestamptz,
   -- When it became ready; while it waits, when it falls due.
   ready_at timestamptz,
 
@@ -86,6 +87,7 @@ create index _task_due on noeta._task (queue, coalesce(lease_until, ready_at))
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
 create index _task_holding on noeta._task (lane) where lane <> 0 and holder is not null;
+create index _task_ended on noeta._task (ended_at) where parent_id is null and ended_at is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
 
 -- A task, with the items that its holder has just been handed.

@@ -21,10 +21,7 @@ select
   case when t.status <> 'running' then t.ready_at end as ready_at,
   t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
   (select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = 1) as input,
-  t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at,
-  case when t.status = 'ended' then
-    (select e.at from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
-  end as ended_at,
+  t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at, t.ended_at,
   t.priority::int as priority, t.concurrency_key
 from noeta._task t;
 
@@ -78,3 +75,23 @@ select t.task_id, t.name, t.fire_at, t.text
 from noeta._timer t;
 
 comment on view noeta.timers is 'The named timers that have not fired yet.';
+
+create view noeta.queues as
+select
+  t.queue,
+  count(*) filter (where t.status = 'ready') as ready,
+  count(*) filter (where t.status = 'running') as running,
+  count(*) filter (where t.status = 'waiting') as waiting,
+  count(*) filter (where t.stopped is not null) as stopped,
+  count(*) filter (where t.outcome = 'completed') as completed,
+  count(*) filter (where t.outcome = 'failed') as failed,
+  count(*) filter (where t.outcome = 'cancelled') as cancelled,
+  count(distinct t.holder) as holders,
+  min(t.ready_at) filter (where t.status = 'ready') as oldest_ready_at,
+  min(t.ready_at) filter (where t.status = 'waiting') as next_due_at
+from noeta._task t
+group by t.queue;
+
+comment on view noeta.queues is
+'Each queue''s tasks by state, how many workers hold one, since when the oldest has been ready, and when the next wait
+falls due. `stopped` tasks are among the `waiting`. It reads every task''s row, so poll it by the minute.';

@@ -92,6 +92,7 @@ def signal(
 @click.argument("text", metavar="[ANSWER]", required=False)
 @click.option("--always", is_flag=True, help="Have an agent remember this decision for the tool.")
 @click.option("--reason", help="Why an approval is denied. An agent's model is told.")
+@click.option("--on-behalf-of", metavar="NAME", help="Whose answer it is, for the log.")
 @click.option("--data", type=VALUE, help='For several questions or choices: {"answers": {"<id>": {"selected": […]}}}.')
 @json_option
 @client_option
@@ -103,6 +104,7 @@ def answer(
     always: bool,
     reason: str | None,
     data: Any,
+    on_behalf_of: str | None,
     as_json: bool,
 ) -> None:
     """Answer a request: allow or deny for an approval, an option or your own words for a question.
@@ -114,9 +116,9 @@ def answer(
     kinds = {request.request_id: request.kind for request in client.requests(task_id)}
     decision = decision_in(text or "") if kinds.get(request_id) != "question" else None
     if decision:
-        settled = client.answer(task_id, request_id, decision, always, reason and {"reason": reason})
+        settled = client.answer(task_id, request_id, decision, always, reason and {"reason": reason}, on_behalf_of)
     else:
-        settled = client.answer(task_id, request_id, None, always, data if text is None else text)
+        settled = client.answer(task_id, request_id, None, always, data if text is None else text, on_behalf_of)
 
     if as_json:
         print_json(settled)

@@ -84,6 +84,7 @@ class Answer:
     decision: str | None
     always: bool
     data: Json
+    on_behalf_of: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

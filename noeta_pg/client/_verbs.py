@@ -77,15 +77,24 @@ def signal(
 
 
 def answer(
-    task_id: str, request_id: str, decision: str | None = None, always: bool = False, data: Json = None
+    task_id: str,
+    request_id: str,
+    decision: str | None = None,
+    always: bool = False,
+    data: Json = None,
+    on_behalf_of: str | None = None,
 ) -> Plan[Answer]:
-    """Answer an approval with `decision`, "allow" or "deny", or a question with `data`. The first answer wins."""
+    """Answer an approval with `decision`, "allow" or "deny", or a question with `data`. The first answer wins.
+
+    `on_behalf_of` is logged with it, to say for whom your application answered.
+    """
     item = {
         "type": "Answer",
         "request_id": text("request_id", request_id),
         "decision": text("decision", decision),
         "always": bool(flag("always", always)),
         "data": stored(data, "the data"),  # So that the winner sees what a loser would.
+        "on_behalf_of": text("on_behalf_of", on_behalf_of),
     }
     [sent] = yield from deliver_many([{"task_id": task_id, "item": item}])
     assert sent.seq is not None
@@ -94,7 +103,9 @@ def answer(
             "(select item from noeta.inbox where task_id = %s and seq = %s)", sent.task_id, sent.seq
         )
     winner: dict[str, Any] = item
-    return Answer(not sent.repeated, sent.seq, winner["decision"], winner["always"], winner["data"])
+    return Answer(
+        not sent.repeated, sent.seq, winner["decision"], winner["always"], winner["data"], winner.get("on_behalf_of")
+    )
 
 
 def cancel(task_id: str, reason: str | None = None, turn_only: bool = False) -> Plan[int | None]:

@@ -3,7 +3,10 @@ create function noeta._announce(task noeta._task) returns noeta._task
 language plpgsql as $$
 begin
   if task.holder is null and task.ready_at is not null then
-    perform noeta._notify(noeta.queue_channel(task.queue), case task.status when 'ready' then 'ready' else 'due' end);
+    -- Not queue_channel, whose settings would be paid for on every wake.
+    perform noeta._notify(
+      noeta._channel('queue', task.queue), case task.status when 'ready' then 'ready' else 'due' end
+    );
   end if;
   return task;
 end

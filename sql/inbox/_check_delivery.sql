@@ -17,6 +17,10 @@ begin
     end if;
   end if;
 
+  if item ->> 'type' = 'Answer' or item ? 'resume' then
+    perform noeta._check_approver(task_id, sender);
+  end if;
+
   -- These settle something for good. A task that slept through one would wait for ever.
   if not wake and (item ->> 'type' in ('Answer', 'Cancel') or item ? 'resume') then
     raise 'task %: this % must wake the task', task_id, item ->> 'type' using errcode = '22023';

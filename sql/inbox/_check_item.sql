@@ -26,11 +26,14 @@ begin
 
   when 'Answer' then
     item := '{"decision": null, "data": null}'
-      || noeta._object(task_id, 'an Answer', item, '{type,request_id,decision,always,data}')
+      || noeta._object(task_id, 'an Answer', item, '{type,request_id,decision,always,data,on_behalf_of}')
       || jsonb_build_object(
         'request_id', noeta._id(task_id, 'request_id', item -> 'request_id'),
         'always', coalesce(noeta._field(task_id, item, 'always', 'boolean'), 'false')
       );
+    if noeta._id(task_id, 'on_behalf_of', item -> 'on_behalf_of', false) is null then
+      item := item - 'on_behalf_of';
+    end if;
     if item ->> 'decision' not in ('allow', 'deny') then
       raise 'task %: decision must be allow or deny, not "%"', task_id, left(item ->> 'decision', 100)
         using errcode = '22023';

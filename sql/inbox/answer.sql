@@ -1,12 +1,14 @@
 create function noeta.answer(
-  task_id text, request_id text, decision text default null, always boolean default false, data jsonb default null
+  task_id text, request_id text, decision text default null, always boolean default false, data jsonb default null,
+  on_behalf_of text default null
 ) returns bigint
 language plpgsql as $$
 begin
   return noeta._send(
     task_id,
     jsonb_build_object(
-      'type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data
+      'type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data,
+      'on_behalf_of', on_behalf_of
     ),
     null, true, false
   );
@@ -21,6 +23,9 @@ returns the first one''s seq.
 - A question takes `data`: `{"answers": {"<id>": {"selected": ["<label>"], "other": "<text>"}}}`, with every question
   answered. A plain JSON string answers a single question, and selects the option that has that label, if one does.
   The item''s `answers` field holds the full form either way.
+
+The item records the database role as its `sender`. An application that answers for its users names them in
+`on_behalf_of`, which is recorded as given.
 
 A request that is unknown, withdrawn or past its deadline raises `NT006`, and an answer that does not fit raises
 `22023`. Neither uses up the request.';

@@ -28,6 +28,7 @@ begin
     || '{"usage": null}' || (ending - 'if_drained');
   task := noeta._log(noeta._close_wait(task), 'TaskEnded', noeta._payload(task.task_id, 'the result or error', ending));
   task.status := 'ended';
+  task.ended_at := noeta._now();
   task.outcome := ending ->> 'outcome';
   task.stopped := null;
   task.holder := null;

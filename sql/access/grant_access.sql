@@ -1,0 +1,37 @@
+create function noeta.grant_access(role name, access text) returns void
+language plpgsql as $$
+declare
+  -- The views call _now.
+  functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
+    request_channel, next_due}'::text[];
+begin
+  if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
+    raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
+  end if;
+  if access <> 'reader' then
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many}'::text[];
+  end if;
+  functions := functions || case access
+    when 'approver' then '{answer, resume}'
+    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep}'
+  end::text[];
+
+  execute format(
+    'grant usage on schema noeta to %1$s; grant select on %2$s to %1$s; grant execute on function %3$s to %1$s',
+    noeta._grantee(role),
+    (select string_agg(format('noeta.%I', v.viewname), ', ') from pg_views v where v.schemaname = 'noeta'),
+    (select string_agg(format('noeta.%I', f), ', ') from unnest(functions) f)
+  );
+end
+$$;
+
+comment on function noeta.grant_access is
+'Lets a role, and its members, use the kernel. Grants add up. Only the owner can call it, and only the owner can touch a
+table.
+
+| `access` | May |
+|---|---|
+| `reader` | read the views, transcripts and usage, and `watch` |
+| `sender` | that, and start, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
+| `approver` | all that a sender may, and `answer` and `resume` |
+| `worker` | all that a sender may, and claim, append, renew, stream and sweep |';

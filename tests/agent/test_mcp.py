@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from mcp.client import stdio as sdk_stdio
 
 from noeta_pg import App, AsyncClient
 from noeta_pg.agent import Agent
@@ -284,13 +285,20 @@ async def test_a_cancel_withdraws_the_question(talk):
     assert await AsyncClient.requests(chat.run) == []
 
 
-async def test_a_worker_that_stops_waits_until_even_a_deaf_server_is_gone(dsn, stdio, tmp_path):
+async def test_a_worker_that_stops_waits_until_even_a_deaf_server_is_gone(dsn, stdio, tmp_path, monkeypatch):
+    """A stop has begun to end the server, and the end of the claim must not cut that short."""
+    ending, stop_process = asyncio.Event(), sdk_stdio._stop_server_process
+    monkeypatch.setattr(sdk_stdio, "_stop_server_process", lambda process: ending.set() or stop_process(process))
+    monkeypatch.setattr(sdk_stdio, "PROCESS_TERMINATION_TIMEOUT", 0.5)
     app, busy = App(), tmp_path / "busy"
     plugin = Mcp("s", approval=False, **stdio.settings("stdio-handshake"))
-    agent = app.add(Agent("a", model=Scripted(use("block", touch=str(busy))), plugins=[plugin]))
+    agent = app.add(Agent("a", model=Scripted(use("block", touch=str(busy)), asyncio.Event()), plugins=[plugin]))
     async with running(app, dsn) as run:
         await run.start(agent, "hello", "t")
         await until_async(busy.exists)
+        await run.say("t", "never mind")
+        await run.cancel("t", turn_only=True)
+        await until_async(ending.is_set)
     assert (len(stdio.pids), stdio.living) == (1, [])
 
 

@@ -17,9 +17,9 @@ TEXT = "A sentence of some length, such as people and models write. " * 4
 SAMPLE = 150
 
 
-async def resume_cost(dsn):
+async def compaction(rig):
     """The mean snapshot, and the median time from `say` to the model's call, over the turns up to each length."""
-    called_at = []
+    called_at, dsn = [], rig.dsn
 
     async def reply(messages, info):
         called_at.append(time.perf_counter())

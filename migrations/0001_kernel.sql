@@ -636,6 +636,10 @@ begin
   if task.timer_at is not null then
     delete from noeta._timer t where t.task_id = task.task_id;
   end if;
+  if task.snapshot_seq is not null then
+    delete from noeta._snapshot s where s.task_id = task.task_id;
+    task.snapshot_seq := null;
+  end if;
   if task.has_requests then
     perform noeta._close_requests(task);
     delete from noeta._request r where r.task_id = task.task_id;
@@ -2114,9 +2118,8 @@ $$;
 -- The next part of a log: about 4 MiB, and at least one event. "seq" is the last event in it.
 create function noeta._log_part(task_id text, after_seq bigint) returns table (seq bigint, events jsonb)
 language sql stable as $$
-  select
-    max(part.seq),
-    coalesce(jsonb_agg(jsonb_build_object('seq', part.seq, 'type', part.type, 'data', part.data)), '[]')
+  -- From rows, because jsonb_agg of jsonb_build_object encodes each event twice.
+  select max(part.seq), coalesce(to_jsonb(array_agg((part.seq, part.type, part.data)::noeta._entry)), '[]')
   from (
     select e.seq, e.type, e.data, sum(e.bytes + 64) over (order by e.seq rows unbounded preceding) as bytes
     from noeta._event e
@@ -3614,10 +3617,9 @@ begin
     exit when cardinality(doomed) >= max_tasks;
   end loop;
 
-  -- An ended task has no timers or requests.
+  -- An ended task has no timers, requests or snapshot.
   delete from noeta._event e where e.task_id = any(doomed);
   delete from noeta._inbox i where i.task_id = any(doomed);
-  delete from noeta._snapshot s where s.task_id = any(doomed);
   delete from noeta._task t where t.task_id = any(doomed);
   return cardinality(doomed);
 end

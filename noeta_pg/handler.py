@@ -58,7 +58,7 @@ class Handler(ABC, Generic[State]):
         """
 
     def dump(self, state: State) -> Any:
-        """Return the state as JSON data, for a snapshot."""
+        """Return the state as JSON data, for a snapshot; or None to take none this time."""
         return state
 
     def load(self, data: Any) -> State:

@@ -35,7 +35,7 @@ def worker(app: str, dsn: str, **options: Any) -> None:
     """
     loaded = load_app(app)
     log_to_stderr(logging.INFO)
-    # By default the collector runs every few tasks, and walks all that has been imported. That is a tenth of the time.
+    # By default the collector runs every few tasks, and now and then walks all that has been imported.
     gc.freeze()
     gc.set_threshold(10_000)
     asyncio.run(_serve(loaded, dsn, options))

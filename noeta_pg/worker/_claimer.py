@@ -17,9 +17,10 @@ from noeta_pg.worker._writer import Busy
 
 _MIN_BATCH, _MAX_BATCH = 32, 200
 
-# A claim costs about as much as ten tasks in it do. When work comes faster than one claim after another can take it,
-# claims are this far apart, and so fuller. A lone task never waits for that.
-_PACE = 0.005
+# A claim and its hand-back cost about as much as ten tasks in them do. So while work streams in from many commits,
+# claims are this far apart, and fuller. A lone task, or a chain of them, never waits for that.
+_PACE = 0.01
+_STREAM = 3
 
 # A claim skips locked rows, and their unlocking sends no notification. So each claim is followed by a look at what is
 # due, this much later: a busy worker shares one look among many claims.
@@ -49,7 +50,8 @@ class Claimer:
         self._maybe_work = dict.fromkeys(queues)
         # With a few batches under way, the database works on one while this process works on another.
         self._batch = min(max(slots.count // 3, _MIN_BATCH), _MAX_BATCH)
-        self._hints = 0
+        # The notifications since the last claim began, and those that it answered.
+        self._hints = self._hints_before = 0
         self._claimed_at = 0.0
         self._look_at = 0.0
         self._stopping = False
@@ -81,9 +83,7 @@ class Claimer:
                 if not self._has_room():
                     self._slots.changed.clear()
                     await wait_for(self._slots.changed, self._poll)
-                elif (
-                    self._maybe_work and self._hints > 1 and (early := self._claimed_at + _PACE - time.monotonic()) > 0
-                ):
+                elif self._maybe_work and (early := self._too_early_by()) > 0:
                     await asyncio.sleep(early)
                 elif self._maybe_work:
                     if await self._claim(next(iter(self._maybe_work))):
@@ -108,6 +108,9 @@ class Claimer:
         needed = self._slots.count if time.monotonic() < self._emptying_until else 1
         return self._slots.free >= needed
 
+    def _too_early_by(self) -> float:
+        return self._claimed_at + _PACE - time.monotonic() if self._hints + self._hints_before >= _STREAM else 0
+
     async def _look(self) -> None:
         self._look_at = time.monotonic() + self._poll
         for queue, seconds in (await self._host.kernel.next_due(self._queues, self._kinds)).items():
@@ -121,7 +124,7 @@ class Claimer:
         empty = slots.free == slots.count
         asked = slots.take(1 if time.monotonic() < self._emptying_until else self._batch)
         del self._maybe_work[queue]
-        self._hints = 0
+        self._hints, self._hints_before = 0, self._hints
         asked_at = time.monotonic()
         rows: list[Row] = []
         try:

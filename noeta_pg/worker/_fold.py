@@ -53,13 +53,15 @@ class Fold:
         self._snapshot_seq = self.seq + len(new_events)
         try:
             text = self._text(self.state)
-            if new_events:
+            if text != "null" and new_events:
                 copy = handler.load(json.loads(text))
                 for seq, event in enumerate(new_events, self.seq + 1):
                     copy = handler.fold(copy, Event(event["type"], event["data"], seq))
                 text = self._text(copy)
         except Exception as error:
             signals.emit("snapshot_skipped", task_id, error)
+            return None
+        if text == "null":
             return None
         # As text, because jsonb would reorder its keys, and the state must come back exactly.
         return {"version": handler.snapshot_version, "state": text}

@@ -62,6 +62,7 @@ class Run:
             await self._fail(error)
         finally:
             claim._close()
+            claim._interrupt = lambda: None  # With no cycle, all of this is freed without the collector.
             if self._has_slot:
                 self._slots.give(1)
 

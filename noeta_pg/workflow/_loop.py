@@ -79,6 +79,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._tasks.clear()
         self._ready.clear()
         self._timers.clear()
+        self._start_timer = lambda _: asyncio.Future()  # The replay refers to this loop: leave no cycle.
 
     def _run_ready(self) -> None:
         while self._ready:

@@ -1,9 +1,8 @@
 -- The next part of a log: about 4 MiB, and at least one event. "seq" is the last event in it.
 create function noeta._log_part(task_id text, after_seq bigint) returns table (seq bigint, events jsonb)
 language sql stable as $$
-  select
-    max(part.seq),
-    coalesce(jsonb_agg(jsonb_build_object('seq', part.seq, 'type', part.type, 'data', part.data)), '[]')
+  -- From rows, because jsonb_agg of jsonb_build_object encodes each event twice.
+  select max(part.seq), coalesce(to_jsonb(array_agg((part.seq, part.type, part.data)::noeta._entry)), '[]')
   from (
     select e.seq, e.type, e.data, sum(e.bytes + 64) over (order by e.seq rows unbounded preceding) as bytes
     from noeta._event e

@@ -24,10 +24,9 @@ begin
     exit when cardinality(doomed) >= max_tasks;
   end loop;
 
-  -- An ended task has no timers or requests.
+  -- An ended task has no timers, requests or snapshot.
   delete from noeta._event e where e.task_id = any(doomed);
   delete from noeta._inbox i where i.task_id = any(doomed);
-  delete from noeta._snapshot s where s.task_id = any(doomed);
   delete from noeta._task t where t.task_id = any(doomed);
   return cardinality(doomed);
 end

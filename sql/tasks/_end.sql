@@ -19,6 +19,10 @@ begin
   if task.timer_at is not null then
     delete from noeta._timer t where t.task_id = task.task_id;
   end if;
+  if task.snapshot_seq is not null then
+    delete from noeta._snapshot s where s.task_id = task.task_id;
+    task.snapshot_seq := null;
+  end if;
   if task.has_requests then
     perform noeta._close_requests(task);
     delete from noeta._request r where r.task_id = task.task_id;

@@ -713,3 +713,38 @@ async def test_a_mistake_fails_the_task_with_its_cause(app, dsn, mistake, messag
     async with running(app, dsn) as run:
         with pytest.raises(TaskFailed, match=message):
             await run.result(await run.start(flow))
+
+
+async def test_a_long_workflow_comes_back_from_its_snapshot_as_from_its_log(dsn, db):
+    app, runs = App(), []
+
+    async def square(n):
+        runs.append(n)
+        return {"square": n * n}
+
+    async def branch(ctx, order, name):
+        for n in range(2):
+            await ctx.step(name, square, n)
+            order.append(name)
+
+    @app.workflow
+    async def long(ctx):
+        order = []
+        await asyncio.gather(branch(ctx, order, "a"), branch(ctx, order, "b"))
+        total = sum([(await ctx.step("square", square, n))["square"] for n in range(100)])
+        first = await ctx.step("order", list, order)
+        for _ in range(2):
+            total += await ctx.signal("add")
+        return [total, order == first]
+
+    async with running(app, dsn) as run:
+        for task_id, forget in (("cached", False), ("uncached", True)):
+            await run.waiting(await run.start(long, task_id=task_id))
+            assert db.execute("select from noeta._snapshot").rowcount == 1
+            if forget:
+                db.execute("update noeta._snapshot set state = '{}'")
+            await run.signal(task_id, "add", 1)
+            await run.signal(task_id, "add", 2)
+            assert await run.result(task_id) == [328353, True]
+    assert len(runs) == 2 * 104
+    assert db.execute("select from noeta._snapshot").rowcount == 0

@@ -1839,6 +1839,7 @@ declare
   append jsonb;
   patch jsonb;
   id text;
+  epoch bigint;
   ids text[];
   ending_ids text[];
   deliveries noeta._delivery[];
@@ -1869,8 +1870,12 @@ begin
   for i in 0 .. last loop
     append := appends -> i;
     id := ids[i + 1];
+    epoch := noeta._count(id, 'epoch', append -> 'epoch');
+    task := noeta._fence(id, tasks[i + 1], epoch);
+    -- The same, behind the fence. But events bear the epoch that their writer gave, so check() need not trust it.
+    task.epoch := epoch;
     task := noeta._apply(
-      noeta._fence(id, tasks[i + 1], noeta._count(id, 'epoch', append -> 'epoch')),
+      task,
       coalesce(noeta._field(id, append, 'events', 'array'), '[]'),
       coalesce(nullif(append -> 'patch', 'null'), '{}')
     );
@@ -3512,7 +3517,7 @@ language plpgsql as $$
 declare
   -- The views call _now.
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
-    request_channel, next_due}'::text[];
+    request_channel, next_due, check}'::text[];
 begin
   if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
     raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
@@ -3540,7 +3545,7 @@ table.
 
 | `access` | May |
 |---|---|
-| `reader` | read the views, transcripts and usage, and `watch` |
+| `reader` | read the views, transcripts and usage; `watch` and `check` |
 | `sender` | that, and start, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
 | `approver` | all that a sender may, and `answer` and `resume` |
 | `worker` | all that a sender may, and claim, append, renew, stream and sweep |';
@@ -3586,6 +3591,212 @@ begin
       using errcode = '42501', hint = 'The owner can call noeta.grant_access(role, ''approver'').';
   end if;
 end
+$$;
+
+-- The promises, checked from outside the code that keeps them
+
+-- sql/invariants/check.sql
+create function noeta.check(root_id text default null) returns table (task_id text, invariant text, detail text)
+-- Stable, so that it judges one moment, however busy the tasks are.
+language plpgsql stable as $$
+declare
+  task noeta._task;
+begin
+  for task in select t.* from noeta._task t where $1 is null or t.root_id = $1 loop
+    return query
+    select task.task_id::text collate "default", broken.*
+    from (
+      select * from noeta._log_faults(task)
+      union all
+      select * from noeta._wake_faults(task)
+      union all
+      select * from noeta._tree_faults(task)
+    ) broken;
+  end loop;
+end
+$$;
+
+comment on function noeta.check is
+'Reads every task, or those of one root, and returns a row for each broken promise. It should return none. It works
+from the logs and inboxes, takes no lock, and holds one snapshot for as long as it runs.
+
+| `invariant` | Promise |
+|---|---|
+| `numbering` | the log and the inbox run from 1 to the task''s counters, with no gap |
+| `taken_once` | each item is in the log once, unchanged and in order, or else is still unread |
+| `epoch_order` | no event comes from an older epoch than the one before it |
+| `no_silent_repeat` | an attempt that was lost with an effect in flight stopped the task, and no workflow began an effect again without a retry or an operator''s word |
+| `one_wake` | a wait that was met has one `TaskWoken`, and no other has any |
+| `no_lost_wake` | no task sleeps on an item that should wake it, on children that have all ended, or on a deadline that nothing will fire |
+| `cancel_cascades` | a live child of an ended or cancelled task is cancelled |
+| `end_reported` | a live task has had `ChildEnded` from each child that has ended |';
+
+-- sql/invariants/_log_faults.sql
+-- What is wrong with the order of a task's log and inbox.
+create function noeta._log_faults(task noeta._task) returns table (invariant text, detail text)
+language plpgsql stable as $$
+begin
+  return query
+  select 'numbering', format('its %s has %s entries, the last %s, but counts %s', c.what, c.entries, c.last, c.counter)
+  from (
+    select 'log', count(*), coalesce(max(e.seq), 0), task.seq from noeta._event e where e.task_id = task.task_id
+    union all
+    select 'inbox', count(*), coalesce(max(i.seq), 0), task.inbox_seq from noeta._inbox i where i.task_id = task.task_id
+  ) c (what, entries, last, counter)
+  where c.entries <> c.counter or c.last <> c.counter;
+
+  return query
+  with taken as (
+    select items.item, row_number() over (order by e.seq, items.n) as place
+    from noeta._event e, jsonb_array_elements(e.data -> 'items') with ordinality items (item, n)
+    where e.task_id = task.task_id and e.type = 'InputTaken'
+  )
+  select 'taken_once', format('in the place of item %s, the log has another', taken.place) from taken
+  where taken.item -> 'seq' <> to_jsonb(taken.place) or taken.item - '{seq,sender,wake}'::text[] is distinct from (
+    select i.item from noeta._inbox i where i.task_id = task.task_id and i.seq = taken.place
+  )
+  union all
+  select 'taken_once', format('%s items count as taken, and the log has %s', task.taken_seq, count(*)) from taken
+  having count(*) <> task.taken_seq;
+
+  return query
+  select 'epoch_order', format('event %s is of epoch %s, after one of epoch %s', e.seq, e.epoch, e.before)
+  from (
+    select seq, epoch, lag(epoch) over (order by seq) as before from noeta._event where task_id = task.task_id
+  ) e
+  where e.epoch < e.before;
+
+  return query
+  select 'no_silent_repeat', format('event %s lost an effect, and went on', e.seq) from noeta._event e
+  where e.task_id = task.task_id and e.type = 'StepAttemptAbandoned'
+    and e.data -> 'in_flight' @> '[{"effect": true}]' and e.data ->> 'action' <> 'park'
+  union all
+  select 'no_silent_repeat', format('event %s begins the effect of event %s again', step.seq, step.earlier)
+  from (
+    select
+      e.seq, e.type, lag(e.seq) over op as earlier,
+      lag(e.data -> 'effect' = 'true' or (e.type = 'StepFinished' and not e.data ? 'retry_at')) over op as is_final
+    from noeta._event e
+    where e.task_id = task.task_id and e.type in ('StepStarted', 'StepFinished') and e.data -> 'op' is not null
+    window op as (partition by e.data -> 'op' order by e.seq)
+  ) step
+  where step.type = 'StepStarted' and step.is_final and not exists (
+    select from noeta._event e
+    where e.task_id = task.task_id and e.seq between step.earlier and step.seq and e.type = 'InputTaken'
+      and e.data -> 'items' @> '[{"resume": {"action": "retry"}}]'
+  );
+end
+$$;
+
+-- sql/invariants/_wake_faults.sql
+-- What is wrong with how a task was woken, or is not. It goes by the log, not by what the row has noted of the wait.
+create function noeta._wake_faults(task noeta._task) returns table (invariant text, detail text)
+language plpgsql stable as $$
+declare
+  event record;
+  wait jsonb;
+  wait_seq bigint;
+  is_park boolean := false;
+  met_at bigint;
+begin
+  invariant := 'one_wake';
+  for event in
+    select e.seq, e.type, e.data from noeta._event e
+    where e.task_id = task.task_id and e.type in ('Waiting', 'InputTaken', 'TaskWoken') order by e.seq
+  loop
+    if event.type = 'TaskWoken' then
+      if event.data -> 'wait_seq' is distinct from to_jsonb(wait_seq) then
+        detail := format('event %s closes a wait that is not open', event.seq);
+        return next;
+      elsif met_at is null and not is_park
+        and not noeta._arms(wait) @? '$[*] ? (@.on == "children" || @.on == "group")' then
+        detail := format('event %s closes a wait that nothing met', event.seq);
+        return next;
+      end if;
+      wait := null;
+      wait_seq := null;
+      met_at := null;
+      continue;
+    end if;
+
+    -- A TaskWoken follows at once on the InputTaken that meets its wait.
+    exit when met_at is not null;
+    if event.type = 'Waiting' then
+      wait := event.data;
+      wait_seq := event.seq;
+      is_park := exists (
+        select from noeta._event e
+        where e.task_id = task.task_id and e.seq = event.seq - 1 and e.data ->> 'origin' = 'system'
+      );
+    elsif wait is not null and not is_park and exists (
+      select from jsonb_array_elements(event.data -> 'items') item where noeta._surely_meets(wait, item)
+    ) then
+      met_at := event.seq;
+    end if;
+  end loop;
+  if met_at is not null then
+    detail := format('event %s met the wait of event %s, and no TaskWoken followed', met_at, wait_seq);
+    return next;
+  end if;
+
+  if task.status <> 'waiting' or task.holder is not null or wait is null then
+    return;
+  end if;
+  return query
+  select 'no_lost_wake', format('it sleeps with item %s unread', min(i.seq)) from noeta._inbox i
+  where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake and case
+    when is_park then i.item ->> 'type' = 'Cancel'
+    else wait -> 'only' is distinct from 'true' or noeta._surely_meets(wait, i.item)
+  end
+  having count(*) > 0
+  union all
+  select 'no_lost_wake', 'it sleeps on children that have all ended' from jsonb_array_elements(noeta._arms(wait)) arm
+  where arm ->> 'on' in ('children', 'group') and not exists (
+    select from noeta._task child
+    where child.parent_id = task.task_id and child.outcome is null
+      and arm -> 'ids' ? case arm ->> 'on' when 'group' then child.group_id else child.task_id end
+  )
+  union all
+  select 'no_lost_wake', format('it is not due by its deadline, %s', arm ->> 'until')
+  from jsonb_array_elements(noeta._arms(wait) || wait) arm
+  where (arm ->> 'until')::timestamptz < coalesce(task.ready_at, 'infinity');
+end
+$$;
+
+-- sql/invariants/_tree_faults.sql
+-- What is wrong between a task and its parent.
+create function noeta._tree_faults(task noeta._task) returns table (invariant text, detail text)
+language plpgsql stable as $$
+declare
+  parent noeta._task;
+begin
+  select t.* into parent from noeta._task t where t.task_id = task.parent_id;
+  if not found then
+    return;
+  end if;
+
+  if task.outcome is null and (parent.outcome is not null or parent.cancel_seq is not null) and not exists (
+    select from noeta._inbox i where i.task_id = task.task_id and i.item @> '{"type": "Cancel", "turn_only": false}'
+  ) then
+    return query select 'cancel_cascades', format('its parent %s is over, and it has had no Cancel', parent.task_id);
+  elsif task.outcome is not null and parent.outcome is null
+    and noeta._first_seq(parent.task_id, 'child:' || task.task_id) is null then
+    return query select 'end_reported', format('it has ended, and its parent %s has not been told', parent.task_id);
+  end if;
+end
+$$;
+
+-- sql/invariants/_surely_meets.sql
+-- Whether an item meets a wait whatever else has happened. One child's end may not, and a quiet item meets no input.
+create function noeta._surely_meets(wait jsonb, item jsonb) returns boolean
+language sql stable as $$
+  select exists (
+    select from jsonb_array_elements(noeta._arms(wait) || jsonb_build_object('until', wait -> 'until')) arm
+    where noeta.matches_wake(arm, item) and case arm ->> 'on'
+      when 'input' then item -> 'wake' is distinct from 'false'
+      else item ->> 'type' <> 'ChildEnded'
+    end
+  )
 $$;
 
 -- Retention

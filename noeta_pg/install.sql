@@ -3,6 +3,8 @@
 do $noeta_install$
 declare
   callers_search_path constant text := pg_catalog.current_setting('search_path');
+  callers_lock_timeout constant text := pg_catalog.current_setting('lock_timeout');
+  attempts constant int := {attempts};
 begin
   perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
   perform pg_advisory_xact_lock({lock});
@@ -41,7 +43,29 @@ begin
     raise object_not_in_prerequisite_state
       using message = 'schema noeta has a breaking change that is newer than this script: upgrade noeta-pg';
   end if;
+  if {outside_extension} and exists (select from pg_extension where extname = 'noeta')
+    and not exists (select from noeta.migrations where version = {latest}) then
+    raise object_not_in_prerequisite_state using message =
+      'it is an extension there: copy the files of `noeta-pg extension`, and run "alter extension noeta update"';
+  end if;
+
+  -- Every worker and sender queues up behind a migration that waits for a table. So it waits briefly, and if that
+  -- is not enough, lets go of all it has and tries again.
+  perform set_config('lock_timeout', '500ms', true);
+  for attempt in 1 .. attempts loop
+    begin
 {migrations}
+      exit;
+    exception when lock_not_available or deadlock_detected then
+      if attempt = attempts then
+        raise lock_not_available
+          using message = 'a long transaction has its tables in use: `noeta-pg doctor` lists those. Nothing changed';
+      end if;
+      perform pg_sleep(least(attempt * 0.25, 2));
+    end;
+  end loop;
+
+  perform set_config('lock_timeout', callers_lock_timeout, true);
   perform set_config('search_path', callers_search_path, true);
 end
 $noeta_install$;

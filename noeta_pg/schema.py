@@ -12,11 +12,13 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from noeta_pg._files import MIGRATIONS
+from noeta_pg.dsn import parse
 from noeta_pg.errors import SchemaError
 
 __all__ = ["check", "check_async", "install", "script"]
 
 _LOCK = int.from_bytes(b"noeta-pg")
+_ATTEMPTS = 50  # About two minutes.
 
 # Asked first, because calling a function that is missing would abort the caller's transaction.
 _IS_INSTALLED = """
@@ -49,8 +51,7 @@ class _Migration:
 
 def script() -> str:
     """Return the SQL that installs or upgrades the schema, for psql or any migration tool."""
-    template = Path(__file__).with_name("install.sql").read_text(encoding="utf-8")
-    return template.format(lock=_LOCK, latest=_latest(), migrations="".join(m.guarded_sql() for m in _migrations()))
+    return _script(_migrations(), for_extension=False)
 
 
 def install(target: str | psycopg.Connection[Any]) -> list[str]:
@@ -59,7 +60,7 @@ def install(target: str | psycopg.Connection[Any]) -> list[str]:
     `target` is a DSN or a connection. If the connection is in a transaction, the installation joins it.
     """
     if isinstance(target, str):
-        with psycopg.connect(target, autocommit=True) as conn:
+        with psycopg.connect(**parse(target), autocommit=True, prepare_threshold=None) as conn:
             return install(conn)
 
     own_transaction = target.info.transaction_status == TransactionStatus.IDLE
@@ -90,6 +91,17 @@ async def check_async(conn: psycopg.AsyncConnection[Any]) -> None:
         if (await cursor.execute(_IS_INSTALLED)).rowcount:
             found = await (await cursor.execute(_VERSION)).fetchone()
     _require_compatible(conn, *(found or (0, 0)))
+
+
+def _script(migrations: list[_Migration], for_extension: bool) -> str:
+    template = Path(__file__).with_name("install.sql").read_text(encoding="utf-8")
+    return template.format(
+        lock=_LOCK,
+        attempts=_ATTEMPTS,
+        latest=_latest(),
+        outside_extension=str(not for_extension).lower(),
+        migrations="".join(migration.guarded_sql() for migration in migrations),
+    )
 
 
 def _migrations() -> list[_Migration]:

@@ -172,6 +172,13 @@
 \ir access/_grantee.sql
 \ir access/_check_approver.sql
 
+-- The promises, checked from outside the code that keeps them
+\ir invariants/check.sql
+\ir invariants/_log_faults.sql
+\ir invariants/_wake_faults.sql
+\ir invariants/_tree_faults.sql
+\ir invariants/_surely_meets.sql
+
 -- Retention
 \ir retention/prune.sql
 \ir retention/_ended_tree.sql

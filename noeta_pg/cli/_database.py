@@ -5,25 +5,21 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from noeta_pg import embedded
 from noeta_pg.cli._terminal import err
 from noeta_pg.client import Client
-from noeta_pg.dsn import resolve
+from noeta_pg.dsn import parse, resolve
+from noeta_pg.errors import InvalidArgument
 
 _HELP = "The database. Without it: NOETA_DSN, then libpq's PG* variables, then an embedded Postgres in .noeta/."
 
 
 def checked(ctx: click.Context, param: click.Parameter | None, dsn: str | None) -> str | None:
-    """Refuse a malformed DSN without quoting it, as libpq would, password and all."""
     try:
-        conninfo_to_dict(dsn or "")
-    except psycopg.ProgrammingError:
-        raise click.UsageError(
-            'The DSN is malformed. Write it as postgresql://user@host/database, or as "host=… dbname=…".', ctx
-        ) from None
+        parse(dsn or "")
+    except InvalidArgument as error:
+        raise click.UsageError(str(error), ctx) from None
     return dsn
 
 

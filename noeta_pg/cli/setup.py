@@ -1,9 +1,11 @@
 """The commands that get a database ready."""
 
+from pathlib import Path
+
 import click
 
+from noeta_pg import _extension, schema
 from noeta_pg import embedded as server
-from noeta_pg import schema
 from noeta_pg.cli._database import dsn_option
 from noeta_pg.cli._terminal import json_option, print_json
 
@@ -24,6 +26,19 @@ def install(dsn: str, as_json: bool) -> None:
 def sql() -> None:
     """Print what `install` runs, for psql or a migration tool."""
     click.echo(schema.script(), nl=False)
+
+
+@click.command()
+@click.option("--out", "folder", required=True, type=click.Path(file_okay=False, path_type=Path), help="A folder.")
+def extension(folder: Path) -> None:
+    """Write the files for `create extension noeta`. They belong in "$(pg_config --sharedir)/extension"."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in _extension.files().items():
+            (folder / name).write_text(text, encoding="utf-8")
+            click.echo(folder / name)
+    except OSError as error:
+        raise click.ClickException(f"Cannot write {error.filename}: {error.strerror}") from None
 
 
 @click.group()

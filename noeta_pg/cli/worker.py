@@ -4,11 +4,11 @@ import asyncio
 import gc
 import logging
 import signal
+from contextlib import ExitStack
 from typing import Any
 
 import click
 
-from noeta_pg.app import App
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._arguments import SECONDS
 from noeta_pg.cli._database import checked, dsn_option
@@ -26,23 +26,40 @@ from noeta_pg.worker import Worker
 @click.option("--listen/--no-listen", default=True, help="Hear of work by LISTEN, or only poll.")
 @click.option("--listen-dsn", envvar="NOETA_LISTEN_DSN", callback=checked, help="For LISTEN, if --dsn is a pooler.")
 @click.option("--name", help="The holder that the views show.")
+@click.option("--health-port", type=click.IntRange(1, 65535), help="Serve GET /health on this port.")
+@click.option("--health-host", default="127.0.0.1", help="The address to serve it on.")
+@click.option("--otel", is_flag=True, help="Report to the process's OpenTelemetry providers.")
 @dsn_option
-def worker(app: str, dsn: str, **options: Any) -> None:
+def worker(app: str, dsn: str, health_port: int | None, health_host: str, otel: bool, **options: Any) -> None:
     """Run the tasks of APP until stopped.
 
     APP is a file or a module, with `:name` if it has several apps. SIGTERM or Ctrl-C lets running steps finish, and a
     second one cuts that short.
     """
-    loaded = load_app(app)
+    serving = Worker(load_app(app), dsn, **options)
+    if otel:
+        _instrument(serving)
     log_to_stderr(logging.INFO)
     # By default the collector runs every few tasks, and now and then walks all that has been imported.
     gc.freeze()
     gc.set_threshold(10_000)
-    asyncio.run(_serve(loaded, dsn, options))
+    with ExitStack() as stack:
+        if health_port:
+            from noeta_pg.cli._health import serving_health
+
+            stack.enter_context(serving_health(serving, health_host, health_port))
+        asyncio.run(_serve(serving))
 
 
-async def _serve(app: App, dsn: str, options: dict[str, Any]) -> None:
-    serving = Worker(app, dsn, **options)
+def _instrument(serving: Worker) -> None:
+    try:
+        from noeta_pg.otel import instrument
+    except ImportError as error:
+        raise click.ClickException(str(error)) from None
+    instrument(serving)
+
+
+async def _serve(serving: Worker) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, serving.stop)
     await serving.run()

@@ -10,11 +10,10 @@ from collections import deque
 from typing import Any, Generic, TypeVar
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
-from noeta_pg.dsn import resolve
-from noeta_pg.errors import InvalidArgument, NoetaError
+from noeta_pg.dsn import parse, resolve
+from noeta_pg.errors import NoetaError
 
 MAX_CONNECTIONS = 10
 #: How many of them, or of a caller's pool, watchers may use at once.
@@ -33,12 +32,10 @@ C = TypeVar("C", bound=psycopg.BaseConnection[Any])
 
 
 def options(dsn: str) -> dict[str, Any]:
-    try:
-        given = conninfo_to_dict(dsn)
-    except psycopg.ProgrammingError as error:
-        cause = str(error).strip().replace(dsn, "...") if "@" in dsn else str(error).strip()  # It may hold a password.
-        raise InvalidArgument(f"The DSN is not valid ({cause}). Write it as postgresql://user@host/database.") from None
+    given = parse(dsn)
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
+    if "," in str(given.get("host", "")) and "target_session_attrs" not in given:
+        defaults["target_session_attrs"] = "read-write"
     # No prepared statements, which a transaction pooler would lose.
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
 

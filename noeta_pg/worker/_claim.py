@@ -4,9 +4,10 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 import psycopg
 
@@ -26,6 +27,13 @@ from noeta_pg.worker._writer import Busy, Writer
 _FENCED = (ClaimLost, TaskEnded, NoSuchTask)
 
 
+class Observer(Protocol):
+    """For noeta_pg.otel."""
+
+    def claimed(self, claim: "Claim") -> AbstractContextManager[None]: ...
+    def appended(self, claim: "Claim", patch: dict[str, Any]) -> None: ...
+
+
 @dataclass
 class Host:
     """What the claims of one worker share."""
@@ -37,6 +45,7 @@ class Host:
     signals: Signals
     lease: float
     draining: bool = False
+    observer: Observer | None = None
     #: For noeta_pg.testing, where the database's clock stands still and so cannot be worked out from ours.
     clock: Callable[[], datetime] | None = None
     #: Work that is cancelled with its claim, and whose clean-up a stopping worker waits for.
@@ -193,7 +202,11 @@ class Claim:
                     self._host.signals.emit("suspended_without_wake", self.task_id, "it waits as it did before")
             if leaving:
                 self._close()
-            elif row:
+            if self._host.observer:
+                self._host.observer.appended(self, patch)
+            if leaving:
+                return
+            if row:
                 self._appended(as_stored, row)
             else:
                 await self._read_back()

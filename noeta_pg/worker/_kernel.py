@@ -1,28 +1,31 @@
 """The worker's connections, and its calls to the kernel. One call, one transaction."""
 
 import asyncio
+import math
+import time
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row, tuple_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from noeta_pg import schema
 from noeta_pg.client import AsyncClient
+from noeta_pg.dsn import parse
 from noeta_pg.errors import _refusal
 
 Row = dict[str, Any]
 
-# The user's DSN overrides these. Without them, a server that vanishes is noticed only after hours.
+# The user's DSN overrides these. Without the timeouts, a server that vanishes is noticed only after hours.
 _DEFAULTS = {
     "application_name": "noeta-pg worker",
     "connect_timeout": 10,
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
+    "target_session_attrs": "read-write",  # Of several hosts, the one that is the primary now.
     "tcp_user_timeout": 25_000,
 }
 
@@ -55,6 +58,8 @@ _TAKE = f"select seq, events, more, cancelled, status from noeta.take({_BRIEFLY}
 class Kernel:
     def __init__(self, dsn: str, concurrency: int) -> None:
         self._dsn = dsn
+        #: When the database last answered a call, by the monotonic clock.
+        self.answered_at = -math.inf
         # One each to claim, renew, append and stream, which never wait for a row, and four for the calls that may.
         self._pool: AsyncConnectionPool[psycopg.AsyncConnection[DictRow]] = AsyncConnectionPool(
             dsn, min_size=1, max_size=8, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
@@ -110,6 +115,10 @@ class Kernel:
         async with self._may_wait:
             await self.call("select noeta.sweep()")
 
+    async def check_schema(self) -> None:
+        async with self._may_wait, self._pool.connection() as conn:
+            await schema.check_async(conn)
+
     async def notify(self, channel: str, payload: str) -> None:
         async with self._may_wait:
             await self.call("select pg_notify(%s, %s)", (channel, payload))
@@ -117,7 +126,9 @@ class Kernel:
     async def call(self, query: str, arguments: Sequence[Any] | None = None) -> list[Row]:
         conn = await self._pool.getconn()
         try:
-            return await (await conn.execute(query, arguments)).fetchall()
+            rows = await (await conn.execute(query, arguments)).fetchall()
+            self.answered_at = time.monotonic()
+            return rows
         except psycopg.Error as error:
             if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):  # A failover has made this server a replica.
                 await conn.close()
@@ -132,7 +143,7 @@ def refusal(error: psycopg.Error) -> Exception:
 
 
 def options(dsn: str) -> dict[str, Any]:
-    given = conninfo_to_dict(dsn)
+    given = parse(dsn)
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
     # No prepared statements: a transaction pooler would lose them, and the kernel's plans are kept anyway.
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}

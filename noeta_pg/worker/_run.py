@@ -22,7 +22,7 @@ class Run:
         self._interrupted = False
         self._aborted = False
         claim._interrupt = self._interrupt
-        self.task = asyncio.create_task(self._run(row))
+        self.task = asyncio.create_task(self._observed(row) if claim._host.observer else self._run(row))
 
     def abort(self) -> None:
         """Stop the step that is running, and release the claim."""
@@ -37,6 +37,11 @@ class Run:
 
     def _goes_on(self) -> bool:
         return self.claim.held and not (self.claim.draining or self._aborted)
+
+    async def _observed(self, row: Row) -> None:
+        assert self.claim._host.observer
+        with self.claim._host.observer.claimed(self.claim):
+            await self._run(row)
 
     async def _run(self, row: Row) -> None:
         claim = self.claim

@@ -7,6 +7,7 @@ import os
 import random
 import secrets
 import socket
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self
@@ -80,6 +81,7 @@ class Worker:
         self._started = asyncio.Event()
         self._stopping = asyncio.Event()
         self._hurry = asyncio.Event()
+        self._listening = False
         self._runs: set[Run] = set()
 
         kernel = Kernel(found, concurrency)
@@ -97,8 +99,22 @@ class Worker:
         """How often each reliability signal has occurred."""
         return self._host.signals.counters
 
+    def health(self) -> dict[str, Any]:
+        """Return how the worker is doing, as JSON data. Any thread may ask.
+
+        It is `ok` if the database has answered lately, which a blocked event loop also prevents.
+        """
+        silence = time.monotonic() - self._host.kernel.answered_at
+        return {
+            "ok": silence < max(self._host.lease, 3 * self._poll) and not self._stopping.is_set(),
+            "stopping": self._stopping.is_set(),
+            "listening": self._listening,
+            "running": len(self._runs),
+            "counters": dict(self.counters),
+        }
+
     async def run(self) -> None:
-        """Serve until `stop`. A database that is unreachable or has no schema raises only at the start."""
+        """Serve until `stop`. An unreachable database raises only at the start; a schema that does not suit, always."""
         if self._started.is_set():
             raise RuntimeError("a worker runs once: make a new one")
         await self._host.kernel.open()
@@ -165,6 +181,7 @@ class Worker:
         self._leases.remove(run.claim)
 
     def _on_listener(self, up: bool) -> None:
+        self._listening = up
         self._leases.period = min(self._host.lease / 3, math.inf if up else self._poll)
         # Whatever was sent while nobody listened is lost, so look now.
         self._leases.poll_all()
@@ -174,6 +191,7 @@ class Worker:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS * random.uniform(0.5, 1.5))
             with contextlib.suppress(psycopg.Error):
+                await self._host.kernel.check_schema()  # A breaking migration stops the workers that it breaks.
                 await self._host.kernel.sweep()
 
     async def _until_stopped(self) -> None:

@@ -3,7 +3,7 @@ language plpgsql as $$
 declare
   -- The views call _now.
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
-    request_channel, next_due}'::text[];
+    request_channel, next_due, check}'::text[];
 begin
   if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
     raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
@@ -31,7 +31,7 @@ table.
 
 | `access` | May |
 |---|---|
-| `reader` | read the views, transcripts and usage, and `watch` |
+| `reader` | read the views, transcripts and usage; `watch` and `check` |
 | `sender` | that, and start, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
 | `approver` | all that a sender may, and `answer` and `resume` |
 | `worker` | all that a sender may, and claim, append, renew, stream and sweep |';

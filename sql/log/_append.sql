@@ -8,6 +8,7 @@ declare
   append jsonb;
   patch jsonb;
   id text;
+  epoch bigint;
   ids text[];
   ending_ids text[];
   deliveries noeta._delivery[];
@@ -38,8 +39,12 @@ begin
   for i in 0 .. last loop
     append := appends -> i;
     id := ids[i + 1];
+    epoch := noeta._count(id, 'epoch', append -> 'epoch');
+    task := noeta._fence(id, tasks[i + 1], epoch);
+    -- The same, behind the fence. But events bear the epoch that their writer gave, so check() need not trust it.
+    task.epoch := epoch;
     task := noeta._apply(
-      noeta._fence(id, tasks[i + 1], noeta._count(id, 'epoch', append -> 'epoch')),
+      task,
       coalesce(noeta._field(id, append, 'events', 'array'), '[]'),
       coalesce(nullif(append -> 'patch', 'null'), '{}')
     );

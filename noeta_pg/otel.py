@@ -1,0 +1,103 @@
+"""OpenTelemetry traces and metrics for a worker."""
+
+import hashlib
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+try:
+    from opentelemetry import metrics, trace
+except ModuleNotFoundError:
+    raise ImportError("OpenTelemetry needs an extra: install noeta-pg[otel]") from None
+
+from noeta_pg.worker import Claim, Worker
+
+__all__ = ["instrument"]
+
+_BUCKETS = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800]
+
+
+def instrument(
+    worker: Worker,
+    *,
+    sample: float = 1.0,
+    tracer_provider: trace.TracerProvider | None = None,
+    meter_provider: metrics.MeterProvider | None = None,
+) -> None:
+    """Have a worker report to these providers, by default the global ones. `sample` is the share of trees to trace.
+
+    A tree is one trace, whose id is worked out from its root's. So every worker agrees on it, and nothing is stored.
+    """
+    if not 0 <= sample <= 1:
+        raise ValueError(f"sample must be from 0 to 1, not {sample}")
+    meter = metrics.get_meter("noeta_pg", meter_provider=meter_provider)
+    worker._host.observer = _Observer(trace.get_tracer("noeta_pg", tracer_provider=tracer_provider), meter, sample)
+
+    def signals(_: metrics.CallbackOptions) -> Iterable[metrics.Observation]:
+        return [metrics.Observation(count, {"name": name}) for name, count in worker.health()["counters"].items()]
+
+    meter.create_observable_counter("noeta.worker.signals", [signals], description="Reliability signals")
+    meter.create_observable_gauge(
+        "noeta.worker.running", [lambda _: [metrics.Observation(worker.health()["running"])]], description="Claims held"
+    )
+
+
+class _Observer:
+    def __init__(self, tracer: trace.Tracer, meter: metrics.Meter, sample: float) -> None:
+        self._tracer = tracer
+        self._sample = sample
+        self._ended = meter.create_counter("noeta.tasks.ended", description="Tasks that this worker ended")
+        self._claims, self._activities = (
+            meter.create_histogram(f"noeta.{name}.duration", "s", explicit_bucket_boundaries_advisory=_BUCKETS)
+            for name in ("claim", "activity")
+        )
+
+    @contextmanager
+    def claimed(self, claim: Claim) -> Iterator[None]:
+        trace_id = _number(claim.root_id, 16)
+        flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if trace_id % 2**32 < self._sample * 2**32 else 0)
+        task = trace.SpanContext(trace_id, _number(claim.task_id, 8), is_remote=True, trace_flags=flags)
+        kind, since = claim._handler.kind, time.monotonic()
+        ids = {"noeta.task_id": claim.task_id, "noeta.root_id": claim.root_id, "noeta.parent_id": claim.parent_id}
+        attributes: dict[str, str | int] = {"noeta.kind": kind, "noeta.epoch": claim.epoch}
+        attributes |= {name: task_id for name, task_id in ids.items() if task_id}
+
+        context = trace.set_span_in_context(trace.NonRecordingSpan(task))
+        with self._tracer.start_as_current_span(kind, context, trace.SpanKind.CONSUMER, attributes) as span:
+            in_flight: dict[str, tuple[trace.Span, float]] = {}
+            claim.local[self] = span, in_flight
+            try:
+                yield
+            finally:
+                for activity, _ in in_flight.values():
+                    activity.set_status(trace.StatusCode.ERROR, "the claim ended first")
+                    activity.end()
+                self._claims.record(time.monotonic() - since, {"kind": kind})
+
+    def appended(self, claim: Claim, patch: dict[str, Any]) -> None:
+        span, in_flight = claim.local[self]
+        kind, finished = claim._handler.kind, set(patch.get("finish") or ())
+        for key in list(in_flight) if not claim.held else finished & in_flight.keys():
+            activity, since = in_flight.pop(key)
+            activity.end()
+            finished.discard(key)
+            self._activities.record(time.monotonic() - since, {"kind": kind})
+        for begun in patch.get("begin") or ():
+            if begun["id"] not in finished and begun["id"] not in in_flight:
+                activity = self._tracer.start_span(begun.get("name") or begun["id"], trace.set_span_in_context(span))
+                in_flight[begun["id"]] = activity, time.monotonic()
+
+        if wait := patch.get("wait"):
+            span.add_event("wait", {"on": wait["on"]})
+        elif park := patch.get("park"):
+            span.set_status(trace.StatusCode.ERROR, park["reason"])
+        elif end := patch.get("end"):
+            span.set_attribute("noeta.outcome", end["outcome"])
+            self._ended.add(1, {"kind": kind, "outcome": end["outcome"]})
+            if end["outcome"] == "failed":  # Its message may hold users' data, so that stays in the log.
+                span.set_status(trace.StatusCode.ERROR)
+
+
+def _number(text: str, size: int) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size]) or 1

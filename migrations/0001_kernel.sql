@@ -118,6 +118,7 @@ where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
 create index _task_holding on noeta._task (lane) where lane <> 0 and holder is not null;
 create index _task_ended on noeta._task (ended_at) where parent_id is null and ended_at is not null;
+create index _task_stopped on noeta._task (task_id) where stopped is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
 
 -- A task, with the items that its holder has just been handed.
@@ -134,6 +135,9 @@ create table noeta._event (
   data jsonb not null,
   primary key (task_id, seq)
 );
+
+-- Lists tasks by age, and counts them by the minute. On the task's row, such an index would be paid for at each wake.
+create index _event_milestones on noeta._event (type, at) where type in ('TaskCreated', 'TaskEnded');
 
 create table noeta._inbox (
   seq bigint not null,

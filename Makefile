@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test lint format bench real-model migration reference constraints
+.PHONY: help demo test test-system chaos lint format bench real-model migration reference constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -15,7 +15,13 @@ demo: .venv/.demo ## Watch a task wait, outlive its worker and finish
 
 test: .venv/.dev ## Run the tests (NOETA_PG_BIN chooses the Postgres)
 	@$(BIN)/python -m tools.pgtap
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/system $(ARGS)
+
+test-system: .venv/.dev ## Run the tests that are slow, or need other programs
+	$(BIN)/pytest --numprocesses 2 tests/system $(ARGS)
+
+chaos: .venv/.dev ## Try to break it, and print what it survived (ARGS=--help)
+	@$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: .venv/.dev ## Check the Python and the SQL
 	$(BIN)/ruff check

@@ -1,0 +1,8 @@
+"""Real workers and senders, under seeded faults, and then a check of every promise. `make chaos` runs it.
+
+stories, attendant   the senders, and whoever answers requests and resumes stopped tasks
+app, plain_worker    what the workers run; both write their side effects to the ledger
+hosts, network, wire where the workers run, and how they reach Postgres
+faults, mutants      what goes wrong
+checker              what must hold all the same
+"""

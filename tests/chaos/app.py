@@ -1,0 +1,118 @@
+"""Workflows, a handler and agents, which between them use every kind of wait."""
+
+import asyncio
+import contextlib
+import json
+from datetime import timedelta
+
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+
+from noeta_pg import App, ChildFailed, Event, Handler, WaitTimeout, current_step
+from noeta_pg.agent import Agent, tool
+from noeta_pg.agent.plugins import Schedule, Shell, Subagents
+from tests.chaos import ledger
+
+app = App()
+
+
+async def effect():
+    """It dawdles on both sides, so that faults find it in flight."""
+    step = current_step()
+    await asyncio.sleep(0.02)
+    ledger.record(step.task_id, step.name, step.epoch)
+    await asyncio.sleep(0.02)
+
+
+async def book(conn, task_id):
+    await conn.execute("insert into booked values (%s)", [task_id])
+    await asyncio.sleep(0.02)
+
+
+@app.workflow
+async def order(ctx, lines):
+    await ctx.step("reserve", effect)
+    await ctx.spawn(lookout)
+    got = []
+    for _ in range(lines):
+        got.append(await ctx.signal("line"))
+        await ctx.step("price", asyncio.sleep, 0.01, retry_safe=True)
+    await ctx.transaction("book", book, ctx.task_id)
+    if await ctx.approve("Pay?"):
+        await ctx.step("pay", effect)
+    with contextlib.suppress(ChildFailed):
+        await ctx.join([await ctx.spawn(parcel, unattended=n == 0) for n in range(3)])
+    return got
+
+
+@app.workflow
+async def parcel(ctx):
+    await asyncio.gather(ctx.sleep(0.2), ctx.step("ship", effect))
+    with contextlib.suppress(WaitTimeout):
+        await ctx.signal("never sent", timeout=0.1)
+
+
+@app.workflow
+async def lookout(ctx, below=1):
+    """Only its parent's end can end it."""
+    if below:
+        await ctx.spawn(lookout, below - 1)
+    await ctx.message()
+
+
+class Tally(Handler):
+    """Takes many signals, with snapshots and a named timer, and ends with their data."""
+
+    kind = "tally"
+    snapshot_version = 1
+    snapshot_every = 20
+
+    def initial(self):
+        return {"got": [], "expected": None}
+
+    def fold(self, state, event):
+        if event.type == "TaskCreated":
+            state["expected"] = event.data["input"]
+        elif event.type == "InputTaken":
+            state["got"] += [item["data"] for item in event.data["items"] if item["type"] == "External"]
+        return state
+
+    async def step(self, state, claim):
+        if claim.cancelled:
+            await claim.append(end={"outcome": "cancelled"})
+        elif len(state["got"]) >= state["expected"]:
+            await claim.append(end={"outcome": "completed", "result": state["got"]})
+        else:
+            tick = {"name": "tick", "at": (claim.now() + timedelta(seconds=1)).isoformat()}
+            await claim.append(Event("Counted", len(state["got"])), timers=[tick], wait={"on": "input"})
+
+
+@tool(approval=True)
+async def pay(ctx):
+    await asyncio.sleep(0.02)
+    ledger.record(ctx.task_id, ctx.call_id, ctx.epoch)
+    await asyncio.sleep(0.02)
+
+
+CALLS = {
+    "pay": ("pay", {}),
+    "delegate": ("Agent", {"prompt": "pay"}),
+    "job": ("Bash", {"command": "sleep 1", "run_in_background": True}),
+    "later": ("ScheduleWakeup", {"delay_seconds": 1, "prompt": "Time is up."}),
+}
+
+
+async def reply(messages, info):
+    last = messages[-1].parts[-1]
+    word = last.content.split()[-1] if last.part_kind == "user-prompt" else None
+    if word in CALLS:
+        name, arguments = CALLS[word]
+        yield {0: DeltaToolCall(name, json.dumps(arguments))}
+        return
+    for piece in ("That ", "is ", "done."):
+        await asyncio.sleep(0.02)
+        yield piece
+
+
+model = FunctionModel(stream_function=reply)
+app.add(Tally())
+app.add(Agent("clerk", model=model, tools=[pay], plugins=[Subagents(), Schedule(), Shell(approval=False)]))

@@ -1,0 +1,111 @@
+"""What goes wrong. Each fault returns whether it struck, and only those that did are counted."""
+
+import asyncio
+import re
+import signal
+from collections import Counter
+
+import psycopg
+
+from tests.chaos.hosts import LEASE
+
+#: Each fault's share of the draws, and its name in the report.
+FAULTS = {
+    "kill": (12, "workers killed with SIGKILL"),
+    "freeze": (14, "workers frozen past their lease"),
+    "backend": (22, "backends killed"),
+    "crash": (2, "immediate stops of Postgres"),
+    "reply": (26, "replies to a commit lost"),
+    "listener": (8, "listeners left half open"),
+    "partition": (8, "hosts partitioned"),
+    "clock": (8, "clocks set wrong"),
+}
+GAP_SECONDS = 0.5
+
+_TERMINATE = """
+select count(pg_terminate_backend(pid)) from (
+  select pid from pg_stat_activity where backend_type = 'client backend' and pid <> pg_backend_pid()
+  order by state = 'idle', state_change desc limit %s
+) busiest
+"""
+
+
+class Faults:
+    def __init__(self, random, names, server, network, hosts, senders_wire):
+        self.struck = Counter()
+        self._random, self._names = random, names
+        self._server, self._network, self._hosts, self._senders_wire = server, network, hosts, senders_wire
+        self._crashing = False
+
+    async def strike_until(self, enough):
+        """Faults overlap. All have healed by the time this returns."""
+        async with asyncio.TaskGroup() as group:
+            while not enough():
+                await asyncio.sleep(self._random.expovariate(1 / GAP_SECONDS))
+                [name] = self._random.choices(self._names, [FAULTS[name][0] for name in self._names])
+                # Drawn here, so that the seed alone decides the sequence.
+                host, dice = self._random.choice(self._hosts), type(self._random)(self._random.random())
+                group.create_task(self._strike(name, host, dice))
+
+    async def _strike(self, name, host, dice):
+        if await getattr(self, f"_{name}")(host, dice):
+            self.struck[name] += 1
+
+    async def _kill(self, host, dice):
+        process = dice.choice(host.processes)
+        if not process.serves or process.frozen:
+            return False
+        process.kill()
+        return True
+
+    async def _freeze(self, host, dice):
+        process = dice.choice(host.processes)
+        if not process.serves or process.frozen:
+            return False
+        process.frozen = True
+        process.signal(signal.SIGSTOP)
+        await asyncio.sleep(LEASE * dice.uniform(1.2, 2))
+        process.signal(signal.SIGCONT)
+        process.frozen = False
+        return True
+
+    async def _backend(self, host, dice):
+        try:
+            async with await psycopg.AsyncConnection.connect(self._server.dsn, autocommit=True) as conn:
+                return (await (await conn.execute(_TERMINATE, [dice.randint(1, 4)])).fetchone())[0]
+        except psycopg.OperationalError:
+            return False
+
+    async def _crash(self, host, dice):
+        if self._crashing:
+            return False
+        self._crashing = True
+        await asyncio.to_thread(self._server.stop, "immediate")
+        await asyncio.sleep(dice.uniform(0, LEASE))
+        await asyncio.to_thread(self._server.start)
+        self._crashing = False
+        return True
+
+    async def _reply(self, host, dice):
+        if dice.random() < 0.25:
+            return await self._senders_wire.lose_a_reply()
+        # Idle claims are the commonest call, and the least interesting to lose.
+        return await host.wire.lose_a_reply(
+            re.compile(dice.choice([b"COMMIT", b"append", b"append", rb"noeta\.(claim|take)"]))
+        )
+
+    async def _listener(self, host, dice):
+        return host.wire.silence_listeners()
+
+    async def _partition(self, host, dice):
+        if host.cut_off:
+            return False
+        host.cut_off = True
+        with self._network.partition(host.number, one_way=dice.random() < 0.5):
+            await asyncio.sleep(LEASE * dice.uniform(0.3, 2))
+        host.cut_off = False
+        return True
+
+    async def _clock(self, host, dice):
+        host.skew(dice.choice([-1, 1]) * dice.choice([5, 90, 3600, 86400]))
+        return True

@@ -1,0 +1,31 @@
+"""Short runs of `make chaos`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.timeout(400)
+
+
+def chaos(arguments):
+    command = [sys.executable, "-m", "tests.chaos", *arguments.split()]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    print(done.stdout, done.stderr)
+    return done
+
+
+def test_every_promise_holds_under_every_fault():
+    done = chaos("--faults 80 --deliveries 3000")
+    assert done.returncode == 0
+    assert "immediate stops of Postgres" in done.stdout
+    assert "hosts partitioned" in done.stdout
+
+
+def test_the_checker_catches_a_kernel_with_no_fence():
+    assert "BROKEN: epoch_order" in chaos("--mutant fence --only freeze --faults 25 --deliveries 0").stdout
+
+
+def test_the_checker_catches_a_kernel_that_sleeps_on_unread_input():
+    assert "BROKEN: no_lost_wake" in chaos("--mutant unread-check --faults 0 --deliveries 3000").stdout

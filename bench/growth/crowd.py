@@ -5,7 +5,7 @@ import time
 from bench.growth.rig import median_of
 
 CROWD = 1_000_000
-IDLE_SECONDS = 20
+IDLE_SECONDS = 30
 
 # Copies of ten real waiting tasks, under ids of the usual sort. Going through a worker would take ten minutes.
 _COPY = """
@@ -46,12 +46,10 @@ def crowd(rig):
 def _measure(rig, where):
     with rig.workers() as [worker]:
         rate, latency = median_of(rig.wake_rate), rig.wake_ms()
-        time.sleep(11)
-        before = rig.commits()
-        time.sleep(IDLE_SECONDS)
+        time.sleep(2)
         return {
             f"wakes/s, {where}": rate,
             f"signal to user code, ms, {where}": latency,
             f"the worker's memory, MB, {where}": worker.memory_info().rss / 1e6,
-            f"an idle worker's transactions a second, {where}": (rig.commits() - before) / IDLE_SECONDS,
+            f"an idle worker's queries a second, {where}": rig.queries_in(IDLE_SECONDS) / IDLE_SECONDS,
         }

@@ -1,5 +1,6 @@
 """A throwaway Postgres with durable commits, real workers, and the measures that several benchmarks share."""
 
+import re
 import statistics
 import subprocess
 import sys
@@ -50,9 +51,18 @@ class Rig(ExitStack):
     def value(self, query, *arguments):
         return self.db.execute(query, arguments or None).fetchone()[0]
 
-    def commits(self):
-        """Transactions so far, seen from another database. A backend reports within 10 s, or as it exits."""
-        return self.admin.execute("select xact_commit from pg_stat_database where datname = 'bench'").fetchone()[0]
+    def queries_in(self, seconds):
+        """Wait that long, and count the statements that the server logs meanwhile."""
+        self._log_statements("all")
+        start = self.server.log.stat().st_size
+        time.sleep(seconds)
+        logged = self.server.log.read_bytes()[start:]
+        self._log_statements("none")
+        return len(re.findall(rb"LOG:  (statement|execute)", logged))
+
+    def _log_statements(self, which):
+        self.admin.execute(f"alter system set log_statement = '{which}'")
+        self.admin.execute("select pg_reload_conf()")
 
     def start(self, kind, count, **arguments):
         return self.client.start_many([{"kind": kind, **arguments}] * count)

@@ -22,6 +22,10 @@ _MIN_BATCH, _MAX_BATCH = 32, 200
 _PACE = 0.01
 _STREAM = 3
 
+# Every idle worker hears of every task. One that keeps coming too late rests for longer and longer, up to this, so
+# that fifty do not race for each task. One that gets a task does not rest.
+_MAX_REST = 0.25
+
 # A claim skips locked rows, and their unlocking sends no notification. So each claim is followed by a look at what is
 # due, this much later: a busy worker shares one look among many claims.
 _LOOK_AGAIN = 0.05
@@ -53,6 +57,8 @@ class Claimer:
         # The notifications since the last claim began, and those that it answered.
         self._hints = self._hints_before = 0
         self._claimed_at = 0.0
+        self._rests = backoff(0.001, _MAX_REST)
+        self._resting_until = 0.0
         self._look_at = 0.0
         self._stopping = False
 
@@ -109,7 +115,8 @@ class Claimer:
         return self._slots.free >= needed
 
     def _too_early_by(self) -> float:
-        return self._claimed_at + _PACE - time.monotonic() if self._hints + self._hints_before >= _STREAM else 0
+        paced = self._claimed_at + _PACE if self._hints + self._hints_before >= _STREAM else 0
+        return max(paced, self._resting_until) - time.monotonic()
 
     async def _look(self) -> None:
         self._look_at = time.monotonic() + self._poll
@@ -135,6 +142,10 @@ class Claimer:
             self._maybe_work[queue] = None
         else:
             self._claimed_at = asked_at
+        if rows:
+            self._rests = backoff(0.001, _MAX_REST)
+        elif self._hints_before:
+            self._resting_until = time.monotonic() + next(self._rests)
         self._emptying_until = 0.0
 
         suspects = [row for row in rows if row["seals"] >= 2]

@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test test-system chaos lint format bench real-model migration reference constraints
+.PHONY: help demo test test-system coverage chaos lint format bench real-model migration reference constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -19,6 +19,10 @@ test: .venv/.dev ## Run the tests (NOETA_PG_BIN chooses the Postgres)
 
 test-system: .venv/.dev ## Run the tests that are slow, or need other programs
 	$(BIN)/pytest --numprocesses 2 tests/system $(ARGS)
+
+coverage: .venv/.dev ## Measure the branch coverage of the PL/pgSQL (needs Debian's Postgres)
+	@$(BIN)/python -m tools.pgtap
+	$(BIN)/python -m tools.coverage $(ARGS)
 
 chaos: .venv/.dev ## Try to break it, and print what it survived (ARGS=--help)
 	@$(BIN)/python -m tests.chaos $(ARGS)

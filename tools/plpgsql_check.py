@@ -32,15 +32,24 @@ select plpgsql_check_function(
 """
 
 
-def load_extension(conn: psycopg.Connection, scratch: Path) -> None:
-    """Load it from the unpacked package, so that nothing has to be installed in the system's Postgres."""
+def copy_library(conn: psycopg.Connection, scratch: Path) -> Path:
+    """Put the library where the server can read it: it may run as a user who cannot reach the checkout."""
     major = conn.info.server_version // 10000
     library = debian.CACHE / f"usr/lib/postgresql/{major}/lib/plpgsql_check.so"
     if not library.exists():
         debian.unpack(f"postgresql-{major}-plpgsql-check")
-    readable = Path(shutil.copy(library, scratch))  # The server may run as a user who cannot reach the checkout.
+    readable = scratch / library.name
+    if not readable.exists():  # Writing over a library that is loaded would crash the server.
+        shutil.copy(library, readable)
     for path in (scratch, readable):
         path.chmod(0o755)
+    return readable
+
+
+def load_extension(conn: psycopg.Connection, scratch: Path) -> None:
+    """Load it from the unpacked package, so that nothing has to be installed in the system's Postgres."""
+    major = conn.info.server_version // 10000
+    readable = copy_library(conn, scratch)
     script = max(debian.CACHE.glob(f"usr/share/postgresql/{major}/extension/plpgsql_check--*.sql")).read_text()
     statements = "\n".join(line for line in script.splitlines() if not line.startswith("\\"))
     conn.execute(statements.replace("MODULE_PATHNAME", str(readable)).replace("@extschema@", "public"))

@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 try:
@@ -11,6 +12,7 @@ try:
 except ModuleNotFoundError:
     raise ImportError("OpenTelemetry needs an extra: install noeta-pg[otel]") from None
 
+from noeta_pg._steps import running_step
 from noeta_pg.worker import Claim, Worker
 
 __all__ = ["instrument"]
@@ -43,6 +45,14 @@ def instrument(
     )
 
 
+@dataclass
+class _Traced:
+    span: trace.Span
+    #: Each activity's span, and when it began.
+    in_flight: dict[str, tuple[trace.Span, float]] = field(default_factory=dict)
+    handed_back: bool = False
+
+
 class _Observer:
     def __init__(self, tracer: trace.Tracer, meter: metrics.Meter, sample: float) -> None:
         self._tracer = tracer
@@ -65,18 +75,31 @@ class _Observer:
 
         context = trace.set_span_in_context(trace.NonRecordingSpan(task))
         with self._tracer.start_as_current_span(kind, context, trace.SpanKind.CONSUMER, attributes) as span:
-            in_flight: dict[str, tuple[trace.Span, float]] = {}
-            claim.local[self] = span, in_flight
+            claim.local[self] = traced = _Traced(span)
             try:
                 yield
             finally:
-                for activity, _ in in_flight.values():
+                if not traced.handed_back:
+                    span.set_status(trace.StatusCode.ERROR, "claim_lost")
+                while traced.in_flight:
+                    _, (activity, _) = traced.in_flight.popitem()
                     activity.set_status(trace.StatusCode.ERROR, "the claim ended first")
                     activity.end()
                 self._claims.record(time.monotonic() - since, {"kind": kind})
 
+    @contextmanager
+    def transacting(self, claim: Claim) -> Iterator[None]:
+        step, since = running_step.get(None), time.monotonic()
+        span = self._tracer.start_span(step.name if step else "transaction")
+        try:
+            with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
+                yield
+        finally:
+            self._activities.record(time.monotonic() - since, {"kind": claim._handler.kind})
+
     def appended(self, claim: Claim, patch: dict[str, Any]) -> None:
-        span, in_flight = claim.local[self]
+        traced: _Traced = claim.local[self]
+        span, in_flight, traced.handed_back = traced.span, traced.in_flight, not claim.held
         kind, finished = claim._handler.kind, set(patch.get("finish") or ())
         for key in list(in_flight) if not claim.held else finished & in_flight.keys():
             activity, since = in_flight.pop(key)

@@ -4,10 +4,12 @@ import secrets
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from textwrap import indent
 from typing import Any
 
 import click
 import psycopg
+from psycopg import sql
 from psycopg.rows import namedtuple_row
 from rich.text import Text
 
@@ -16,12 +18,19 @@ from noeta_pg.cli._arguments import SECONDS
 from noeta_pg.cli._database import checked, dsn_option
 from noeta_pg.cli._terminal import ago, brief, json_option, out, plain, print_json
 from noeta_pg.client._connections import options
+from noeta_pg.client._sessions import is_pooled
 from noeta_pg.errors import SchemaError
 
 #: What is wrong, and what to do about it.
 Problems = Iterator[tuple[str, str]]
 
 _MOST = 10
+_SAME_DATABASE = "Make --listen-dsn lead straight to the same database, on the primary."
+_TO_RESUME = {
+    "effect_in_flight": "If it took effect: noeta-pg resume --result VALUE {task}\nIf it did not: {resume}",
+    "crash_loop": "Look in the workers' logs for what killed them, and fix it. Then: {resume}",
+    "code_changed": "Deploy code that fits its log. Then: {resume}",
+}
 
 # A lapsed lease and a wait that is due count as ready, since with no worker nothing sweeps. A task whose concurrency
 # key is in use may be held back on purpose.
@@ -99,7 +108,8 @@ def doctor(dsn: str, listen_dsn: str | None, patience: float, deep: bool, as_jso
         for name, problems in found.items():
             out.print(Text.assemble(("FAIL", "bold red") if problems else ("ok  ", "green"), f"  {name}"))
             for problem, advice in problems:
-                out.print(Text.assemble(f"      {plain(problem)}\n", (f"      {plain(advice)}", "dim")))
+                out.print(indent(plain(problem), " " * 6))
+                out.print(indent(plain(advice), " " * 8), style="cyan")
     if any(found.values()):
         raise SystemExit(1)
 
@@ -121,28 +131,35 @@ def _notifications(patient: _Patient) -> Problems:
         yield "This server is read-only, so no task can run on it.", "Point the DSN at the primary."
         return
     if settings.muted:
-        yield "noeta.notify is off for this role or database, so its deliveries wait for a poll.", "Reset it."
+        yield (
+            "noeta.notify is off for this role or database, so its deliveries wait for a poll.",
+            "Unless that is meant: alter role ROLE reset noeta.notify, or alter database DATABASE reset noeta.notify",
+        )
 
     channel = f"noeta_doctor_{secrets.token_hex(4)}"
     try:
+        if is_pooled(patient.listen_dsn, options(patient.listen_dsn)):
+            yield (
+                "A transaction pooler passes on no notifications, so each wake waits for a worker's poll.",
+                "Set NOETA_LISTEN_DSN, here and for the workers, to a DSN that leads straight to the database.",
+            )
+            return
         with psycopg.connect(patient.listen_dsn, **options(patient.listen_dsn)) as listener:
             listener.execute(f"listen {channel}")
             patient.rows("select pg_notify(%s, '')", channel)
             heard = list(listener.notifies(timeout=2, stop_after=1))
             listener.execute(f"unlisten {channel}")
-    except psycopg.OperationalError as error:
-        yield f"The listening connection failed: {brief(str(error).strip())}", "Check --listen-dsn."
+    except psycopg.Error as error:
+        yield f"The listening connection failed: {brief(' '.join(str(error).split()), 400)}", _SAME_DATABASE
         return
     if not heard:
-        yield (
-            "Notifications do not arrive, so each wake waits for a worker's poll.",
-            "Behind a transaction pooler, give workers --listen-dsn, straight to the same database.",
-        )
+        yield "Notifications do not arrive, so each wake waits for a worker's poll.", _SAME_DATABASE
 
 
 def _unserved(patient: _Patient) -> Problems:
     for row in patient.rows(_UNSERVED, patient.patience, _MOST):
-        problem = f"{row.tasks:,} of kind {row.kind!r} in queue {row.queue!r} could run, the first {ago(row.since)}"
+        tasks = f"{row.tasks:,} task{'' if row.tasks == 1 else 's'}"
+        problem = f"{tasks} of kind {row.kind!r} in queue {row.queue!r} could have begun as early as {ago(row.since)}"
         if row.served:
             yield f"{problem}.", "Their workers are behind: add some, or raise --concurrency."
         else:
@@ -154,7 +171,11 @@ def _stopped(patient: _Patient) -> Problems:
     rows = patient.rows(_STOPPED, _MOST)
     for row in rows:
         task = shlex.quote(row.task_id)
-        advice = f"Find out what happened, then: noeta-pg resume {task} [--result VALUE], or noeta-pg cancel {task}"
+        task = f"-- {task}" if row.task_id.startswith("-") else task
+        advice = _TO_RESUME.get(row.stopped, "Deal with the cause. Then: {resume}").format(
+            resume=f"noeta-pg resume {task}", task=task
+        )
+        advice += f"\nTo give up: noeta-pg cancel {task}"
         yield f"Task {row.task_id} is stopped, as {row.stopped}: {brief(row.notice)}", advice
     if rows and rows[0].total > len(rows):
         yield f"So are {rows[0].total - len(rows):,} more.", "List them: noeta-pg tasks --status stopped"
@@ -167,10 +188,12 @@ def _old_transactions(patient: _Patient) -> Problems:
         advice = f"Let it finish, or end it: select pg_terminate_backend({row.pid})"
         yield f"A transaction of role {row.usename} {age}. {harm}", advice
     for row in patient.rows(_OLD_PREPARED, patient.patience, _MOST):
-        yield f"Transaction {row.gid!r} was prepared {ago(row.prepared)}. {harm}", "Commit it or roll it back."
+        advice = f"Have its owner commit it, or else: rollback prepared {sql.quote(row.gid).strip()}"
+        yield f"Transaction {row.gid!r} was prepared {ago(row.prepared)}. {harm}", advice
     for row in patient.rows(_OLD_SLOTS):
         problem = f"Replication slot {row.slot_name} holds a snapshot {row.outlasted:,} transactions old. {harm}"
-        yield problem, "End the long query on its replica, or drop the slot if the replica is gone."
+        drop = f"select pg_drop_replication_slot('{row.slot_name}')"
+        yield problem, f"End the long query on its replica or, if the replica is gone for good: {drop}"
 
 
 def _invariants(patient: _Patient) -> Problems:

@@ -13,7 +13,7 @@ from psycopg_pool import AsyncConnectionPool
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
-from noeta_pg.client._following import Follower
+from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._plan import Plan, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
@@ -36,14 +36,16 @@ def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["AsyncClient", 
 class AsyncClient:
     """`Client`, for any number of asyncio tasks. `target` is a DSN, an AsyncConnectionPool or an AsyncConnection."""
 
-    def __init__(self, target: str | AsyncConnectionPool[Any] | _Connection | None = None) -> None:
+    def __init__(
+        self, target: str | AsyncConnectionPool[Any] | _Connection | None = None, *, listen_dsn: str | None = None
+    ) -> None:
         if not isinstance(target, str | AsyncConnectionPool | psycopg.AsyncConnection | None):
             raise TypeError(
                 f"AsyncClient takes a DSN, an AsyncConnectionPool or an AsyncConnection, not {type(target).__name__}"
             )
         self._source: Idle[_Connection] | AsyncConnectionPool[Any] | _Connection
         self._source = Idle(target) if isinstance(target, str | None) else target
-        self._listener = Listener(self._source.dsn if isinstance(self._source, Idle) else None)
+        self._listener = Listener.of(self._source, listen_dsn)
         self._calls = asyncio.Semaphore(MAX_CONNECTIONS)
         self._watchers = asyncio.Semaphore(MAX_FOR_WATCHERS)
         self._closed = False
@@ -121,7 +123,7 @@ class AsyncClient:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
                 return await _run(plan, conn)
-        except psycopg.OperationalError as error:
+        except PASSING as error:
             follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.AsyncConnection))
             return None
 

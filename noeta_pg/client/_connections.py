@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from noeta_pg.client._sessions import is_read_only
 from noeta_pg.dsn import parse, resolve
 from noeta_pg.errors import NoetaError
 
@@ -26,6 +27,7 @@ _DEFAULTS = {
     "keepalives_idle": 30,
     "keepalives_interval": 5,
     "keepalives_count": 3,
+    "tcp_user_timeout": 45_000,  # Keepalives do not cover a server that vanishes just before a call.
 }
 
 C = TypeVar("C", bound=psycopg.BaseConnection[Any])
@@ -34,7 +36,8 @@ C = TypeVar("C", bound=psycopg.BaseConnection[Any])
 def options(dsn: str) -> dict[str, Any]:
     given = parse(dsn)
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
-    if "," in str(given.get("host", "")) and "target_session_attrs" not in given:
+    hosts = f"{given.get('host') or os.environ.get('PGHOST')} {given.get('hostaddr') or os.environ.get('PGHOSTADDR')}"
+    if "," in hosts and "target_session_attrs" not in given and "PGTARGETSESSIONATTRS" not in os.environ:
         defaults["target_session_attrs"] = "read-write"
     # No prepared statements, which a transaction pooler would lose.
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
@@ -66,6 +69,7 @@ class Idle(Generic[C]):
         self._connections: deque[C] = deque()
         self._pid = os.getpid()
         self._closed = False
+        self._wants_primary = (self.options | parse(found)).get("target_session_attrs") in ("read-write", "primary")
 
     def take(self) -> C | None:
         """Return a connection that the server has not hung up on. It costs no round trip."""
@@ -82,11 +86,14 @@ class Idle(Generic[C]):
             self._connections.append(conn)
         else:
             conn.pgconn.finish()
-        if self._closed:
-            self.close()
+        if self._closed or (self._wants_primary and is_read_only(conn)):  # After a failover, the others are as stale.
+            self._drop_all()
 
     def close(self) -> None:
         self._closed = True
+        self._drop_all()
+
+    def _drop_all(self) -> None:
         while conn := self._pop():
             conn.pgconn.finish()
 

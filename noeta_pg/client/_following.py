@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Self
 
 import psycopg
+from psycopg import errors
 from psycopg_pool import PoolClosed
 
 from noeta_pg._json import Json
@@ -25,6 +26,10 @@ _PAGE = 200
 # A sender's open transaction holds the task's row. Rather than queue behind it, poll and ask again.
 _WATCH = "select noeta.watch((select %s::text from set_config('lock_timeout', '20ms', true)), %s) as channel"
 _END = "select task_id, outcome, result, error from noeta.tasks where task_id = %s"
+
+_REFUSED_WATCH = (errors.LockNotAvailable, errors.SerializationFailure, errors.ReadOnlySqlTransaction)
+#: The errors to offer to `ride_out`.
+PASSING = (psycopg.OperationalError, *_REFUSED_WATCH)
 
 log = logging.getLogger("noeta_pg.client")
 
@@ -94,9 +99,9 @@ class Follower:
             raise WaitTimeout(f"task {self._task_id} has not ended after {self._timeout:g} s")
         return 0 if self._behind else min(left, POLL_SECONDS)
 
-    def ride_out(self, error: psycopg.OperationalError, can_reconnect: bool) -> None:
+    def ride_out(self, error: psycopg.Error, can_reconnect: bool) -> None:
         """Raise the error, unless the database was there a moment ago and may come back."""
-        busy = isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.SerializationFailure)
+        busy = isinstance(error, _REFUSED_WATCH)
         if not self._found or isinstance(error, PoolClosed) or not (busy or can_reconnect):
             raise error
         if not busy and not self._failing:

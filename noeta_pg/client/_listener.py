@@ -6,13 +6,15 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from noeta_pg.client._connections import options
+from noeta_pg.client._connections import Idle, options
+from noeta_pg.client._sessions import is_pooled, is_read_only
+from noeta_pg.dsn import parse
 
 _LINGER_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
@@ -28,6 +30,12 @@ class Listener:
         self._thread: threading.Thread | None = None
         self._bell: socket.socket | None = None
         self._closed = False
+        self._pooled: bool | None = None
+
+    @classmethod
+    def of(cls, source: object, listen_dsn: str | None) -> Self:
+        parse(listen_dsn or "")  # On the thread, a mistake in it would go unseen.
+        return cls(listen_dsn or (source.dsn if isinstance(source, Idle) else None))
 
     def connect_like(self, conn: psycopg.BaseConnection[Any]) -> None:
         """Learn where to connect, for a client that was given no DSN. LISTEN would disturb a borrowed connection."""
@@ -36,6 +44,8 @@ class Listener:
 
     def add(self, channel: str, wake: Callable[[], None]) -> None:
         with self._lock:
+            if self._pooled:  # Watchers poll.
+                return
             self._wakes.setdefault(channel, set()).add(wake)
             if not (self._thread and self._thread.is_alive()):
                 self._bell, ear = socket.socketpair()
@@ -83,6 +93,10 @@ class Listener:
         with bell, ear:
             while True:
                 try:
+                    if self._pooled is None:
+                        self._pooled = is_pooled(self._dsn, options(self._dsn))
+                    if self._pooled:
+                        return None
                     with contextlib.closing(psycopg.connect(self._dsn, **options(self._dsn))) as conn:
                         return self._listen(conn, ear)
                 except psycopg.Error:  # Watchers poll meanwhile.
@@ -111,6 +125,8 @@ class Listener:
         commands += [sql.SQL("unlisten {}").format(sql.Identifier(channel)) for channel in listening - wanted]
         if commands:
             conn.execute(sql.SQL(";").join(commands))
+            if is_read_only(conn):
+                raise psycopg.OperationalError("the server is no longer the primary")
         for channel in wanted - listening:
             self._wake(channel)
         return wanted

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
-from noeta_pg.client._following import Follower
+from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._plan import Plan, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
@@ -36,15 +36,21 @@ class Client:
     """Calls the kernel, from any number of threads.
 
     `target` is a DSN (by default NOETA_DSN, or libpq's PG* variables), a pool, or your own connection. On that, calls
-    join your transaction, and never commit or roll it back. Otherwise each call commits.
+    join your transaction, and never commit or roll it back. Otherwise each call commits. `listen_dsn` is a direct
+    connection for LISTEN, when `target` goes through a pooler.
     """
 
-    def __init__(self, target: str | ConnectionPool[Any] | psycopg.Connection[Any] | None = None) -> None:
+    def __init__(
+        self,
+        target: str | ConnectionPool[Any] | psycopg.Connection[Any] | None = None,
+        *,
+        listen_dsn: str | None = None,
+    ) -> None:
         if not isinstance(target, str | ConnectionPool | psycopg.Connection | None):
             raise TypeError(f"Client takes a DSN, a ConnectionPool or a Connection, not {type(target).__name__}")
         self._source: Idle[psycopg.Connection[Any]] | ConnectionPool[Any] | psycopg.Connection[Any]
         self._source = Idle(target) if isinstance(target, str | None) else target
-        self._listener = Listener(self._source.dsn if isinstance(self._source, Idle) else None)
+        self._listener = Listener.of(self._source, listen_dsn)
         self._calls = threading.Semaphore(MAX_CONNECTIONS)
         self._watchers = threading.Semaphore(MAX_FOR_WATCHERS)
         self._closed = False
@@ -125,7 +131,7 @@ class Client:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
                 return _run(plan, conn)
-        except psycopg.OperationalError as error:
+        except PASSING as error:
             follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.Connection))
             return None
 

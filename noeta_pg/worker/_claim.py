@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ import psycopg
 
 from noeta_pg import _json
 from noeta_pg.client import AsyncClient
-from noeta_pg.errors import ClaimLost, LogMoved, NoSuchTask, TaskEnded
+from noeta_pg.errors import ClaimLost, InvalidArgument, LogMoved, NoSuchTask, TaskEnded
 from noeta_pg.handler import Event, Handler
 from noeta_pg.worker._fold import Fold
 from noeta_pg.worker._kept import KeptClaim
@@ -31,6 +31,7 @@ class Observer(Protocol):
     """For noeta_pg.otel."""
 
     def claimed(self, claim: "Claim") -> AbstractContextManager[None]: ...
+    def transacting(self, claim: "Claim") -> AbstractContextManager[None]: ...
     def appended(self, claim: "Claim", patch: dict[str, Any]) -> None: ...
 
 
@@ -136,15 +137,14 @@ class Claim:
         """Commit the writes of `work(connection)` with the events that it returns, behind the fence.
 
         An async function gets an async psycopg connection; any other gets a plain one, in a thread. If the connection
-        fails before the commit, `work` is called again. A full cancel stops it as it would any effect.
+        fails before the commit, or another transaction keeps the task's row locked, `work` is rolled back and called
+        again. A full cancel stops it as it would any effect.
         """
+        observer = self._host.observer
         async with self._writing:
-            pauses = backoff(0.05, 1)
-            give_up_at = time.monotonic() + self._host.lease
-            while not await self._transact_once(work):
-                if time.monotonic() > give_up_at:
-                    raise self._lose("its transaction keeps losing the connection")
-                await asyncio.sleep(next(pauses))
+            with observer.transacting(self) if observer else nullcontext():
+                while not await self._transact_unless_busy(work):
+                    await self._read_back()  # It waits for the row, with none of the user's locked meanwhile.
 
     def stream(self, activity: str, text: str) -> None:
         """Add to the live text of an activity in flight. Watchers see it, until it finishes; the log never does."""
@@ -257,6 +257,18 @@ class Claim:
                     raise self._lose(error) from None
                 await asyncio.sleep(next(pauses))
 
+    async def _transact_unless_busy(self, work: Callable[[Any], Any]) -> bool:
+        pauses = backoff(0.05, 1)
+        give_up_at = time.monotonic() + self._host.lease
+        try:
+            while not await self._transact_once(work):
+                if time.monotonic() > give_up_at:
+                    raise self._lose("its transaction keeps losing the connection")
+                await asyncio.sleep(next(pauses))
+        except Busy:
+            return False
+        return True
+
     async def _transact_once(self, work: Callable[[Any], Any]) -> bool:
         self._require_held()
         seq = self._fold.seq
@@ -332,6 +344,8 @@ class Claim:
                     return first or []
         except _FENCED as refusal:
             raise self._lose(refusal) from None
+        except InvalidArgument as refusal:
+            raise self._lose(f"the log is shorter than it was, as after a failover: {refusal}") from None
         finally:
             self._takes += 1
 

@@ -132,10 +132,9 @@ class Claimer:
         asked = slots.take(1 if time.monotonic() < self._emptying_until else self._batch)
         del self._maybe_work[queue]
         self._hints, self._hints_before = 0, self._hints
-        asked_at = time.monotonic()
         rows: list[Row] = []
         try:
-            rows = await self._host.kernel.claim(self._name, queue, asked, self._host.lease, self._kinds)
+            rows, asked_at = await self._host.kernel.claim(self._name, queue, asked, self._host.lease, self._kinds)
         finally:
             slots.give(asked - len(rows))
         if len(rows) == asked:

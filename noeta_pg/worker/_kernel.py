@@ -8,15 +8,18 @@ from datetime import timedelta
 from typing import Any
 
 import psycopg
-from psycopg.rows import DictRow, dict_row, tuple_row
+from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from noeta_pg import schema
 from noeta_pg.client import AsyncClient
+from noeta_pg.client._sessions import is_read_only
 from noeta_pg.dsn import parse
 from noeta_pg.errors import _refusal
 
 Row = dict[str, Any]
+#: A call's rows, and when it was sent. The wait for a connection is no part of a lease.
+Timed = tuple[list[Row], float]
 
 # The user's DSN overrides these. Without the timeouts, a server that vanishes is noticed only after hours.
 _DEFAULTS = {
@@ -68,8 +71,8 @@ class Kernel:
 
         # Users' transactions get connections of their own, so that they can never starve a renewal.
         theirs: dict[str, Any] = {"min_size": 0, "max_size": min(concurrency, 10), "kwargs": options(dsn)}
-        self.async_transactions = AsyncConnectionPool(dsn, reset=_reset_async, **theirs, **_pooling(timeout=2))
-        self.sync_transactions = ConnectionPool(dsn, reset=_reset, **theirs, **_pooling(timeout=2))
+        self.async_transactions = AsyncConnectionPool(dsn, **theirs, **_pooling(timeout=2))
+        self.sync_transactions = ConnectionPool(dsn, **theirs, **_pooling(timeout=2))
         self.transactions = asyncio.Semaphore(theirs["max_size"])
         self.client = AsyncClient(self.async_transactions)
 
@@ -86,16 +89,16 @@ class Kernel:
         await self.async_transactions.close(timeout=1)
         self.sync_transactions.close(timeout=0.1)
 
-    async def claim(self, worker: str, queue: str, count: int, lease: float, kinds: list[str]) -> list[Row]:
-        return await self.call(_CLAIM, (worker, queue, count, timedelta(seconds=lease), kinds))
+    async def claim(self, worker: str, queue: str, count: int, lease: float, kinds: list[str]) -> Timed:
+        return await self._timed(_CLAIM, (worker, queue, count, timedelta(seconds=lease), kinds))
 
     async def next_due(self, queues: list[str], kinds: list[str]) -> dict[str, float]:
         """Return the seconds until something is claimable, for each queue in which anything will be."""
         rows = await self.call(_NEXT_DUE, (kinds, queues))
         return {row["queue"]: row["seconds"] for row in rows if row["seconds"] is not None}
 
-    async def renew(self, task_ids: list[str], epochs: list[int], lease: float) -> list[Row]:
-        return await self.call(_RENEW, (task_ids, epochs, timedelta(seconds=lease)))
+    async def renew(self, task_ids: list[str], epochs: list[int], lease: float) -> Timed:
+        return await self._timed(_RENEW, (task_ids, epochs, timedelta(seconds=lease)))
 
     async def append_many(self, appends: list[str], patient: bool) -> list[Row]:
         return await self.call(_APPEND_MANY, (f"[{','.join(appends)}]", patient))
@@ -124,16 +127,27 @@ class Kernel:
             await self.call("select pg_notify(%s, %s)", (channel, payload))
 
     async def call(self, query: str, arguments: Sequence[Any] | None = None) -> list[Row]:
+        return (await self._timed(query, arguments))[0]
+
+    async def reconnect(self) -> None:
+        """Replace every connection. When one finds its server gone or demoted, the others would too, one by one."""
+        await self._pool.drain()
+        await self.async_transactions.drain()
+        self.sync_transactions.drain()
+
+    async def _timed(self, query: str, arguments: Sequence[Any] | None) -> Timed:
         conn = await self._pool.getconn()
         try:
+            asked_at = time.monotonic()
             rows = await (await conn.execute(query, arguments)).fetchall()
             self.answered_at = time.monotonic()
-            return rows
+            return rows, asked_at
         except psycopg.Error as error:
-            if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):  # A failover has made this server a replica.
-                await conn.close()
             raise refusal(error) from None
         finally:
+            # Even after a success: an idle worker only reads, and would never be refused.
+            if conn.broken or is_read_only(conn):
+                await self.reconnect()
             await self._pool.putconn(conn)
 
 
@@ -147,17 +161,6 @@ def options(dsn: str) -> dict[str, Any]:
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
     # No prepared statements: a transaction pooler would lose them, and the kernel's plans are kept anyway.
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
-
-
-def _reset(conn: psycopg.Connection[Any]) -> None:
-    """What one task's transaction sets on a connection must not reach the next task's."""
-    conn.row_factory = tuple_row
-    conn.execute("reset role; reset all")
-
-
-async def _reset_async(conn: psycopg.AsyncConnection[Any]) -> None:
-    conn.row_factory = tuple_row
-    await conn.execute("reset role; reset all")
 
 
 def _pooling(timeout: float) -> dict[str, Any]:

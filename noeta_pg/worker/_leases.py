@@ -84,8 +84,7 @@ class Leases:
             return
         lease = self._host.lease
         takes = [claim._takes for claim in claims]
-        asked_at = time.monotonic()
-        rows = await self._host.kernel.renew([c.task_id for c in claims], [c.epoch for c in claims], lease)
+        rows, asked_at = await self._host.kernel.renew([c.task_id for c in claims], [c.epoch for c in claims], lease)
 
         for claim, takes_before, row in zip(claims, takes, rows, strict=True):
             if row["held"]:

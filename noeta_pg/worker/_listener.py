@@ -6,6 +6,8 @@ from collections.abc import Callable
 import psycopg
 from psycopg import sql
 
+from noeta_pg._steps import in_thread
+from noeta_pg.client._sessions import is_pooled
 from noeta_pg.worker._claim import Host
 from noeta_pg.worker._kernel import options
 from noeta_pg.worker._timing import backoff, wait_for
@@ -16,8 +18,8 @@ _CHANNELS = "select noeta.worker_channel(%s), queue, noeta.queue_channel(queue) 
 
 
 class Listener:
-    """A half-open connection, or one through a transaction pooler, hears nothing and reports no error. So this one
-    counts as up only while it hears the probes that it sends itself by way of the pool.
+    """A half-open connection, or one to another server, hears nothing and reports no error. So this one counts as up
+    only while it hears the probes that it sends itself by way of the pool.
     """
 
     def __init__(
@@ -38,6 +40,7 @@ class Listener:
         self._on_change = on_change
         self._heard = asyncio.Event()
         self._up: bool | None = None
+        self._pooled: bool | None = None
 
     async def run(self) -> None:
         pauses = backoff(0.1, 5)
@@ -54,6 +57,11 @@ class Listener:
             await asyncio.sleep(next(pauses))
 
     async def _listen(self) -> None:
+        if self._pooled is None:
+            self._pooled = await in_thread(lambda: is_pooled(self._dsn, options(self._dsn)))
+        if self._pooled:
+            raise psycopg.NotSupportedError("a transaction pooler passes on no notifications: give a direct listen_dsn")
+
         conn = await psycopg.AsyncConnection.connect(self._dsn, **options(self._dsn))
         try:
             async with asyncio.timeout(10):
@@ -80,7 +88,7 @@ class Listener:
             self._heard.clear()
             await self._host.kernel.notify(channel, _PROBE)
             if not await wait_for(self._heard, 3):
-                raise TimeoutError("notifications do not arrive (behind a pooler, give the listener a direct DSN)")
+                raise TimeoutError("notifications do not arrive")
             if not self._up:
                 if self._up is False:
                     self._host.signals.emit("listener_up", None, "notifications arrive again")

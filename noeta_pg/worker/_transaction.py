@@ -5,13 +5,23 @@ from collections.abc import Callable
 from typing import Any
 
 import psycopg
-from psycopg.rows import dict_row
+from psycopg import errors, sql
+from psycopg.rows import dict_row, tuple_row
 
 from noeta_pg._steps import in_thread
 from noeta_pg.worker._kernel import APPEND, Kernel, Row, refusal
+from noeta_pg.worker._writer import Busy
 
 # A worker that freezes in here would otherwise hold the user's rows, and perhaps the task's, for ever.
-_BOUND = "select set_config('idle_in_transaction_session_timeout', %s, true)"
+_BOUND = "select set_config('idle_in_transaction_session_timeout', %s, true), current_setting('transaction_read_only')"
+
+# What one task's function sets must not reach the next user of the session. This is done inside the transaction, since
+# behind a pooler the session is someone else's afterwards. Deferred triggers go first, while they see those settings.
+# The append then gives way to whoever has the task's row, and who may be waiting for one of the function's.
+_RESET = sql.SQL("""
+set constraints all immediate; reset role; reset all; set client_encoding = 'UTF8'; set application_name = {};
+set local idle_in_transaction_session_timeout = {}; set local lock_timeout = '500ms'
+""")
 
 
 class Disconnected(Exception):
@@ -21,42 +31,53 @@ class Disconnected(Exception):
 async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[[Any], str], lease: float) -> Row:
     """Call `work` with a connection, and commit the append that `encode` makes of its result.
 
-    The append comes last, so the task's row is locked only for the commit.
+    The append comes last, so the task's row is locked only for the commit. If another has the row, this raises Busy.
     """
-    bound = (str(min(int(lease * 1000), 2**31 - 1)),)
+    bound = str(min(int(lease * 1000), 2**31 - 1))
     used: list[psycopg.BaseConnection[Any]] = []
+
+    def prepare(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> sql.Composed:
+        """Make a connection ready for `work`, and return what undoes its settings."""
+        used.append(conn)
+        conn.row_factory = tuple_row
+        return _RESET.format(conn.info.parameter_status("application_name") or "", bound)
 
     async def on_the_loop() -> Row | None:
         async with kernel.async_transactions.connection() as conn:
-            used.append(conn)
+            reset = prepare(conn)
             async with conn.transaction():
-                await conn.execute(_BOUND, bound)
+                _require_writable(await (await conn.execute(_BOUND, (bound,))).fetchall())
                 append = encode(await work(conn))
+                await conn.execute(reset)
                 try:
                     cursor: psycopg.AsyncCursor[Row] = conn.cursor(row_factory=dict_row)
                     return await (await cursor.execute(APPEND, (append,))).fetchone()
                 except psycopg.Error as error:
-                    raise refusal(error) from None
+                    raise _explained(error) from None
         return None
 
     def off_the_loop() -> Row | None:
         kernel.sync_transactions.open()
         with kernel.sync_transactions.connection() as conn:
-            used.append(conn)
+            reset = prepare(conn)
             with conn.transaction():
-                conn.execute(_BOUND, bound)
+                _require_writable(conn.execute(_BOUND, (bound,)).fetchall())
                 append = encode(work(conn))
+                conn.execute(reset)
                 try:
                     cursor: psycopg.Cursor[Row] = conn.cursor(row_factory=dict_row)
                     return cursor.execute(APPEND, (append,)).fetchone()
                 except psycopg.Error as error:
-                    raise refusal(error) from None
+                    raise _explained(error) from None
         return None
 
     try:
         async with kernel.transactions:
             row: Row | None = await (on_the_loop() if inspect.iscoroutinefunction(work) else in_thread(off_the_loop))
-    except psycopg.errors.IdleInTransactionSessionTimeout:
+    except Disconnected:
+        await kernel.reconnect()
+        raise
+    except errors.IdleInTransactionSessionTimeout:
         raise
     except psycopg.Error as error:
         if not used or used[0].broken:
@@ -65,3 +86,12 @@ async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
     if row is None:
         raise RuntimeError("the transaction's function raised psycopg.Rollback, so nothing was recorded")
     return row
+
+
+def _require_writable(rows: list[tuple[str, str]]) -> None:
+    if rows[0][1] == "on":  # There has been a failover, which is no failure of the function's.
+        raise Disconnected
+
+
+def _explained(error: psycopg.Error) -> Exception:
+    return Busy() if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected) else refusal(error)

@@ -65,6 +65,16 @@ async def booking(ctx, name):
     return await ctx.transaction("book", book, name)
 
 
+def book_and_tell(conn, task_id):
+    conn.execute("select noeta.signal(%s, 'booked')", [task_id])  # This locks the task's own row.
+    return book(conn, task_id)
+
+
+@app.workflow
+async def locking(ctx, _):
+    return await ctx.transaction("book", book_and_tell, ctx.task_id)
+
+
 def die(neighbours):
     # The first time, make sure of taking the neighbours along.
     while not all(Path(f"{name}.marks").exists() for name in neighbours):

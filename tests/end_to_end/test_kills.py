@@ -166,10 +166,31 @@ def test_a_worker_frozen_past_its_lease_writes_nothing_and_goes_on_serving(worke
     assert sorted(ledger()) == sorted([fresh.pid, stale.pid])
 
 
-def test_a_task_that_kills_its_workers_is_parked_at_the_third_seal_and_its_neighbours_finish(workers, client, marks):
+def test_a_worker_frozen_in_a_transaction_holds_up_one_task_for_one_lease(workers, client, db, marks, go, ledger):
+    fresh = workers.start(queue="other")
+    assert result(client, client.start("quick", queue="other")) == fresh.pid
+    frozen = workers.start(lease=SHORT + 2)
+    client.start("locking", task_id="t")
+    until(lambda: marks("t"))
+    frozen.send_signal(signal.SIGSTOP)
+    go()
+
+    assert result(client, client.start("booking", "book", queue="other")) == fresh.pid
+    assert db.execute("select from noeta._task where task_id = 't' for no key update skip locked").rowcount == 0
+    heir = workers.start()
+    assert result(client, "t") == heir.pid
+    frozen.send_signal(signal.SIGCONT)
+    until(lambda: "claim_lost" in frozen.output)
+    assert ledger() == [fresh.pid, heir.pid]
+
+
+def test_a_task_that_kills_its_workers_is_parked_at_the_third_seal_and_of_its_neighbours_only_an_effect(
+    workers, client, marks
+):
     neighbours = ["a", "b", "c"]
     client.start("neighbour", "a", "a")
-    client.start("poison", neighbours, "poison")
+    client.start("effect", "paying", "paying")
+    client.start("poison", [*neighbours, "paying"], "poison")
     client.start_many({"kind": "neighbour", "input": name, "task_id": name} for name in neighbours[1:])
     for _ in range(3):
         assert workers.start(lease=SHORT).wait(20) == -signal.SIGKILL
@@ -179,6 +200,7 @@ def test_a_task_that_kills_its_workers_is_parked_at_the_third_seal_and_its_neigh
     assert seals(client, "poison") == [("redrive", "claim_lost")] * 2 + [("park", "crash_loop")]
     assert [result(client, name) for name in neighbours] == neighbours
     assert all(1 <= len(seals(client, name)) <= 2 for name in neighbours)
+    assert (seals(client, "paying"), len(marks("paying"))) == ([("park", "effect_in_flight")], 1)
     assert result(client, client.start("quick")) == survivor.pid
     assert len(marks("poison")) == 3
 

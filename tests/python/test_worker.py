@@ -2,11 +2,14 @@
 
 import asyncio
 import threading
+import time
 
 import psycopg
 import pytest
+from psycopg.rows import dict_row
+from psycopg_pool import AsyncConnectionPool
 
-from noeta_pg import App, SchemaError, Worker
+from noeta_pg import App, Handler, SchemaError, Worker
 from noeta_pg.worker._kernel import Kernel
 from tests.support import connect, until_async
 from tests.support.running import running
@@ -93,6 +96,78 @@ async def test_an_open_transaction_on_one_task_holds_up_only_that_task(dsn, db):
         assert [await run.result(task_id) for task_id in stuck] == ["done"] * 5
 
 
+@pytest.mark.parametrize("style", ["sync", "async"])
+async def test_a_transaction_gives_way_to_an_open_one_that_has_its_task(dsn, db, style):
+    """Otherwise it would keep its connection, and the rows that the other may want next."""
+    app, entered, gate = App(), threading.Event(), threading.Event()
+    db.execute("create table account as select 0 as balance")
+
+    def deposit(conn):
+        conn.execute("update account set balance = balance + 1")
+        entered.set()
+        gate.wait()
+
+    async def deposit_async(conn):
+        await conn.execute("update account set balance = balance + 1")
+        entered.set()
+        await until_async(gate.is_set)
+
+    @app.workflow
+    async def banking(ctx):
+        await ctx.transaction("deposit", deposit if style == "sync" else deposit_async)
+
+    async with running(app, dsn) as run:
+        await run.start(banking, task_id="stuck")
+        await until_async(entered.is_set)
+        with connect(dsn, autocommit=False) as application:
+            application.execute("select noeta.signal('stuck', 'x')")
+            gate.set()
+            await run.result(await run.start(banking))
+            application.execute("update account set balance = balance + 10")
+        await run.result("stuck")
+    assert db.execute("select balance from account").fetchone() == {"balance": 12}
+
+
+async def test_what_a_transaction_sets_lasts_through_its_deferred_triggers_and_no_longer(dsn, db):
+    db.execute("""
+        create table orders (tenant text);
+        create function stamp() returns trigger language plpgsql as $$
+          begin update public.orders set tenant = current_setting('shop.tenant'); return null; end $$;
+        create constraint trigger stamp after insert on orders initially deferred for each row execute function stamp()
+    """)
+    app = App()
+
+    async def order(conn):
+        await conn.execute("insert into orders default values; set shop.tenant = 'acme'; set search_path = nowhere")
+        conn.row_factory = dict_row
+        return conn.info.backend_pid
+
+    async def look(conn):
+        cursor = await conn.execute("select pg_backend_pid(), current_setting('shop.tenant'), current_schema()::text")
+        return list(await cursor.fetchone())
+
+    @app.workflow
+    async def shop(ctx):
+        return [await ctx.transaction("order", order), await ctx.transaction("look", look)]
+
+    async with running(app, dsn) as run:
+        pid, seen = await run.result(await run.start(shop))
+    assert seen == [pid, "", "public"]
+    assert db.execute("select tenant from orders").fetchall() == [{"tenant": "acme"}]
+
+
+async def test_a_killed_listener_is_reported_and_replaced(dsn, db):
+    signals = []
+    listener = "select pid from pg_stat_activity where datname = current_database() and query like 'listen %'"
+    async with running(Gated().app, dsn, on_signal=lambda signal: signals.append(signal.name)) as run:
+        await until_async(lambda: run.worker.health()["listening"])
+        assert db.execute(f"select pg_terminate_backend(pid, 20000) from ({listener}) l").rowcount == 1
+        db.execute("select noeta.start('quick', task_id => 'unheard')")
+        await until_async(lambda: signals == ["listener_down", "listener_up"])
+        assert await run.result("unheard") == "quick"
+        assert await run.result(await run.start("quick")) == "quick"
+
+
 async def test_a_task_that_was_locked_when_it_became_due_is_claimed_without_a_poll(dsn):
     with connect(dsn, autocommit=False) as application:
         application.execute("select noeta.start('quick', task_id => 't')")
@@ -138,7 +213,7 @@ async def test_it_rides_out_a_database_restart(server, mode):
 
 async def test_it_stops_work_whose_lease_it_cannot_renew(server):
     gated = Gated()
-    async with running(gated.app, server.dsn, lease=1) as run:
+    async with running(gated.app, server.dsn, lease=2) as run:
         await run.start("gated", task_id="t")
         await until_async(lambda: gated.inside)
         await asyncio.to_thread(server.stop, "fast")
@@ -148,6 +223,28 @@ async def test_it_stops_work_whose_lease_it_cannot_renew(server):
         await asyncio.to_thread(server.start)
         assert await run.result("t") == "done"
         assert run.worker.counters["seal"] == 1
+
+
+async def test_the_wait_for_a_connection_is_not_taken_out_of_the_lease(dsn, db, monkeypatch):
+    app, getconn, waited = App(), AsyncConnectionPool.getconn, []
+
+    async def slowly(self):
+        await asyncio.sleep(0.2)
+        waited.append(time.monotonic())
+        return await getconn(self)
+
+    class Timing(Handler):
+        kind = "timing"
+        initial = fold = lambda *_: None
+
+        async def step(self, state, claim):
+            await claim.append(end={"outcome": "completed", "result": claim.lease_left() + time.monotonic()})
+
+    app.add(Timing())
+    db.execute("select noeta.start('timing', task_id => 't')")
+    monkeypatch.setattr(AsyncConnectionPool, "getconn", slowly)
+    async with running(app, dsn, listen=False) as run:
+        assert await run.result("t") >= waited[0] + 90
 
 
 async def test_a_stop_lets_a_running_step_finish(dsn):

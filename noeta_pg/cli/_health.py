@@ -1,10 +1,12 @@
 """A worker's health, over HTTP. It is served from a thread, so that it can report a blocked event loop."""
 
 import json
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 
 import click
 
@@ -26,13 +28,21 @@ def serving_health(worker: Worker, host: str, port: int) -> Iterator[None]:
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        def do_HEAD(self) -> None:
+            self.do_GET()
 
         def log_message(self, format: str, *args: object) -> None:
             pass
 
+    class Server(ThreadingTCPServer):  # Not http.server's, which would wait for DNS to learn its own name.
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        allow_reuse_address = daemon_threads = True
+
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = Server((host, port), Handler)
     except OSError as error:
         raise click.ClickException(f"Cannot serve health checks on {host}:{port}: {error.strerror}") from None
     with server:

@@ -12,7 +12,7 @@ import click
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._arguments import SECONDS
 from noeta_pg.cli._database import checked, dsn_option
-from noeta_pg.cli._terminal import plain
+from noeta_pg.cli._terminal import err, plain
 from noeta_pg.worker import Worker
 
 
@@ -56,6 +56,11 @@ def _instrument(serving: Worker) -> None:
         from noeta_pg.otel import instrument
     except ImportError as error:
         raise click.ClickException(str(error)) from None
+    from opentelemetry import metrics, trace
+
+    providers = trace.get_tracer_provider(), metrics.get_meter_provider()
+    if all("Proxy" in type(provider).__name__ for provider in providers):  # The API's stand-ins drop everything.
+        err.print("--otel has no provider to report to yet. Set one up in the app, or use opentelemetry-instrument.")
     instrument(serving)
 
 

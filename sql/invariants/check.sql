@@ -29,6 +29,6 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 | `epoch_order` | no event comes from an older epoch than the one before it |
 | `no_silent_repeat` | an attempt that was lost with an effect in flight stopped the task, and no workflow began an effect again without a retry or an operator''s word |
 | `one_wake` | a wait that was met has one `TaskWoken`, and no other has any |
-| `no_lost_wake` | no task sleeps on an item that should wake it, on children that have all ended, or on a deadline that nothing will fire |
+| `no_lost_wake` | no task sleeps on an item that should wake it, on children that have all ended, or on a deadline, timer or start that nothing will fire |
 | `cancel_cascades` | a live child of an ended or cancelled task is cancelled |
 | `end_reported` | a live task has had `ChildEnded` from each child that has ended |';

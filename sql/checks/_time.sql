@@ -10,7 +10,7 @@ begin
     -- Written back in UTC, it would be a year BC, which no worker reads.
     raise datetime_field_overflow;
   end if;
-  return written::timestamptz;
+  return noeta._readable(written::timestamptz);
 exception when data_exception then
   raise 'task %: % must be an ISO 8601 time with an offset, such as 2030-01-31T09:00:00Z, not %',
     task_id, what, left(value::text, 100) using errcode = '22023';

@@ -2,13 +2,14 @@ create function noeta.watch(task_id text, ttl interval default '5 min') returns 
 language plpgsql as $$
 declare
   task noeta._task;
+  seconds float8 := date_part('epoch', ttl);
 begin
-  if (ttl > '0' and ttl <= '100 years') is not true then
+  if (seconds > 0 and seconds <= date_part('epoch', interval '100 years')) is not true then
     raise 'task %: ttl must be longer than zero and at most 100 years, not %', task_id, ttl using errcode = '22023';
   end if;
 
   -- On the task's own row, so that an append either commits before this returns or sees the watch.
-  update noeta._task t set watched_until = greatest(t.watched_until, noeta._now() + ttl)
+  update noeta._task t set watched_until = greatest(t.watched_until, noeta._now() + make_interval(secs => seconds))
   where t.task_id = watch.task_id
   returning t.* into task;
   if not found then

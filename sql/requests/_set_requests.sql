@@ -15,7 +15,7 @@ begin
     );
     -- An "any" may hold the detail for its waits.
     details := coalesce(nullif(wait -> 'detail', 'null'), '{}') || details;
-    until := least((arm ->> 'until')::timestamptz, (wait ->> 'until')::timestamptz);
+    until := noeta._readable(least((arm ->> 'until')::timestamptz, (wait ->> 'until')::timestamptz));
     perform noeta._open_request(task, id, arm ->> 'on', noeta._field(task.task_id, details, id, 'object'), until)
     from unnest(ids) id;
     named := named || ids;

@@ -121,4 +121,13 @@ $$;
 select is(end_leaves(198), 'waiting', 'a fan-out sleeps through all but its last ends');
 select is(end_leaves(2), 'ready', 'and wakes when they come together');
 
+do $$ begin
+  perform running('childless'), put('childless', '{"children": []}'), noeta.cancel('childless');
+  perform waiting('keeper', '{"on": "signal", "ids": ["s"]}', keep => true), noeta.signal('keeper', 's');
+end $$;
+select lives_ok($$select put('childless', '{"children": []}')$$, 'a cancelled task may create no children at all');
+select has(
+  put('keeper', '{"children": [{"kind": "k"}]}'), '{"woken": true}', 'a new child undoes no wait that is not on a group'
+);
+
 select * from finish();

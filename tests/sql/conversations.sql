@@ -163,4 +163,12 @@ select is(
   'it names the last message that it stands for'
 );
 
+do $$ begin
+  perform running('noticed'), put('noticed', '{"park": {"reason": "stuck", "text": "Help."}}');
+end $$;
+select results_eq(
+  $$select role, text, data from noeta.transcript('noticed')$$,
+  $$values ('notice', 'Help.', '{"origin": "system", "reason": "stuck"}'::jsonb)$$, 'a stop shows as a notice'
+);
+
 select * from finish();

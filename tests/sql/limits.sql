@@ -48,4 +48,16 @@ select refuses($$spawn('32', '33')$$, '54000', 'a tree is at most 32 deep');
 do $$ begin perform noeta.cancel('0'); end $$;
 select has(task('32'), '{"depth": 32, "cancelled": true}', 'and a cancel reaches the bottom');
 
+-- Times
+do $$ begin
+  perform waiting('far', '{"on": "approval", "ids": ["r"], "until": "9999-12-31T23:59:59-12"}');
+end $$;
+select results_eq(
+  $$select t.ready_at, r.until from noeta.tasks t join noeta.requests r using (task_id) where task_id = 'far'$$,
+  $$values ('9999-12-31 00:00Z'::timestamptz, '9999-12-31 00:00Z'::timestamptz)$$,
+  'no time is shown in the year 10000, in any time zone'
+);
+select throws_ok(format(call, '1000000 years -359999999 days'), '22023', null, 'years cannot hide behind days in ' || call)
+from unnest(array[$$select poll('a', %L)$$, $$select noeta.watch('a', %L)$$]) call;
+
 select * from finish();

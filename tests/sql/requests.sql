@@ -135,4 +135,18 @@ from unnest(array[
   '[{"id": "a", "question": "?"}, {"id": "a", "question": "?"}]'
 ]) questions;
 
+do $$ begin
+  perform waiting('extended', '{"on": "approval", "ids": ["r"]}', '10 s', keep => true);
+  perform wait('extended', '{"on": "approval", "ids": ["r"]}', '1 h', keep => true);
+  perform put('extended', '{"withdraw": ["another"]}');
+end $$;
+select results_eq(
+  $$select request_id::text collate "default", until from noeta.requests where task_id = 'extended'$$,
+  $$values ('r', soon('1 h'))$$, 'a later wait moves a request''s deadline, and withdrawing another leaves it open'
+);
+do $$ begin
+  perform noeta.answer('extended', 'r', 'allow', on_behalf_of => 'customer 7');
+end $$;
+select has(items('extended') -> 0, '{"on_behalf_of": "customer 7"}', 'an answer says for whom it was given');
+
 select * from finish();

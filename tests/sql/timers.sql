@@ -19,7 +19,7 @@ select is(each_of(grab('a') -> 'inputs', 'type'), 'TimerFired', 'on any wait');
 set local timezone = 'America/New_York';
 do $$ begin perform wait('a', '{"on": "timer", "until": "0001-01-01T00:00:00Z"}'); end $$;
 select is(
-  each_of(grab('a') -> 'inputs', 'fire_at'), '0001-01-01T00:00:00+00:00', 'the earliest time cannot make a claim fail'
+  each_of(grab('a') -> 'inputs', 'fire_at'), '0001-01-02T00:00:00+00:00', 'the earliest time cannot make a claim fail'
 );
 select refuses_patch(
   'a', '{"wait": {"on": "timer", "until": "0001-01-01T00:00:00+05:00"}}', '22023', 'and an earlier one is refused'

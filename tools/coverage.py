@@ -1,6 +1,6 @@
 """Measure the branch coverage of the PL/pgSQL, with plpgsql_check's profiler. It needs Debian's Postgres.
 
-A branch is an arm of an `if` or `case`, the `else` that an `if` leaves unwritten, a loop's body or an exception handler.
+A branch is an arm of an `if` or `case`, the `else` that an `if` leaves unwritten, a loop's body or an error handler.
 Arguments go to pytest, in the place of the tests that call the kernel directly.
 """
 
@@ -61,7 +61,8 @@ class Profile:
         if fixturedef.argname == "postgres":
             self._turn_on(value)
         elif fixturedef.argname in ("dsn", "pgtap_connection"):
-            request.addfinalizer(functools.partial(self._read, value if isinstance(value, str) else value.info.dsn))
+            dsn = value if isinstance(value, str) else value.info.dsn
+            request.addfinalizer(functools.partial(self._read, dsn))
         return value
 
     def _turn_on(self, server: Server) -> None:
@@ -75,7 +76,8 @@ class Profile:
 
     def _read(self, dsn: str) -> None:
         with psycopg.connect(make_conninfo(dsn, user="postgres"), autocommit=True) as conn:
-            plpgsql_check.load_extension(conn, self._scratch)
+            if not conn.execute("select from pg_proc where proname = 'plpgsql_profiler_reset_all'").rowcount:
+                plpgsql_check.load_extension(conn, self._scratch)
             # The first reading also lists the functions that nothing has called.
             for *statement, runs in conn.execute(STATEMENTS, [not self.runs]):
                 self.runs[Statement(*statement)] += runs

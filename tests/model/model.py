@@ -1,0 +1,374 @@
+"""The kernel as its reference describes it, in memory. Times are whole seconds, and each task has a queue of its own.
+
+The kernel notes whether a wait is met as each item arrives. This works it out afresh from the inbox whenever asked.
+"""
+
+from dataclasses import dataclass, field
+
+LEASE = 30
+
+
+class Refused(Exception):
+    """Its argument is the SQLSTATE."""
+
+
+@dataclass(frozen=True)
+class Item:
+    type: str
+    key: str | None = None  # A signal's or timer's name, or a request's or child's id.
+    wake: bool = True
+    from_task: bool = False
+    full: bool = False  # Of a Cancel.
+    decision: str | None = None
+    resume: bool = False
+    dedupe_key: str | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    arms: tuple[tuple[str, tuple[str, ...]], ...]
+    until: int | None = None
+    only: bool = False
+
+
+@dataclass
+class Request:
+    until: int | None
+    closed_at: int | None = None  # The inbox seq, or 0 if it was withdrawn.
+
+
+@dataclass
+class Task:
+    id: str
+    parent: str | None = None
+    group: str | None = None
+    unattended: bool = False
+    start_at: int | None = None
+    status: str = "ready"
+    outcome: str | None = None
+    stopped: str | None = None
+    claims: int = 0
+    lease: int | None = None
+    kept: bool = False
+    kept_lost: bool = False
+    interrupted: bool = False
+    seals: int = 0
+    in_flight: dict[str, bool] = field(default_factory=dict)
+    inbox: list[Item] = field(default_factory=list)
+    taken: int = 0
+    read: int = 0
+    wait: Wait | None = None
+    stopped_at: int | None = None  # While the wait is a stop: how long the inbox was then.
+    wakes: int = 0
+    timers: dict[str, int] = field(default_factory=dict)
+    requests: dict[str, Request] = field(default_factory=dict)
+
+    @property
+    def cancelled_at(self):
+        return next((seq for seq, item in enumerate(self.inbox, 1) if item.full), None)
+
+    @property
+    def unread(self):
+        return list(enumerate(self.inbox, 1))[self.taken :]
+
+    @property
+    def idle(self):
+        return self.wait is not None and any(on == "input" for on, _ in self.wait.arms)
+
+    @property
+    def due(self):
+        times = [self.start_at, self.wait and self.wait.until, *(self.timers.values() if self.idle else ())]
+        return min((time for time in times if time is not None), default=None)
+
+    def meets(self, seq, item):
+        if self.wait is None:
+            return False
+        if item.type == "Cancel" or (item.type == "TimerFired" and item.key is None):
+            return True
+        if self.stopped_at is not None:
+            return item.type == "Say" and item.wake and not item.from_task and seq > self.stopped_at
+        return any(
+            {
+                "input": item.wake,
+                "message": item.type == "Say",
+                "signal": item.type == "External" and item.key in ids,
+                "approval": item.type == "Answer" and item.key in ids,
+                "question": item.type == "Answer" and item.key in ids,
+            }.get(on)
+            for on, ids in self.wait.arms
+        )
+
+    def close_requests(self, closed_at, but=()):
+        for name, request in self.requests.items():
+            if request.closed_at is None and name not in but:
+                request.closed_at = closed_at
+
+    def drop_claim(self):
+        self.lease, self.kept, self.kept_lost = None, False, self.kept_lost or self.kept
+
+
+class Model:
+    def __init__(self):
+        self.now = 0
+        self.tasks = {}
+
+    # What can be seen
+
+    def open_requests(self, task):
+        requests = task.requests.items()
+        return sorted(name for name, r in requests if r.closed_at is None and (r.until is None or r.until > self.now))
+
+    def holds(self, task):
+        return task.lease is not None and task.lease > self.now
+
+    def children(self, task):
+        return [child for child in self.tasks.values() if child.parent == task.id]
+
+    def children_are_over(self, task):
+        return task.wait is not None and any(
+            all(child.outcome for child in self.children(task) if (child.group if on == "group" else child.id) in ids)
+            for on, ids in task.wait.arms
+            if on in ("children", "group")
+        )
+
+    def is_met(self, task):
+        return self.children_are_over(task) or any(task.meets(*entry) for entry in task.unread)
+
+    def is_woken(self, task):
+        only = task.start_at is not None or (task.wait is not None and task.wait.only)
+        return self.children_are_over(task) or any(
+            item.full or (item.wake and (task.meets(seq, item) or not only)) for seq, item in task.unread
+        )
+
+    # Applications
+
+    def start(self, id, unattended, start_at):
+        status = "ready" if start_at is None else "waiting"
+        self.tasks.setdefault(id, Task(id, unattended=unattended, start_at=start_at, status=status))
+
+    def send(self, id, item, missing_ok=False):
+        task = self.tasks.get(id)
+        keys = [earlier.dedupe_key for earlier in task.inbox] if task else []
+        if item.dedupe_key and item.dedupe_key in keys:
+            return keys.index(item.dedupe_key) + 1
+        if task is None or task.outcome:
+            if missing_ok:
+                return None
+            raise Refused("NT002" if task else "NT001")
+        if item.resume and not task.stopped:
+            raise Refused("22023")
+        if item.type == "Answer":
+            if item.key not in self.open_requests(task):
+                raise Refused("NT006")
+            if (item.decision is None) != item.key.startswith("question"):
+                raise Refused("22023")
+            task.requests[item.key].closed_at = len(task.inbox) + 1
+
+        task.inbox.append(item)
+        if item.full:
+            task.close_requests(len(task.inbox))
+            self._cancel_children(task)
+        if self.is_woken(task):
+            self._settle(task)
+        return len(task.inbox)
+
+    def cancel(self, id, full):
+        return self.send(id, Item("Cancel", full=full), missing_ok=id in self.tasks)
+
+    # Workers
+
+    def sweep(self):
+        found = [self._promote(task) for task in self.tasks.values()]
+        return {"lapsed": found.count("lapsed"), "due": found.count("due")}
+
+    def claim(self, id):
+        task = self.tasks[id]
+        self._promote(task)
+        if task.status != "ready":
+            return None
+        task.status, task.lease, task.start_at = "running", self.now + LEASE, None
+        task.claims += 1
+        if task.interrupted:
+            effect = any(task.in_flight.values())
+            task.interrupted, task.in_flight = False, {}
+            task.seals += 1
+            if effect or task.seals == 3:
+                self._park(task, "effect_in_flight" if effect else "crash_loop")
+                self._after_end(task)
+                return None
+        self._take(task)
+        return {
+            "inputs": self._inputs(task, task.read),
+            "cancelled": task.cancelled_at is not None,
+            "kept_lost": task.kept_lost,
+            "seals": task.seals,
+        }
+
+    def take(self, id, stale):
+        task = self._fenced(id, stale)
+        before = task.taken, task.wakes
+        self._take(task)
+        if (task.taken, task.wakes) != before:
+            task.status = "running"
+        return {"inputs": self._inputs(task, before[0]), "status": task.status}
+
+    def renew(self, id, stale, lease):
+        task = self.tasks[id]
+        if stale or not self.holds(task):
+            return {"held": False}
+        task.lease = max(task.lease, self.now + lease)
+        return {"held": True, **self._news(task)}
+
+    def append(self, id, stale, *, begin=None, finish=None, child=None, timer=None, withdraw=None, deliver=None, **how):
+        task = self._fenced(id, stale)
+        if begin:
+            self._begin(task, *begin)
+        if finish:
+            task.in_flight.pop(finish, None)
+        if begin or finish:
+            task.status = "running"
+        if child:
+            self._spawn(task, *child)
+        if timer:
+            task.timers = {name: at for name, at in {**task.timers, timer[0]: timer[1]}.items() if at is not None}
+        if withdraw:
+            task.close_requests(0, but=set(task.requests) - {withdraw})
+        self._hand_back(task, **how)
+        if deliver:
+            self.send(*deliver, missing_ok=True)
+        self._after_end(task)
+        return {"status": task.status, **(self._news(task) if task.lease else {})}
+
+    # The rules
+
+    def _fenced(self, id, stale):
+        task = self.tasks[id]
+        if stale or not self.holds(task):
+            raise Refused("NT002" if task.outcome and not stale else "NT003")
+        return task
+
+    def _news(self, task):
+        return {
+            "unread": bool(task.unread),
+            "woken": self.is_woken(task),
+            "cancel_pending": any(item.type == "Cancel" for _, item in task.unread),
+        }
+
+    def _inputs(self, task, after):
+        return [(seq, item.type, item.key, item.wake) for seq, item in enumerate(task.inbox, 1) if seq > after]
+
+    def _settle(self, task):
+        woken = self.is_woken(task)
+        if woken:
+            task.stopped = None
+        if task.status == "waiting" and task.lease is None and (woken or self._is_due(task.due)):
+            task.status = "ready"
+
+    def _is_due(self, time):
+        return time is not None and time <= self.now
+
+    def _promote(self, task):
+        if self._is_due(task.lease):
+            task.interrupted = task.status == "running" or bool(task.in_flight)
+            task.status = "ready"
+            task.drop_claim()
+            return "lapsed"
+        if task.status == "waiting" and task.lease is None and self._is_due(task.due):
+            task.status = "ready"
+            return "due"
+        return None
+
+    def _take(self, task):
+        if task.idle:
+            for name in sorted(filter(lambda name: self._is_due(task.timers[name]), task.timers), key=task.timers.get):
+                del task.timers[name]
+                task.inbox.append(Item("TimerFired", name))
+        if task.wait and self._is_due(task.wait.until) and not self.is_met(task):
+            task.inbox.append(Item("TimerFired"))
+            task.close_requests(len(task.inbox))
+        if self.is_met(task):
+            task.wait = task.stopped_at = None
+            task.wakes += 1
+        task.taken = len(task.inbox)
+
+    def _begin(self, task, activity, effect, cleanup):
+        if effect and task.cancelled_at:
+            approved = any(item.decision == "allow" for item in task.inbox[task.read :])
+            if task.cancelled_at > task.taken or (approved and not cleanup):
+                raise Refused("NT007")
+        task.in_flight[activity] = effect
+
+    def _spawn(self, task, id, group):
+        if task.cancelled_at:
+            raise Refused("NT007")
+        if self.tasks.setdefault(id, Task(id, task.id, group, task.unattended)).parent != task.id:
+            raise Refused("22023")
+
+    def _hand_back(self, task, wait=None, keep=False, park=False, end=None, if_drained=False, release=False):
+        if end:
+            if if_drained and any(item.wake for _, item in task.unread):
+                raise Refused("NT005")
+            task.read = task.taken
+            self._end(task, end)
+        elif park:
+            self._park(task, "asked")
+        elif wait:
+            self._wait(task, wait, keep)
+        elif release:
+            if task.status == "running" or task.in_flight:
+                task.status, task.interrupted = "ready", any(task.in_flight.values())
+                task.in_flight = task.in_flight if task.interrupted else {}
+            task.drop_claim()
+        self._settle(task)
+
+    def _wait(self, task, wait, keep):
+        if task.cancelled_at and task.cancelled_at <= task.taken:
+            raise Refused("NT007")
+        asked = [name for on, ids in wait.arms if on in ("approval", "question") for name in ids]
+        for name in asked:
+            if task.unattended:
+                raise Refused("NT008")
+            if name not in task.requests:
+                task.requests[name] = Request(wait.until, task.cancelled_at)
+            elif (closed_at := task.requests[name].closed_at) is not None and closed_at <= task.taken:
+                raise Refused("22023")
+            task.requests[name].until = wait.until
+        task.close_requests(0, but=asked)
+        if {id for on, ids in wait.arms if on == "children" for id in ids} - {c.id for c in self.children(task)}:
+            raise Refused("22023")
+
+        task.status, task.wait, task.read, task.kept, task.kept_lost = "waiting", wait, task.taken, keep, False
+        if not keep:
+            task.lease, task.in_flight = None, {}
+        if not task.in_flight:
+            task.seals = 0
+
+    def _park(self, task, reason):
+        if task.cancelled_at or task.unattended:
+            self._end(task, "cancelled" if task.cancelled_at else "failed")
+            return
+        task.requests = {name: request for name, request in task.requests.items() if request.closed_at is not None}
+        task.status, task.stopped, task.in_flight, task.seals = "waiting", reason, {}, 0
+        task.wait, task.stopped_at = Wait((("message", ()),), only=True), len(task.inbox)
+        task.drop_claim()
+        self._settle(task)
+
+    def _end(self, task, outcome):
+        task.status, task.outcome, task.lease, task.wait, task.timers, task.requests = (
+            "ended",
+            outcome,
+            None,
+            None,
+            {},
+            {},
+        )
+
+    def _after_end(self, task):
+        if task.outcome:
+            self.send(task.parent, Item("ChildEnded", task.id), missing_ok=True)
+            self._cancel_children(task)
+
+    def _cancel_children(self, task):
+        for child in self.children(task):
+            if not child.cancelled_at:
+                self.send(child.id, Item("Cancel", full=True), missing_ok=True)

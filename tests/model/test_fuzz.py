@@ -1,0 +1,262 @@
+"""Valid calls of every public function, damaged at random. Each succeeds or raises a documented SQLSTATE.
+
+Whatever is accepted must leave every task readable, claimable and sound. NOETA_EFFORT=50 runs fifty times as many.
+"""
+
+import copy
+import json
+import os
+import random
+import re
+from collections import Counter
+from pathlib import Path
+
+import psycopg
+import pytest
+
+EFFORT = int(os.environ.get("NOETA_EFFORT", "1"))
+TESTS = Path(__file__).parents[1]
+DOCUMENTED = set(re.findall(r"^\| `(\w{5})` \|", (TESTS.parent / "docs" / "guarantees.md").read_text(), re.MULTILINE))
+
+
+class Raw(str):
+    """JSON text that Python's own values cannot give."""
+
+
+def dumps(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json.dumps(key)}:{dumps(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(dumps, value)) + "]"
+    return str(value) if isinstance(value, Raw) else json.dumps(value)
+
+
+SOON = "2030-01-01T00:00:10Z"
+QUESTIONS = [
+    {"id": "size", "question": "Size?", "options": [{"label": "S", "description": "d"}, {"label": "M"}]},
+    {"id": "why", "question": "Why?", "multiSelect": True},
+]
+ASKING = {
+    "on": "any",
+    "until": "2030-01-01T01:00:00Z",
+    "of": [
+        {"on": "approval", "ids": ["ok"], "detail": {"ok": {"prompt": "Go?", "tool": "t", "arguments": {}}}},
+        {"on": "question", "ids": ["q", "open"], "detail": {"q": {"questions": QUESTIONS}}},
+    ],
+}
+SCENE = """
+select waiting('asking', %(asking)s);
+select running('stopped'), put('stopped', '{"park": {"reason": "r"}}');
+select running('held'), spawn('held', 'child', 'g'), begin_effect('held'), noeta.say('held', 'hello');
+select waiting('kept', '{"on": "input"}', '10 s', keep => true);
+select running('ended'), complete('ended');
+"""
+
+TEXTS = [
+    *("", " ", "'; --", "%s", "\\", "é" * 256, "x" * 513, "x" * 9000, "😀", "\x1b[2J", "null", "0", "-1", "a\nb"),
+    *("answer:ok", "child:child", "timer:t:1", "asking", "stopped", "held", "child", "kept", "ended", "public"),
+]
+TIMES = [
+    *("0001-01-01T00:00:00Z", "0001-01-01T00:00:00+15", "9999-12-31T23:59:59.999999999-15:59", "2030-02-30T00:00Z"),
+    *("2029-12-31T24:00:00Z", "2029-12-31T23:59:60Z", "2030-01-01 00:00 +99", "2030-01-01t00:00z", "infinity", "now"),
+    *("2030-01-01T00:00:00", "２０３０-01-01T00:00Z", "2030-01-01T00:00:00+01:0203", "2030-01-01T00:00:00.0000004Z"),
+]
+NUMBERS = [0, 1, -1, 1.5, 32768, 2**31, 2**63, *map(Raw, ["1.0", "1e2", "-0", "1e999", "1e5000", "1e-5000"])]
+SHAPES = [None, True, False, [], {}, [None], [[]], [{}], {"": None}, *(Raw("[" * n + "]" * n) for n in (253, 256, 900))]
+BY_TYPE = {
+    "integer": [0, -1, 1, 2, 2**31 - 1, -(2**31)],
+    "bigint": [0, -1, 1, 3, 2**63 - 1, -(2**63)],
+    "boolean": [True, False],
+    "interval": [
+        *("0", "-1 s", "1 us", "100 years", "101 years", "178000000 years", "-178000000 years", "1 mon -29 days"),
+        *("1000000 years -359999999 days", "100000000 days -2399999999 hours"),
+    ],
+    "text[]": ["{}", "{NULL}", "{held,held}", "{{held},{kept}}", "[5:6]={held,kept}", '{"",k}'],
+    "bigint[]": ["{}", "{NULL}", "{1,NULL}", "{{1},{2}}", "[5:6]={1,2}"],
+}
+
+
+def valid_calls(epochs):
+    options = {"unattended": False, "labels": {"title": "x"}, "priority": 1, "concurrency": {"key": "c", "limit": 1}}
+    answers = {"answers": {"size": {"selected": ["S"]}, "why": {"other": "so", "selected": []}}}
+    items = [
+        ("kept", {"type": "Say", "message": "m", "when": "now"}),
+        ("stopped", {"type": "Say", "message": "m", "resume": {"action": "result", "data": 1}}),
+        ("held", {"type": "External", "name": "s", "data": {"n": 1}}),
+        ("held", {"type": "Cancel", "reason": "r", "turn_only": False}),
+        ("asking", {"type": "Answer", "request_id": "ok", "decision": "allow", "always": True, "on_behalf_of": "u"}),
+        ("asking", {"type": "Answer", "request_id": "q", "data": answers}),
+    ]
+    usage = {"requests": 1, "input_tokens": 2}
+    call = {"type": "call", "call_id": "c", "name": "n", "arguments": "{}", "provider": {}}
+    events = [
+        {"type": "MessageAdded", "data": {"inbox_seq": 0}},
+        {"type": "MessageAdded", "data": {"inbox_seq": 1, "text": "t"}},
+        {"type": "ModelReplied", "data": {"parts": [{"type": "text", "text": "t"}, call], "usage": usage}},
+        {"type": "ToolFinished", "data": {"call_id": "c", "content": "t"}},
+        {"type": "TurnEnded", "data": {"error": {"message": "m"}}},
+        {"type": "Compacted", "data": {"summary": "s", "through": 1}},
+        {"type": "core/notice", "data": {"origin": "system", "text": "t"}},
+        {"type": "StepStarted", "data": {"op": 1, "effect": False}},
+    ]
+    on_children = [{"on": "children", "ids": ["child"]}, {"on": "group", "ids": ["g"]}, {"on": "timer", "until": SOON}]
+    patches = [
+        {"begin": [{"id": "2", "name": "n", "effect": True, "cleanup": False}], "finish": ["1"], "after_seq": 1},
+        {"children": [{"task_id": "new", "kind": "k", "input": 1, "queue": "q", "group": "g", **options}]},
+        {"deliver": [{"task_id": id, "item": item, "wake": True} for id, item in items[::2]]},
+        {"timers": [{"name": "t", "at": SOON, "text": "x"}, {"name": "u", "at": None}], "wait": {"on": "input"}},
+        {"withdraw": ["ok"], "labels": {"a": 1}, "snapshot": {"s": 1}, "release": True},
+        {"wait": ASKING, "keep": True},
+        {"wait": {"on": "any", "of": on_children, "only": True}},
+        {"wait": {"on": "signal", "ids": ["s"], "until": SOON, "detail": {}, "only": False}},
+        {"park": {"reason": "r", "text": "t"}},
+        {"end": {"outcome": "failed", "result": 1, "error": {"message": "m"}, "usage": usage, "if_drained": False}},
+    ]
+    held = {"task_id": "held", "epoch": epochs["held"]}
+    chunks = [{**held, "activity": "1", "n": 1, "text": "t"}, {**held, "activity": "2", "done": True}]
+    child_ends = {"task_id": "child", "epoch": epochs["child"], "patch": patches[-1]}
+    return [
+        ("start", "k", {"n": 1}, "new", "q", {**options, "start_at": SOON}),
+        ("start_many", [{"kind": "k", "input": 1, "task_id": "new", "queue": "q", "options": options}, {"kind": "k"}]),
+        ("say", "stopped", "m", "now", "key", True, False),
+        ("signal", "kept", "s", [1], "key", True, False),
+        ("answer", "asking", "ok", "deny", False, "why", "u"),
+        ("answer", "asking", "q", None, False, answers, None),
+        ("answer", "asking", "open", None, False, "text", None),
+        ("cancel", "held", "r", False),
+        ("resume", "stopped", "result", {"n": 1}),
+        *(("deliver", id, item, None, True, False) for id, item in items),
+        ("deliver_many", [{"task_id": id, "item": item, "dedupe_key": "k", "missing_ok": True} for id, item in items]),
+        ("claim", "w", "q", 5, "30 s", "{k}"),
+        ("take", "held", epochs["held"], 0),
+        ("renew", "{held,kept}", f"{{{epochs['held']},{epochs['kept']}}}", "30 s"),
+        *(("append", "held", epochs["held"], [], patch) for patch in patches),
+        *(("append", "held", epochs["held"], events, patch) for patch in ({}, patches[3], patches[-1])),
+        *(("append_many", [{**held, "events": events[:1], "patch": p}, child_ends], False) for p in patches[1::2]),
+        ("stream", chunks),
+        ("matches_wake", ASKING, items[4][1]),
+        ("matches_wake", {"on": "timer", "until": SOON}, {"type": "TimerFired", "fire_at": SOON}),
+        ("watch", "held", "5 min"),
+        ("transcript", "held", 0),
+        ("usage", "held"),
+        ("check", "held"),
+        ("next_due", "held", "{k}"),
+        ("sweep", 10),
+        ("prune", "0", 10),
+        ("queue_channel", "q"),
+        ("worker_channel", "w"),
+        ("grant_access", "pg_monitor", "reader"),
+        ("revoke_access", "pg_monitor"),
+    ]
+
+
+def places(value):
+    """Each (container, key) within a value."""
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from places(value[key])
+
+
+class Fuzzer:
+    def __init__(self, db, seed):
+        self.db = db
+        self.dice = random.Random(seed)
+        self.calls = valid_calls({row["task_id"]: row["epoch"] for row in db.execute("select * from noeta.tasks")})
+        self.pieces = [(key, container[key]) for call in self.calls for container, key in places(list(call[1:]))]
+        self.types = {
+            row["proname"]: row["types"]
+            for row in db.execute(
+                "select proname, proargtypes::regtype[]::text[] as types from pg_proc"
+                " where pronamespace = 'noeta'::regnamespace and proname !~ '^_' and pronargs > 0"
+            )
+        }
+
+    def value(self, old):
+        dice = self.dice
+        if isinstance(old, str) and old.startswith("2030") and dice.random() < 0.7:
+            return dice.choice(TIMES)
+        alike = [piece for _, piece in self.pieces if type(piece) is type(old)]
+        return copy.deepcopy(dice.choice(dice.choice([TEXTS, NUMBERS, SHAPES, alike or SHAPES, [[old], {"a": old}]])))
+
+    def damage(self, types, arguments):
+        dice = self.dice
+        container, key = dice.choice(list(places(arguments)))
+        how = dice.random()
+        if container is arguments and types[key] != "jsonb":
+            container[key] = dice.choice([None, *BY_TYPE.get(types[key], TEXTS)])
+        elif container is arguments or how < 0.6:
+            container[key] = self.value(container[key])
+        elif how < 0.75:
+            del container[key]
+        elif isinstance(container, list):
+            container.append(copy.deepcopy(container[key]))
+        else:  # A key that belongs here, in another valid call, or somewhere else.
+            name, piece = dice.choice([(name, piece) for name, piece in self.pieces if isinstance(name, str)])
+            container[name] = copy.deepcopy(piece)
+
+    def call(self, name, arguments):
+        """Return the SQLSTATEs that it gave."""
+        types = self.types[name]
+        sent = [dumps(a) if t == "jsonb" and a is not None else a for t, a in zip(types, arguments, strict=True)]
+        query = f"select * from noeta.{name}({', '.join(f'%s::text::{type}' for type in types)})"
+        self.made.append((name, [a[:2000] if isinstance(a, str) else a for a in sent]))
+        try:
+            with self.db.transaction():
+                rows = self.db.execute(query, [a if a is None else str(a) for a in sent]).fetchall()
+        except psycopg.Error as error:
+            return {error.sqlstate or repr(error)}
+        return {row.get("error_code") for row in rows} or {None}
+
+    def round(self):
+        """Make a few calls from the same scene. Return the outcome of each."""
+        self.made, outcomes = [], []
+        with self.db.transaction(force_rollback=True):
+            self.db.execute(f"set local time zone {self.dice.choice([-12, 14])}")
+            for _ in range(8):
+                name, *arguments = json.loads(json.dumps(self.dice.choice(self.calls)))
+                for _ in range(self.dice.choice([0, 1, 1, 1, 1, 2, 3])):
+                    self.damage(self.types[name], arguments)
+                codes = self.call(name, arguments)
+                # Only the owner can prune, and an age of years one way and days the other overflows there.
+                assert codes <= {None, *DOCUMENTED, *(["22008"] if name == "prune" else [])}
+                outcomes += codes
+            self.all_still_works()
+        return outcomes
+
+    def all_still_works(self):
+        for _ in range(2):
+            for view in ("tasks", "events", "inbox", "requests", "timers", "queues"):
+                self.db.execute(f"select * from noeta.{view}").fetchall()
+            self.db.execute("select noeta.usage(task_id), t.* from noeta.tasks, noeta.transcript(task_id) t").fetchall()
+            assert self.db.execute("select * from noeta.check()").fetchall() == []
+            self.db.execute("select skip_ahead('2 h')")
+            self.db.execute("select c.* from noeta.queues, noeta.claim('w', queue, 100) c").fetchall()
+
+
+@pytest.fixture
+def fuzzer(db):
+    for helper in ("clock", "tasks"):
+        db.execute((TESTS / "sql" / "helpers" / f"{helper}.sql").read_text())
+    psycopg.ClientCursor(db).execute(SCENE, {"asking": json.dumps(ASKING)})
+    return Fuzzer(db, seed=0 if EFFORT == 1 else None)
+
+
+def test_the_fuzzer_starts_from_a_valid_call_of_every_function(fuzzer):
+    assert {name for name, *_ in fuzzer.calls} == set(fuzzer.types)
+    fuzzer.made = []
+    for name, *arguments in fuzzer.calls:
+        with fuzzer.db.transaction(force_rollback=True):
+            assert fuzzer.call(name, arguments) == {None}, fuzzer.made[-1]
+
+
+@pytest.mark.timeout(120 * EFFORT)
+def test_a_damaged_call_is_refused_as_documented_or_leaves_all_in_order(fuzzer):
+    outcomes = Counter()
+    for _ in range(200 * EFFORT):
+        try:
+            outcomes.update(fuzzer.round())
+        except Exception as error:
+            error.add_note("\n".join(map(repr, fuzzer.made)))
+            raise
+    print(outcomes)
+    assert min(outcomes[None], outcomes["22023"]) > outcomes.total() / 5, "the damage is too light or too heavy"

@@ -1,0 +1,308 @@
+"""Hypothesis makes the same calls of the kernel and of `model.py`, and compares all that they return and show.
+
+NOETA_EFFORT=50 runs fifty times as many histories, and new ones each time.
+"""
+
+import copy
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, Phase, note, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as run
+from psycopg.types.json import Jsonb
+
+from tests.model.model import Item, Model, Refused, Wait
+
+EFFORT = int(os.environ.get("NOETA_EFFORT", "1"))
+CLOCK = Path(__file__).parents[1] / "sql" / "helpers" / "clock.sql"
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+SHOWN = """
+select
+  t.task_id, t.status, t.outcome, t.stopped, t.cancelled, t.lease_until, t.inbox_seq, t.inbox_read_seq, t.epoch,
+  t.wait is not null as waits, case when t.status = 'waiting' then t.ready_at end as due,
+  array(select r.request_id from noeta.requests r where r.task_id = t.task_id order by 1) as requests,
+  array(select m.name from noeta.timers m where m.task_id = t.task_id order by 1) as timers,
+  (select count(*) from noeta.events e where e.task_id = t.task_id and e.type = 'TaskWoken') as wakes
+from noeta.tasks t
+"""
+TABLES = ("_task", "_event", "_inbox", "_request", "_timer")
+
+IDS = ("a", "b", "c", "d", "e")
+SIGNALS = ("x", "y")
+REQUESTS = ("approval-1", "approval-2", "question-1")
+
+
+def moment(seconds):
+    return None if seconds is None else START + timedelta(seconds=seconds)
+
+
+def iso(seconds):
+    return None if seconds is None else moment(seconds).isoformat()
+
+
+def wait_json(wait):
+    arms = [{"on": on, "ids": ids, **({"until": iso(wait.until)} if on == "timer" else {})} for on, ids in wait.arms]
+    return {**(arms[0] if len(arms) == 1 else {"on": "any", "of": arms}), "until": iso(wait.until), "only": wait.only}
+
+
+def item_json(item):
+    return {
+        "Say": {"type": "Say", "message": "m"},
+        "External": {"type": "External", "name": item.key},
+        "Cancel": {"type": "Cancel", "turn_only": not item.full},
+    }[item.type]
+
+
+def patch_json(*, begin=None, finish=None, child=None, timer=None, withdraw=None, deliver=None, **how):
+    return {
+        "begin": begin and [dict(zip(("id", "effect", "cleanup"), begin, strict=True))],
+        "finish": finish and [finish],
+        "children": child and [{"task_id": child[0], "kind": "k", "queue": child[0], "group": child[1]}],
+        "timers": timer and [{"name": timer[0], "at": iso(timer[1])}],
+        "withdraw": withdraw and [withdraw],
+        "deliver": deliver and [{"task_id": deliver[0], "item": item_json(deliver[1]), "wake": deliver[1].wake}],
+        "wait": how.get("wait") and wait_json(how["wait"]),
+        "keep": how.get("keep"),
+        "park": how.get("park") and {"reason": "asked"},
+        "end": how.get("end") and {"outcome": how["end"], "if_drained": how["if_drained"]},
+        "release": how.get("release"),
+    }
+
+
+def summary(item):
+    key = item.get("name") or item.get("request_id") or item.get("child_id")
+    return item["seq"], item["type"], key, item.get("wake", True)
+
+
+# Even odds, where Hypothesis's own would favour the simplest choice so much that few histories got anywhere.
+DICE = st.randoms(use_true_random=True)
+
+
+class Kernel(RuleBasedStateMachine):
+    def __init__(self, db):
+        super().__init__()
+        self.db = db
+        self.model = Model()
+        self.epochs = {}
+        db.execute("; ".join(f"delete from noeta.{table}" for table in TABLES) + "; reset test.now")
+
+    def both(self, in_model, query, *arguments):
+        """Make one call of each, and compare. A refusal must change nothing."""
+        before = copy.deepcopy(self.model)
+        call = query, [getattr(argument, "obj", argument) for argument in arguments]
+        note(f"at {self.model.now}: {call}")
+        try:
+            expected = in_model(self.model)
+        except Refused as refusal:
+            expected, self.model = refusal.args[0], before
+        try:
+            got = self.db.execute(f"select * from noeta.{query}", arguments).fetchone()
+        except psycopg.Error as error:
+            got = error.sqlstate
+        if isinstance(got, dict) and "inputs" in got:
+            got["inputs"] = [summary(item) for item in got["inputs"]]
+        if isinstance(got, dict) and isinstance(expected, dict):
+            got = {key: got[key] for key in expected}
+        elif isinstance(got, dict) and len(got) == 1:
+            [got] = got.values()
+        assert got == expected, call
+
+    def those(self, condition):
+        return [task.id for task in self.model.tasks.values() if condition(task)]
+
+    def pick(self, dice, condition, others=None):
+        """Mostly a task that the call suits, and now and then any."""
+        suited = self.those(condition)
+        return dice.choice(suited if suited and dice.random() < 0.9 else others or list(self.model.tasks))
+
+    def holder(self, dice):
+        id = self.pick(dice, self.model.holds)
+        stale = len(self.epochs[id]) > 1 and dice.random() < 0.06
+        return id, stale, self.epochs[id][-2 if stale else -1]
+
+    def is_held(self):
+        return bool(self.those(self.model.holds))
+
+    @initialize(dice=DICE)
+    def begin(self, dice):
+        self.start(dice)
+
+    @rule(dice=DICE)
+    def start(self, dice):
+        id, unattended = dice.choice(IDS[:3]), dice.random() < 0.15
+        start_at = self.model.now + 20 if dice.random() < 0.15 else None
+        options = Jsonb({"unattended": unattended, "start_at": iso(start_at)})
+        self.both(lambda m: m.start(id, unattended, start_at) or id, "start('k', null, %s, %s, %s)", id, id, options)
+
+    @rule(dice=DICE)
+    def send(self, dice):
+        id = self.pick(dice, lambda task: not task.outcome, IDS)
+        key, wake, missing_ok = dice.choice([None, None, "1", "2"]), dice.random() < 0.65, dice.random() < 0.3
+        name = dice.choice([None, *SIGNALS])
+        item = Item("External" if name else "Say", name, wake, dedupe_key=key)
+        query = f"{'signal' if name else 'say'}(%s, %s, dedupe_key => %s, wake => %s, missing_ok => %s)"
+        self.both(lambda m: m.send(id, item, missing_ok), query, id, name or "m", key, wake, missing_ok)
+
+    @precondition(lambda self: self.those(lambda task: task.requests))
+    @rule(dice=DICE)
+    def answer(self, dice):
+        id = self.pick(dice, lambda task: task.requests)
+        name = dice.choice(list(self.model.tasks[id].requests) or REQUESTS)
+        as_question = name.startswith("question") != (dice.random() < 0.1)
+        decision = None if as_question else dice.choice(["allow", "allow", "deny"])
+        item = Item("Answer", name, decision=decision, dedupe_key=f"answer:{name}")
+        self.both(lambda m: m.send(id, item), """answer(%s, %s, %s, data => '"yes"')""", id, name, decision)
+
+    @precondition(lambda self: self.those(lambda task: task.inbox and not task.outcome))
+    @rule(dice=DICE)
+    def cancel(self, dice):
+        id, full = self.pick(dice, lambda task: not task.outcome, IDS), dice.random() < 0.4
+        self.both(lambda m: m.cancel(id, full), "cancel(%s, turn_only => %s)", id, not full)
+
+    @precondition(lambda self: self.those(lambda task: task.stopped_at is not None))
+    @rule(dice=DICE)
+    def resume(self, dice):
+        id = self.pick(dice, lambda task: task.stopped_at is not None)
+        self.both(lambda m: m.send(id, Item("Say", resume=True)), "resume(%s)", id)
+
+    @rule(dice=DICE)
+    def claim(self, dice):
+        id = self.pick(dice, lambda task: not task.outcome and not self.model.holds(task))
+        self.both(lambda m: m.claim(id), "claim('w', %s)", id)
+
+    @rule(dice=DICE)
+    def work(self, dice):
+        """Several calls in a row, as a worker makes them."""
+        self.claim(dice)
+        self.agree()
+        if self.is_held():
+            self.append(dice)
+
+    @rule(dice=DICE)
+    def crash(self, dice):
+        for _ in range(dice.randint(1, 3)):
+            self.move_clock(30)
+            self.claim(dice)
+            self.agree()
+
+    @precondition(is_held)
+    @rule(dice=DICE)
+    def take(self, dice):
+        id, stale, epoch = self.holder(dice)
+        self.both(lambda m: m.take(id, stale), "take(%s, %s)", id, epoch)
+
+    @precondition(lambda self: self.those(lambda task: task.lease))
+    @rule(dice=DICE)
+    def renew(self, dice):
+        (id, stale, epoch), lease = self.holder(dice), dice.choice([5, 60])
+        query = "renew(array[%s], array[%s::bigint], %s)"
+        self.both(lambda m: m.renew(id, stale, lease), query, id, epoch, timedelta(seconds=lease))
+
+    @precondition(lambda self: self.those(lambda task: task.lease))
+    @rule(dice=DICE)
+    def append(self, dice):
+        id, stale, epoch = self.holder(dice)
+        patch = self.changes(dice)
+        patch |= self.hand_back(dice, self.model.tasks[id], patch.get("child"))
+        query = """append(%s, %s, '[{"type": "E"}]', %s)"""
+        self.both(lambda m: m.append(id, stale, **patch), query, id, epoch, Jsonb(patch_json(**patch)))
+
+    def changes(self, dice):
+        sent = [
+            Item("Say", wake=dice.random() < 0.7, from_task=True),
+            Item("External", dice.choice(SIGNALS), from_task=True),
+            Item("Cancel", full=dice.random() < 0.5, from_task=True),
+        ]
+        timer = dice.choice("tu")
+        possible = {
+            "begin": (0.3, (dice.choice("12"), dice.random() < 0.5, dice.random() < 0.5)),
+            "finish": (0.1, dice.choice("12")),
+            "child": (0.35, (dice.choice(IDS[2:]), dice.choice([None, "g", "g"]))),
+            # No two timers are due at the same time: "t" is on an odd second, and all else on even ones.
+            "timer": (0.2, (timer, dice.choice([None, *(self.model.now + n + (timer == "t") for n in (0, 10, 40))]))),
+            "withdraw": (0.05, dice.choice(REQUESTS)),
+            "deliver": (0.15, (dice.choice(IDS), dice.choice(sent))),
+        }
+        changes = {key: value for key, (odds, value) in possible.items() if dice.random() < odds}
+        if "begin" in changes and changes["begin"][0] == changes.get("finish"):
+            del changes["finish"]
+        return changes
+
+    def hand_back(self, dice, task, new_child):
+        how = dice.choices(["stay", "wait", "park", "end", "release"], [4, 10, 1, 6 if task.parent else 1, 1])[0]
+        if how == "end":
+            return {"end": dice.choice(["completed", "failed", "cancelled"]), "if_drained": dice.random() < 0.5}
+        if how != "wait":
+            return {} if how == "stay" else {how: True}
+        if task.wait and dice.random() < 0.3:
+            return {"wait": task.wait, "keep": dice.random() < 0.3}
+
+        children = [child.id for child in self.model.children(task)] + ([new_child[0]] if new_child else [])
+        request = dice.choice(REQUESTS)
+        arms = [("input", ()), ("message", ()), ("signal", (dice.choice(SIGNALS),)), ("timer", ())]
+        arms += [(request.split("-")[0], (request,))] * 2
+        if children or dice.random() < 0.1:
+            arms += [("children", tuple(children[-2:] or ["a"])), ("group", ("g",))] * 2
+        chosen = tuple(dict.fromkeys(dice.sample(arms, dice.choice([1, 1, 2, 3]))))
+        timed = ("timer", ()) in chosen or dice.random() < 0.3
+        until = self.model.now + dice.choice([0, 10, 10, 40]) if timed else None
+        return {"wait": Wait(chosen, until, only=dice.random() < 0.5), "keep": dice.random() < 0.3}
+
+    @rule(seconds=st.sampled_from([10, 20]))
+    def move_clock(self, seconds):
+        self.model.now += seconds
+        self.db.execute("select skip_ahead(%s)", [timedelta(seconds=seconds)])
+
+    @precondition(lambda self: self.model.now)
+    @rule()
+    def sweep(self):
+        self.both(Model.sweep, "sweep()")
+
+    @invariant()
+    def agree(self):
+        shown = {row.pop("task_id"): row for row in self.db.execute(SHOWN)}
+        for id, row in shown.items():
+            epochs, epoch = self.epochs.setdefault(id, [0]), row.pop("epoch")
+            if epoch > epochs[-1]:
+                epochs.append(epoch)
+            row["claims"] = len(epochs) - 1
+        assert shown == {
+            task.id: {
+                "status": task.status,
+                "outcome": task.outcome,
+                "stopped": task.stopped,
+                "cancelled": task.cancelled_at is not None,
+                "lease_until": moment(task.lease),
+                "inbox_seq": len(task.inbox),
+                "inbox_read_seq": task.read,
+                "claims": task.claims,
+                "waits": task.wait is not None,
+                "due": moment(task.due) if task.status == "waiting" else None,
+                "requests": self.model.open_requests(task),
+                "timers": sorted(task.timers),
+                "wakes": task.wakes,
+            }
+            for task in self.model.tasks.values()
+        }
+        assert self.db.execute("select * from noeta.check()").fetchall() == []
+
+
+@pytest.mark.timeout(120 * EFFORT)
+def test_the_kernel_does_what_its_model_does(db):
+    db.execute(CLOCK.read_text())
+    chosen = settings(
+        max_examples=70 * EFFORT,
+        stateful_step_count=50,
+        derandomize=EFFORT == 1,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],  # Seeds do not shrink.
+        suppress_health_check=list(HealthCheck),
+    )
+    run(lambda: Kernel(db), settings=chosen)

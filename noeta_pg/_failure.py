@@ -2,28 +2,28 @@
 
 import contextlib
 import functools
+import re
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from noeta_pg import _json
 from noeta_pg.errors import InvalidArgument, NeedsHuman, StepFailed
 
 _MAX_TEXT = 20_000
+_MAX_NAME = 500
+_TOO_MANY_DIGITS = re.compile(r"(?<!\d)\d{1001}")
 
 
 def describe(error: BaseException) -> dict[str, Any]:
     """Return a record of the exception that can always be stored."""
-    if isinstance(error, StepFailed):
+    if isinstance(error, StepFailed) and hasattr(error, "error"):
         return {key: error.error[key] for key in ("type", "message", "traceback")}
-    try:
-        message = str(error)
-    except Exception:
-        message = "(the exception cannot be printed)"
     record = {
-        "type": type(error).__name__,
-        "message": shorten(message, _MAX_TEXT),
-        "traceback": shorten("".join(traceback.format_exception(error)), _MAX_TEXT),
+        "type": type(error).__name__[:_MAX_NAME],
+        "message": _printed(lambda: str(error)),
+        "traceback": _printed(lambda: "".join(traceback.format_exception(error))),
     }
     return {"code": "needs_human", **record} if isinstance(error, NeedsHuman) else record
 
@@ -34,10 +34,10 @@ def describe_fully(error: BaseException) -> dict[str, Any]:
     built_in = {name: getattr(error, name) for name in ("errno", "strerror", "filename") if isinstance(error, OSError)}
     for name, value in [*vars(error).items(), *built_in.items(), ("args", error.args)][-50:]:
         with contextlib.suppress(InvalidArgument):
-            if len(text := _json.dumps(value)) <= _MAX_TEXT and text.count("[") + text.count("{") < 200:
+            if isinstance(name, str) and _is_small(_json.dumps({name: value})):
                 attributes[name] = value
     classes = [f"{kind.__module__}:{kind.__qualname__}" for kind in type(error).__mro__ if issubclass(kind, Exception)]
-    return {**describe(error), "classes": classes[:-1], "attributes": attributes}
+    return {**describe(error), "classes": [path[:_MAX_NAME] for path in classes[:-1]], "attributes": attributes}
 
 
 def rebuild(record: dict[str, Any]) -> StepFailed:
@@ -57,6 +57,18 @@ def shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 2) :]}"
+
+
+def _printed(text_of: Callable[[], str]) -> str:
+    try:
+        return shorten(text_of(), _MAX_TEXT)
+    except BaseException:  # It runs the exception's own code.
+        return "(the exception cannot be printed)"
+
+
+def _is_small(text: str) -> bool:
+    """Whether this JSON is sure to be within the kernel's limits."""
+    return len(text) <= _MAX_TEXT and text.count("[") + text.count("{") < 200 and not _TOO_MANY_DIGITS.search(text)
 
 
 def _imported(path: str) -> type[Exception] | None:

@@ -45,4 +45,7 @@ _decode = json.JSONDecoder(object_pairs_hook=_as_jsonb_orders, parse_float=_as_j
 
 def stored(value: Json, what: str = "the value") -> Json:
     """Return the value as it would come back from a jsonb column, down to the order of its keys."""
-    return _decode(dumps(value, what))
+    try:
+        return _decode(dumps(value, what))
+    except RecursionError as error:  # Reading takes a few more frames than writing.
+        raise InvalidArgument(f"{what} cannot be stored as JSON: {error}") from None

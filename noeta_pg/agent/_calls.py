@@ -1,5 +1,6 @@
 """Takes one tool call a step further: through the gate, to a result or a park, or back from a crash."""
 
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
@@ -235,10 +236,12 @@ def _as_text(value: Any) -> str:
     """As text, so that the model is shown the same on every request. The tool has run: this must not fail."""
     if value is None or isinstance(value, str):
         return value or "(no output)"
-    try:
+    with contextlib.suppress(Exception):
         return to_json(value, inf_nan_mode="strings", fallback=str).decode()
-    except Exception:
+    try:
         return repr(value)
+    except Exception as error:
+        return f"(the result cannot be shown: {_named(error)})"
 
 
 def _named(error: BaseException) -> str:

@@ -131,11 +131,11 @@ class Driver:
 
         try:
             await self._append(*events, finish=[str(step.number) for step in steps])
-        except LimitExceeded:
+        except (LimitExceeded, InvalidArgument):
             for step, event in zip(steps, events, strict=True):
                 try:
                     await self._claim.append(event, finish=[str(step.number)])
-                except LimitExceeded as error:
+                except (LimitExceeded, InvalidArgument) as error:
                     await self._claim.append(self._failed(step, _unstorable(step, error)), finish=[str(step.number)])
 
     async def _transact(self, step: Step) -> None:

@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test test-system coverage chaos lint format bench real-model migration reference constraints
+.PHONY: help demo test test-system coverage chaos lint format bench real-model migration reference dump freeze constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -44,11 +44,17 @@ bench: .venv/.dev ## Measure throughput and latency
 real-model: .venv/.dev ## Run an agent on a small local model, killing its workers (needs micromamba)
 	@$(BIN)/python -m tools.real_model
 
-migration: ## Write migrations/0001_kernel.sql from sql/
+migration: ## Write the unreleased migration from sql/
 	@$(PYTHON) -m tools.migration
 
 reference: migration .venv/.dev ## Write docs/sql-reference.md from the comments in sql/
 	@$(BIN)/python -m tools.reference
+
+dump: migration .venv/.dev ## Write this release's populated database into tests/upgrades/dumps/
+	@$(BIN)/python -m tests.upgrades.populate
+
+freeze: ## Mark the unreleased migration as released
+	@$(PYTHON) -m tools.migration --freeze
 
 constraints: .venv/.dev ## Pin the dependencies again (ARGS=--upgrade for the newest)
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \

@@ -1,7 +1,7 @@
 -- Written by `make migration` from sql/, which is the place to read and to edit.
 
--- The noeta kernel. With schema noeta in place, `psql -f sql/manifest.sql` loads it; `make migration` turns it
--- into what `noeta-pg install` applies.
+-- The noeta kernel. With schema noeta and its ledger in place, `psql -f sql/manifest.sql` loads it; `make migration`
+-- turns it into what `noeta-pg install` applies.
 --
 -- A task is a row, a log and an inbox. Anyone may deliver an item to the inbox. Only the worker that holds the claim
 -- appends to the log, and the task's state is the fold of that log. A worker claims a ready task, works, and hands it
@@ -404,6 +404,17 @@ begin
 end
 $$;
 
+-- sql/checks/_readable.sql
+-- Keeps a time within the years 1 to 9999 in every time zone. A client could read no list that had one outside them.
+create function noeta._readable(at timestamptz) returns timestamptz
+language sql immutable as $$
+  select case
+    when at < '0001-01-02 00:00Z' then '0001-01-02 00:00Z'
+    when at > '9999-12-31 00:00Z' then '9999-12-31 00:00Z'
+    else at
+  end
+$$;
+
 -- sql/checks/_time.sql
 -- Returns the time in a JSON value, or null. It must have an offset: no session's time zone may change its meaning.
 create function noeta._time(task_id text, what text, value jsonb) returns timestamptz
@@ -417,7 +428,7 @@ begin
     -- Written back in UTC, it would be a year BC, which no worker reads.
     raise datetime_field_overflow;
   end if;
-  return written::timestamptz;
+  return noeta._readable(written::timestamptz);
 exception when data_exception then
   raise 'task %: % must be an ISO 8601 time with an offset, such as 2030-01-31T09:00:00Z, not %',
     task_id, what, left(value::text, 100) using errcode = '22023';
@@ -460,14 +471,16 @@ end
 $$;
 
 -- sql/checks/_lease.sql
--- Returns a lease of a usable length.
+-- Returns a lease of a usable length, as seconds alone: in an interval, years one way can hide days the other.
 create function noeta._lease(lease interval) returns interval
 language plpgsql stable as $$
+declare
+  seconds float8 := date_part('epoch', lease);
 begin
-  if (lease > '0' and lease <= '100 years') is not true then
+  if (seconds > 0 and seconds <= date_part('epoch', interval '100 years')) is not true then
     raise 'a lease must be longer than zero and at most 100 years, not %', lease using errcode = '22023';
   end if;
-  return lease;
+  return make_interval(secs => seconds);
 end
 $$;
 
@@ -2443,7 +2456,7 @@ begin
     );
     -- An "any" may hold the detail for its waits.
     details := coalesce(nullif(wait -> 'detail', 'null'), '{}') || details;
-    until := least((arm ->> 'until')::timestamptz, (wait ->> 'until')::timestamptz);
+    until := noeta._readable(least((arm ->> 'until')::timestamptz, (wait ->> 'until')::timestamptz));
     perform noeta._open_request(task, id, arm ->> 'on', noeta._field(task.task_id, details, id, 'object'), until)
     from unnest(ids) id;
     named := named || ids;
@@ -3455,13 +3468,14 @@ create function noeta.watch(task_id text, ttl interval default '5 min') returns 
 language plpgsql as $$
 declare
   task noeta._task;
+  seconds float8 := date_part('epoch', ttl);
 begin
-  if (ttl > '0' and ttl <= '100 years') is not true then
+  if (seconds > 0 and seconds <= date_part('epoch', interval '100 years')) is not true then
     raise 'task %: ttl must be longer than zero and at most 100 years, not %', task_id, ttl using errcode = '22023';
   end if;
 
   -- On the task's own row, so that an append either commits before this returns or sees the watch.
-  update noeta._task t set watched_until = greatest(t.watched_until, noeta._now() + ttl)
+  update noeta._task t set watched_until = greatest(t.watched_until, noeta._now() + make_interval(secs => seconds))
   where t.task_id = watch.task_id
   returning t.* into task;
   if not found then
@@ -3529,23 +3543,31 @@ begin
   if access <> 'reader' then
     functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many}'::text[];
   end if;
-  functions := functions || case access
+  functions := functions || ('_as_' || access) || case access
     when 'approver' then '{answer, resume}'
     when 'worker' then '{claim, take, append, append_many, renew, stream, sweep}'
   end::text[];
 
+  -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
+  perform pg_advisory_xact_lock(x'6e6f6574612d7067'::bigint);
   execute format(
     'grant usage on schema noeta to %1$s; grant select on %2$s to %1$s; grant execute on function %3$s to %1$s',
     noeta._grantee(role),
-    (select string_agg(format('noeta.%I', v.viewname), ', ') from pg_views v where v.schemaname = 'noeta'),
-    (select string_agg(format('noeta.%I', f), ', ') from unnest(functions) f)
+    (
+      select string_agg(c.oid::regclass::text, ', ') from pg_class c
+      where c.relnamespace = 'noeta'::regnamespace and c.relkind = 'v' and not starts_with(c.relname, '_')
+    ),
+    (
+      select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
+      where p.proname = any(functions::name[]) and p.pronamespace = 'noeta'::regnamespace
+    )
   );
 end
 $$;
 
 comment on function noeta.grant_access is
-'Lets a role, and its members, use the kernel. Grants add up. Only the owner can call it, and only the owner can touch a
-table.
+'Lets a role, and its members, use the kernel. Grants add up, and outlast upgrades. Only the owner can call it, and only
+the owner can touch a table.
 
 | `access` | May |
 |---|---|
@@ -3558,6 +3580,7 @@ table.
 create function noeta.revoke_access(role name) returns void
 language plpgsql as $$
 begin
+  perform pg_advisory_xact_lock(x'6e6f6574612d7067'::bigint); -- As in grant_access.
   execute format(
     'revoke all on all functions in schema noeta from %1$s; revoke all on all tables in schema noeta from %1$s;'
     ' revoke all on schema noeta from %1$s',
@@ -3567,7 +3590,7 @@ end
 $$;
 
 comment on function noeta.revoke_access is
-'Takes back all that `grant_access` has given to this role. What it has as a member of another role stays.';
+'Takes back all that this role has been given in schema `noeta`. What it has as a member of another role stays.';
 
 -- sql/access/_grantee.sql
 -- A role's name, quoted for a grant. "public" is no role, and the owner's own rights are not to be changed.
@@ -3596,6 +3619,33 @@ begin
   end if;
 end
 $$;
+
+-- sql/access/levels.sql
+-- These do nothing. The right to call one records that a role has that level, in the place where Postgres itself keeps
+-- it true through a role's renaming or removal, a dump and a restore. No migration may drop them.
+create function noeta._as_reader() returns void language sql as '';
+create function noeta._as_sender() returns void language sql as '';
+create function noeta._as_approver() returns void language sql as '';
+create function noeta._as_worker() returns void language sql as '';
+
+-- sql/access/_renew_access.sql
+-- Gives each role its levels again, so that they reach the functions and views that a migration has added or remade.
+create function noeta._renew_access() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform noeta.grant_access(r.rolname, substr(p.proname, 5))
+  from pg_proc p, aclexplode(p.proacl) acl, pg_roles r
+  where p.pronamespace = 'noeta'::regnamespace and starts_with(p.proname, '_as_')
+    and r.oid = acl.grantee and r.oid <> p.proowner;
+  return null;
+end
+$$;
+
+-- sql/access/after_migration.sql
+-- At the commit, and no sooner: what is granted while an extension's script runs counts as part of the extension, and
+-- pg_dump would leave it out.
+create constraint trigger _renew_access after insert on noeta.migrations
+deferrable initially deferred for each row execute function noeta._renew_access();
 
 -- The promises, checked from outside the code that keeps them
 
@@ -3631,7 +3681,7 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 | `epoch_order` | no event comes from an older epoch than the one before it |
 | `no_silent_repeat` | an attempt that was lost with an effect in flight stopped the task, and no workflow began an effect again without a retry or an operator''s word |
 | `one_wake` | a wait that was met has one `TaskWoken`, and no other has any |
-| `no_lost_wake` | no task sleeps on an item that should wake it, on children that have all ended, or on a deadline that nothing will fire |
+| `no_lost_wake` | no task sleeps on an item that should wake it, on children that have all ended, or on a deadline, timer or start that nothing will fire |
 | `cancel_cascades` | a live child of an ended or cancelled task is cancelled |
 | `end_reported` | a live task has had `ChildEnded` from each child that has ended |';
 
@@ -3700,20 +3750,22 @@ declare
   event record;
   wait jsonb;
   wait_seq bigint;
-  is_park boolean := false;
+  stopped_at timestamptz;
+  children_at bigint;
+  taken bigint := 0;
   met_at bigint;
 begin
   invariant := 'one_wake';
   for event in
-    select e.seq, e.type, e.data from noeta._event e
+    select e.seq, e.type, e.data, e.at from noeta._event e
     where e.task_id = task.task_id and e.type in ('Waiting', 'InputTaken', 'TaskWoken') order by e.seq
   loop
     if event.type = 'TaskWoken' then
       if event.data -> 'wait_seq' is distinct from to_jsonb(wait_seq) then
         detail := format('event %s closes a wait that is not open', event.seq);
         return next;
-      elsif met_at is null and not is_park
-        and not noeta._arms(wait) @? '$[*] ? (@.on == "children" || @.on == "group")' then
+      elsif met_at is null and stopped_at is null and (children_at <= taken) is not true
+        and not noeta._arms(wait) @> '[{"on": "group"}]' then
         detail := format('event %s closes a wait that nothing met', event.seq);
         return next;
       end if;
@@ -3728,13 +3780,17 @@ begin
     if event.type = 'Waiting' then
       wait := event.data;
       wait_seq := event.seq;
-      is_park := exists (
-        select from noeta._event e
-        where e.task_id = task.task_id and e.seq = event.seq - 1 and e.data ->> 'origin' = 'system'
-      );
-    elsif wait is not null and not is_park and exists (
+      children_at := noeta._children_met_at(task.task_id, wait);
+      select event.at into stopped_at from noeta._event e
+      where e.task_id = task.task_id and e.seq = event.seq - 1 and wait = '{"on": "message", "only": true}'
+        and e.type = 'core/notice' and e.data ->> 'origin' = 'system';
+      continue;
+    end if;
+
+    taken := (event.data ->> 'through')::bigint;
+    if wait is not null and stopped_at is null and (children_at <= taken or exists (
       select from jsonb_array_elements(event.data -> 'items') item where noeta._surely_meets(wait, item)
-    ) then
+    )) then
       met_at := event.seq;
     end if;
   end loop;
@@ -3743,27 +3799,43 @@ begin
     return next;
   end if;
 
-  if task.status <> 'waiting' or task.holder is not null or wait is null then
-    return;
+  if task.status = 'waiting' and task.holder is null then
+    return query select 'no_lost_wake', fault from noeta._sleep_faults(task, wait, stopped_at) fault;
   end if;
+end
+$$;
+
+-- sql/invariants/_sleep_faults.sql
+-- Why a task that waits, with no holder, should be awake or due. "wait" is null for one that has yet to start.
+create function noeta._sleep_faults(task noeta._task, wait jsonb, stopped_at timestamptz) returns setof text
+language plpgsql stable as $$
+begin
   return query
-  select 'no_lost_wake', format('it sleeps with item %s unread', min(i.seq)) from noeta._inbox i
+  select format('it sleeps with item %s unread', min(i.seq)) from noeta._inbox i
   where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake and case
-    when is_park then i.item ->> 'type' = 'Cancel'
+    when wait is null then noeta._is_full_cancel(i.item)
+    when stopped_at is not null then
+      i.item ->> 'type' = 'Cancel' or (i.item ->> 'type' = 'Say' and i.at > stopped_at and not i.sender ? 'task_id')
     else wait -> 'only' is distinct from 'true' or noeta._surely_meets(wait, i.item)
   end
   having count(*) > 0
   union all
-  select 'no_lost_wake', 'it sleeps on children that have all ended' from jsonb_array_elements(noeta._arms(wait)) arm
+  select 'it sleeps on children that have all ended' from jsonb_array_elements(noeta._arms(wait)) arm
   where arm ->> 'on' in ('children', 'group') and not exists (
     select from noeta._task child
     where child.parent_id = task.task_id and child.outcome is null
       and arm -> 'ids' ? case arm ->> 'on' when 'group' then child.group_id else child.task_id end
   )
   union all
-  select 'no_lost_wake', format('it is not due by its deadline, %s', arm ->> 'until')
-  from jsonb_array_elements(noeta._arms(wait) || wait) arm
-  where (arm ->> 'until')::timestamptz < coalesce(task.ready_at, 'infinity');
+  select format('it is not due by %s', min(due.at)) from (
+    select (arm ->> 'until')::timestamptz from jsonb_array_elements(noeta._arms(wait) || wait) arm
+    union all
+    select t.fire_at from noeta._timer t where t.task_id = task.task_id and noeta._arms(wait) @> '[{"on": "input"}]'
+    union all
+    select (e.data ->> 'start_at')::timestamptz from noeta._event e
+    where e.task_id = task.task_id and e.seq = 1 and wait is null
+  ) due (at)
+  having noeta._readable(min(due.at)) < coalesce(task.ready_at, 'infinity');
 end
 $$;
 
@@ -3788,6 +3860,20 @@ begin
     return query select 'end_reported', format('it has ended, and its parent %s has not been told', parent.task_id);
   end if;
 end
+$$;
+
+-- sql/invariants/_children_met_at.sql
+-- The inbox seq by which all the children that some part of a wait names had reported, if they have.
+-- Groups are left out, since nothing says who belonged to one at an earlier time.
+create function noeta._children_met_at(task_id text, wait jsonb) returns bigint
+language sql stable as $$
+  select min(reports.last)
+  from jsonb_array_elements(noeta._arms(wait)) arm, lateral (
+    select max(seq) as last
+    from jsonb_array_elements_text(arm -> 'ids') id, noeta._first_seq(task_id, 'child:' || id) seq
+    having count(seq) = count(*)
+  ) reports
+  where arm ->> 'on' = 'children' and jsonb_typeof(arm -> 'ids') = 'array'
 $$;
 
 -- sql/invariants/_surely_meets.sql
@@ -3995,11 +4081,15 @@ falls due. `stopped` tasks are among the `waiting`. It reads every task''s row, 
 --
 -- The kernel reaches each row through an index, and PL/pgSQL keeps a plan for the life of a connection. A plan made
 -- while the tables were nearly empty would scan them, and go on scanning when they hold millions.
+--
+-- Every migration ends with this file.
 do $$
 declare
   entry_point regprocedure;
   is_pure boolean;
   revocation text;
+  -- What the installer found before it began. The rights on those are the owner's own doing, and stay.
+  existing oid[] := coalesce(nullif(current_setting('noeta.existing', true), ''), '{}');
 begin
   for entry_point, is_pure in
     select p.oid, p.proname = 'matches_wake' or p.proname like '%\_channel' from pg_catalog.pg_proc p
@@ -4020,16 +4110,18 @@ begin
       'revoke all on %s from %s', object.name, case acl.grantee when 0 then 'public' else acl.grantee::regrole::text end
     )
     from (
-      select 'function ' || p.oid::regprocedure, p.proowner, coalesce(p.proacl, acldefault('f', p.proowner))
+      select p.oid, 'function ' || p.oid::regprocedure, p.proowner, coalesce(p.proacl, acldefault('f', p.proowner))
       from pg_catalog.pg_proc p where p.pronamespace = 'noeta'::regnamespace
       union all
-      select 'table ' || c.oid::regclass, c.relowner, c.relacl
+      select c.oid, 'table ' || c.oid::regclass, c.relowner, c.relacl
       from pg_catalog.pg_class c where c.relnamespace = 'noeta'::regnamespace
       union all
-      select 'type ' || t.oid::regtype, t.typowner, coalesce(t.typacl, acldefault('T', t.typowner))
+      select t.oid, 'type ' || t.oid::regtype, t.typowner, coalesce(t.typacl, acldefault('T', t.typowner))
       from pg_catalog.pg_type t where t.typnamespace = 'noeta'::regnamespace and t.typtype = 'c'
-    ) object (name, owner, acl), aclexplode(object.acl) acl
-    where acl.grantee <> object.owner
+      union all
+      select n.oid, 'schema noeta', n.nspowner, n.nspacl from pg_catalog.pg_namespace n where n.nspname = 'noeta'
+    ) object (oid, name, owner, acl), aclexplode(object.acl) acl
+    where acl.grantee <> object.owner and object.oid <> all(existing)
   loop
     execute revocation;
   end loop;

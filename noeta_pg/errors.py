@@ -57,6 +57,12 @@ class LimitExceeded(KernelError):
     sqlstate = "54000"
 
 
+class AccessDenied(KernelError):
+    """The role lacks the level of access that the call needs: see `noeta.grant_access`."""
+
+    sqlstate = "42501"
+
+
 class TaskFailed(NoetaError):
     """A task ended without a result. `outcome` is "failed" or "cancelled", and `error` is what it recorded."""
 

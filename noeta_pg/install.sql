@@ -2,9 +2,13 @@
 -- transaction or outside one. Applying it twice, or from several sessions at once, is harmless.
 do $noeta_install$
 declare
-  callers_search_path constant text := pg_catalog.current_setting('search_path');
-  callers_lock_timeout constant text := pg_catalog.current_setting('lock_timeout');
+  callers_search_path constant pg_catalog.text := pg_catalog.current_setting('search_path');
+  callers_lock_timeout constant pg_catalog.text := pg_catalog.current_setting('lock_timeout');
+  callers_role constant pg_catalog.text := pg_catalog.current_setting('role');
   attempts constant int := {attempts};
+  namespace pg_catalog.oid;
+  ledger pg_catalog.oid;
+  owner pg_catalog.name;
 begin
   perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
   perform pg_advisory_xact_lock({lock});
@@ -19,7 +23,35 @@ begin
     create schema noeta;
   end if;
 
-  if not exists (select from pg_tables where schemaname = 'noeta' and tablename = 'migrations') then
+  select n.oid, c.oid, pg_get_userbyid(coalesce(c.relowner, n.nspowner)) into namespace, ledger, owner
+  from pg_namespace n left join pg_class c on c.relnamespace = n.oid and c.relname = 'migrations'
+  where n.nspname = 'noeta';
+
+  -- The functions run as their owner, so everything must have the same one, whoever installs or upgrades.
+  if not pg_has_role(owner, 'member') then
+    raise insufficient_privilege
+      using message = format('the schema belongs to role "%s": connect as that role, or as a member of it', owner);
+  elsif owner <> current_user then
+    perform set_config('role', owner, true);
+  end if;
+
+  if ledger is not null then
+    perform set_config('noeta.existing', array(
+      select objid from pg_depend where refclassid = 'pg_namespace'::regclass and refobjid = namespace
+      union all
+      select reltype from pg_class where relnamespace = namespace
+      union all
+      select oid from pg_class where relnamespace = namespace
+      union all
+      select namespace
+    )::text, true);
+  elsif exists (
+    select from pg_depend
+    where refclassid = 'pg_namespace'::regclass and refobjid = namespace
+      and classid not in ('pg_extension'::regclass, 'pg_default_acl'::regclass)
+  ) then
+    raise duplicate_schema using message = 'a schema of that name is there already, and is not empty';
+  else
     create table noeta.migrations (
       version int primary key,
       name text not null,
@@ -43,6 +75,10 @@ begin
     raise object_not_in_prerequisite_state
       using message = 'schema noeta has a breaking change that is newer than this script: upgrade noeta-pg';
   end if;
+  if not {outside_extension} and ledger is not null
+    and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = ledger and deptype = 'e') then
+    raise duplicate_schema using message = 'schema noeta is installed already, by `noeta-pg install`';
+  end if;
   if {outside_extension} and exists (select from pg_extension where extname = 'noeta')
     and not exists (select from noeta.migrations where version = {latest}) then
     raise object_not_in_prerequisite_state using message =
@@ -65,6 +101,10 @@ begin
     end;
   end loop;
 
+  if current_setting('role') <> callers_role then
+    perform set_config('role', callers_role, true);
+  end if;
+  perform set_config('noeta.existing', '', true);
   perform set_config('lock_timeout', callers_lock_timeout, true);
   perform set_config('search_path', callers_search_path, true);
 end

@@ -12,7 +12,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from noeta_pg._files import MIGRATIONS
-from noeta_pg.dsn import parse
+from noeta_pg.client._connections import options
 from noeta_pg.errors import SchemaError
 
 __all__ = ["check", "check_async", "install", "script"]
@@ -20,10 +20,12 @@ __all__ = ["check", "check_async", "install", "script"]
 _LOCK = int.from_bytes(b"noeta-pg")
 _ATTEMPTS = 50  # About two minutes.
 
-# Asked first, because calling a function that is missing would abort the caller's transaction.
-_IS_INSTALLED = """
-select from pg_catalog.pg_proc as p join pg_catalog.pg_namespace as n on n.oid = p.pronamespace
-where n.nspname = 'noeta' and p.proname = 'schema_version'
+# Asked first, because calling a function that is missing or forbidden would abort the caller's transaction.
+_MAY_ASK = """
+select current_user,
+  pg_catalog.has_schema_privilege(n.oid, 'usage') and pg_catalog.has_function_privilege(p.oid, 'execute')
+from pg_catalog.pg_proc as p join pg_catalog.pg_namespace as n on n.oid operator(pg_catalog.=) p.pronamespace
+where n.nspname operator(pg_catalog.=) 'noeta' and p.proname operator(pg_catalog.=) 'schema_version'
 """
 _VERSION = "select version, last_breaking from noeta.schema_version()"
 
@@ -60,7 +62,7 @@ def install(target: str | psycopg.Connection[Any]) -> list[str]:
     `target` is a DSN or a connection. If the connection is in a transaction, the installation joins it.
     """
     if isinstance(target, str):
-        with psycopg.connect(**parse(target), autocommit=True, prepare_threshold=None) as conn:
+        with psycopg.connect(target, **options(target)) as conn:
             return install(conn)
 
     own_transaction = target.info.transaction_status == TransactionStatus.IDLE
@@ -88,7 +90,7 @@ async def check_async(conn: psycopg.AsyncConnection[Any]) -> None:
     """`check`, for an asynchronous connection."""
     found = None
     async with conn.transaction(), conn.cursor(row_factory=tuple_row) as cursor:
-        if (await cursor.execute(_IS_INSTALLED)).rowcount:
+        if _is_installed(conn, await (await cursor.execute(_MAY_ASK)).fetchone()):
             found = await (await cursor.execute(_VERSION)).fetchone()
     _require_compatible(conn, *(found or (0, 0)))
 
@@ -116,8 +118,18 @@ def _latest() -> int:
 def _installed(conn: psycopg.Connection[Any]) -> tuple[int, int]:
     """Return the versions of the latest migration and of the latest breaking one; 0 stands for none."""
     with conn.cursor(row_factory=tuple_row) as cursor:
-        found = cursor.execute(_VERSION).fetchone() if cursor.execute(_IS_INSTALLED).rowcount else None
+        installed = _is_installed(conn, cursor.execute(_MAY_ASK).fetchone())
+        found = cursor.execute(_VERSION).fetchone() if installed else None
     return found or (0, 0)
+
+
+def _is_installed(conn: psycopg.BaseConnection[Any], may_ask: tuple[Any, ...] | None) -> bool:
+    if may_ask and not may_ask[1]:
+        raise SchemaError(
+            f'Role "{may_ask[0]}" has no access to schema noeta in {_database(conn)}. '
+            "Have the schema's owner call noeta.grant_access for it."
+        )
+    return may_ask is not None
 
 
 def _apply_pending(conn: psycopg.Connection[Any]) -> list[str]:

@@ -1,5 +1,5 @@
--- The noeta kernel. With schema noeta in place, `psql -f sql/manifest.sql` loads it; `make migration` turns it
--- into what `noeta-pg install` applies.
+-- The noeta kernel. With schema noeta and its ledger in place, `psql -f sql/manifest.sql` loads it; `make migration`
+-- turns it into what `noeta-pg install` applies.
 --
 -- A task is a row, a log and an inbox. Anyone may deliver an item to the inbox. Only the worker that holds the claim
 -- appends to the log, and the task's state is the fold of that log. A worker claims a ready task, works, and hands it
@@ -37,6 +37,7 @@
 \ir checks/_field.sql
 \ir checks/_id.sql
 \ir checks/_count.sql
+\ir checks/_readable.sql
 \ir checks/_time.sql
 \ir checks/_payload.sql
 \ir checks/_batch.sql
@@ -171,12 +172,17 @@
 \ir access/revoke_access.sql
 \ir access/_grantee.sql
 \ir access/_check_approver.sql
+\ir access/levels.sql
+\ir access/_renew_access.sql
+\ir access/after_migration.sql
 
 -- The promises, checked from outside the code that keeps them
 \ir invariants/check.sql
 \ir invariants/_log_faults.sql
 \ir invariants/_wake_faults.sql
+\ir invariants/_sleep_faults.sql
 \ir invariants/_tree_faults.sql
+\ir invariants/_children_met_at.sql
 \ir invariants/_surely_meets.sql
 
 -- Retention

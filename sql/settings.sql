@@ -3,11 +3,15 @@
 --
 -- The kernel reaches each row through an index, and PL/pgSQL keeps a plan for the life of a connection. A plan made
 -- while the tables were nearly empty would scan them, and go on scanning when they hold millions.
+--
+-- Every migration ends with this file.
 do $$
 declare
   entry_point regprocedure;
   is_pure boolean;
   revocation text;
+  -- What the installer found before it began. The rights on those are the owner's own doing, and stay.
+  existing oid[] := coalesce(nullif(current_setting('noeta.existing', true), ''), '{}');
 begin
   for entry_point, is_pure in
     select p.oid, p.proname = 'matches_wake' or p.proname like '%\_channel' from pg_catalog.pg_proc p
@@ -28,16 +32,18 @@ begin
       'revoke all on %s from %s', object.name, case acl.grantee when 0 then 'public' else acl.grantee::regrole::text end
     )
     from (
-      select 'function ' || p.oid::regprocedure, p.proowner, coalesce(p.proacl, acldefault('f', p.proowner))
+      select p.oid, 'function ' || p.oid::regprocedure, p.proowner, coalesce(p.proacl, acldefault('f', p.proowner))
       from pg_catalog.pg_proc p where p.pronamespace = 'noeta'::regnamespace
       union all
-      select 'table ' || c.oid::regclass, c.relowner, c.relacl
+      select c.oid, 'table ' || c.oid::regclass, c.relowner, c.relacl
       from pg_catalog.pg_class c where c.relnamespace = 'noeta'::regnamespace
       union all
-      select 'type ' || t.oid::regtype, t.typowner, coalesce(t.typacl, acldefault('T', t.typowner))
+      select t.oid, 'type ' || t.oid::regtype, t.typowner, coalesce(t.typacl, acldefault('T', t.typowner))
       from pg_catalog.pg_type t where t.typnamespace = 'noeta'::regnamespace and t.typtype = 'c'
-    ) object (name, owner, acl), aclexplode(object.acl) acl
-    where acl.grantee <> object.owner
+      union all
+      select n.oid, 'schema noeta', n.nspowner, n.nspacl from pg_catalog.pg_namespace n where n.nspname = 'noeta'
+    ) object (oid, name, owner, acl), aclexplode(object.acl) acl
+    where acl.grantee <> object.owner and object.oid <> all(existing)
   loop
     execute revocation;
   end loop;

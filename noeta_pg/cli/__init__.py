@@ -7,6 +7,7 @@ import click
 import psycopg
 
 from noeta_pg.cli._terminal import plain
+from noeta_pg.dsn import _without_passwords
 from noeta_pg.errors import NoetaError
 
 # Each command's module, in the order of the help. Only the one that runs is imported.
@@ -32,6 +33,9 @@ class _Main(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.ClickException as error:  # It may quote a DSN that was given without --dsn, or without quotes.
+            error.message = _without_passwords(error.message)
+            raise
         except NoetaError as error:
             raise click.ClickException(plain(str(error))) from None
         except psycopg.Error as error:

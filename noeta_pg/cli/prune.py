@@ -20,7 +20,7 @@ def _age(ctx: click.Context, param: click.Parameter, text: str) -> str:
 
 @click.command()
 @click.option("--older-than", "age", required=True, metavar="AGE", callback=_age, help="Such as 30d or '6 months'.")
-@click.option("--batch", type=click.IntRange(min=1), default=1000, help="About how many tasks a transaction deletes.")
+@click.option("--batch", type=click.IntRange(1, 100_000), default=1000, help="Tasks to delete in a transaction.")
 @json_option
 @dsn_option
 def prune(dsn: str, age: str, batch: int, as_json: bool) -> None:
@@ -28,11 +28,14 @@ def prune(dsn: str, age: str, batch: int, as_json: bool) -> None:
     total = 0
     with psycopg.connect(dsn, **options(dsn)) as conn:
         schema.check(conn)
-        # From a fixed moment, or under load it would chase the tasks that end meanwhile for ever.
-        [(cutoff,)] = conn.execute("select now() - %s::interval", [age])
-        call = "select noeta.prune(clock_timestamp() - %s, %s::int)"
-        while deleted := conn.execute(call, [cutoff, batch]).fetchall()[0][0]:
-            total += deleted
+        # The age counts from this moment, or under load it would chase the tasks that end meanwhile for ever.
+        [(began,)] = conn.execute("select now()")
+        call = "select noeta.prune(%s::interval + (clock_timestamp() - %s), %s::int)"
+        try:
+            while deleted := conn.execute(call, [age, began, batch]).fetchall()[0][0]:
+                total += deleted
+        except psycopg.DataError:
+            raise click.BadParameter(f"{age!r} is no age of up to 1000 years", param_hint="'--older-than'") from None
     if as_json:
         print_json({"deleted": total})
     else:

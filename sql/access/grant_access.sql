@@ -11,23 +11,31 @@ begin
   if access <> 'reader' then
     functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many}'::text[];
   end if;
-  functions := functions || case access
+  functions := functions || ('_as_' || access) || case access
     when 'approver' then '{answer, resume}'
     when 'worker' then '{claim, take, append, append_many, renew, stream, sweep}'
   end::text[];
 
+  -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
+  perform pg_advisory_xact_lock(x'6e6f6574612d7067'::bigint);
   execute format(
     'grant usage on schema noeta to %1$s; grant select on %2$s to %1$s; grant execute on function %3$s to %1$s',
     noeta._grantee(role),
-    (select string_agg(format('noeta.%I', v.viewname), ', ') from pg_views v where v.schemaname = 'noeta'),
-    (select string_agg(format('noeta.%I', f), ', ') from unnest(functions) f)
+    (
+      select string_agg(c.oid::regclass::text, ', ') from pg_class c
+      where c.relnamespace = 'noeta'::regnamespace and c.relkind = 'v' and not starts_with(c.relname, '_')
+    ),
+    (
+      select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
+      where p.proname = any(functions::name[]) and p.pronamespace = 'noeta'::regnamespace
+    )
   );
 end
 $$;
 
 comment on function noeta.grant_access is
-'Lets a role, and its members, use the kernel. Grants add up. Only the owner can call it, and only the owner can touch a
-table.
+'Lets a role, and its members, use the kernel. Grants add up, and outlast upgrades. Only the owner can call it, and only
+the owner can touch a table.
 
 | `access` | May |
 |---|---|

@@ -1,32 +1,54 @@
 """The migrations and the SQL reference say what sql/ says."""
 
-import re
-import subprocess
-
 import pytest
 
 from noeta_pg import schema
 from tests.support import psql
+from tests.support.releases import frozen_copy, later_release, pg_dump
 from tools import migration, reference
 
 
-def dump(postgres, dsn):
-    command = [postgres.bin / "pg_dump", "--schema-only", "--no-owner", "--dbname", dsn]
-    text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    return re.sub(
-        r"^\\(un)?restrict .*", "", text, flags=re.MULTILINE
-    ).splitlines()  # A random key, where there is one.
-
-
-def test_the_migrations_and_the_sql_folder_give_the_same_schema(postgres, dsn, empty_dsn, monkeypatch, tmp_path):
-    monkeypatch.setattr(schema, "MIGRATIONS", tmp_path)
+@pytest.mark.parametrize("release", ["this", "later"])
+def test_the_migrations_and_the_sql_folder_give_the_same_schema(
+    postgres, dsn, empty_dsn, monkeypatch, tmp_path, release
+):
+    root = migration.ROOT
+    if release == "later":
+        root = later_release(tmp_path).parent.parent
+        monkeypatch.setattr(schema, "MIGRATIONS", root / "migrations")
+        assert schema.install(dsn)
+    monkeypatch.setattr(schema, "MIGRATIONS", tmp_path / "none")
     psql(postgres, empty_dsn, stdin=schema.script())  # With no migrations, only the schema and its ledger.
-    psql(postgres, empty_dsn, "--file", migration.MANIFEST)
-    assert dump(postgres, dsn) == dump(postgres, empty_dsn), "run `make migration`"
+    psql(postgres, empty_dsn, "--file", root / "sql" / "manifest.sql")
+    migrated, loaded = (pg_dump(postgres, each, "--schema-only").splitlines() for each in (dsn, empty_dsn))
+    assert migrated == loaded, "run `make migration`, and write by hand what it asks for"
 
 
-def test_the_first_migration_is_current():
-    assert migration.MIGRATION.read_text().splitlines() == migration.render().splitlines(), "run `make migration`"
+def test_the_unreleased_migration_is_current_and_the_released_ones_are_untouched():
+    if found := migration.draft():
+        path, text, _ = found
+        assert path.read_text().splitlines() == text.splitlines(), "run `make migration`"
+
+
+def test_a_later_migration_has_only_what_changed_and_keeps_what_was_written_by_hand(tmp_path):
+    path = later_release(tmp_path)
+    text = path.read_text()
+    assert text.startswith("alter table noeta._task add column")
+    assert "create or replace function noeta._save(" in text
+    assert "function noeta.start(" not in text
+    assert migration.draft(tmp_path) == (path, text, ["sql/tables.sql"])
+    migration.freeze(tmp_path)
+    assert migration.draft(tmp_path) is None
+
+
+def test_a_stale_migration_is_not_frozen_and_a_frozen_one_cannot_change(tmp_path):
+    frozen_copy(tmp_path)
+    (tmp_path / "sql" / "core" / "_now.sql").write_text("create function noeta._now() ...")
+    with pytest.raises(SystemExit, match=r"_changes\.sql is stale"):
+        migration.freeze(tmp_path)
+    (tmp_path / "migrations" / "0001_kernel.sql").write_text("select;")
+    with pytest.raises(SystemExit, match=r"0001_kernel\.sql is released"):
+        migration.write(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -38,10 +60,11 @@ def test_the_first_migration_is_current():
     ],
 )
 def test_a_faulty_manifest_makes_no_migration(tmp_path, manifest, complaint):
-    (tmp_path / "a.sql").write_text("select;")
-    (tmp_path / "manifest.sql").write_text(manifest)
+    (tmp_path / "sql").mkdir()
+    (tmp_path / "sql" / "a.sql").write_text("select;")
+    (tmp_path / "sql" / "manifest.sql").write_text(manifest)
     with pytest.raises(SystemExit, match=complaint):
-        migration.render(tmp_path / "manifest.sql")
+        migration.draft(tmp_path)
 
 
 def test_the_sql_reference_is_current(dsn):

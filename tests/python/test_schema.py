@@ -8,6 +8,7 @@ from psycopg.pq import TransactionStatus
 from noeta_pg import schema
 from noeta_pg.errors import SchemaError
 from tests.support import OWNER, as_superuser, connect, connect_async, psql, until_blocked
+from tests.support.roles import as_role
 
 RELEASED = sorted(path.stem for path in schema.MIGRATIONS.glob("*.sql"))
 
@@ -162,3 +163,47 @@ def test_checking_needs_no_table_access_and_leaves_no_transaction_open(dsn):
         assert conn.info.transaction_status == TransactionStatus.IDLE
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
             conn.execute("table noeta.migrations")
+
+
+def test_a_superuser_installs_in_the_name_of_the_schemas_owner_and_stays_themselves(empty_dsn):
+    with connect(as_superuser(empty_dsn), autocommit=False) as admin:
+        admin.execute(f"create schema noeta authorization {OWNER}")
+        schema.install(admin)
+        assert admin.execute("select current_user").fetchone() == {"current_user": "postgres"}
+        owners = admin.execute(
+            "select proowner::regrole::text as owner from pg_proc where pronamespace = 'noeta'::regnamespace"
+            " union select relowner::regrole::text from pg_class where relnamespace = 'noeta'::regnamespace"
+        )
+        assert owners.fetchall() == [{"owner": OWNER}]
+
+
+@pytest.mark.parametrize(
+    ("before", "complaint"),
+    [
+        (f"create schema noeta; grant all on schema noeta to {OWNER}", 'belongs to role "postgres"'),
+        (f"create schema noeta authorization {OWNER}; create table noeta.theirs ()", "is not empty"),
+    ],
+)
+def test_a_schema_that_is_somebody_elses_is_left_alone(empty_dsn, before, complaint):
+    with connect(as_superuser(empty_dsn)) as admin:
+        admin.execute(before)
+    with pytest.raises(SchemaError, match=complaint):
+        schema.install(empty_dsn)
+
+
+def test_a_role_with_access_can_run_install_only_while_nothing_is_pending(dsn, add_migration):
+    workers = as_role(dsn, "workers", "worker")
+    assert schema.install(workers) == []
+    add_migration("select;")
+    with pytest.raises(SchemaError, match=f'belongs to role "{OWNER}"'):
+        schema.install(workers)
+
+
+def test_a_migration_that_cannot_get_its_lock_gives_up_and_changes_nothing(dsn, add_migration, monkeypatch):
+    monkeypatch.setattr(schema, "_ATTEMPTS", 1)
+    add_migration("create table noeta.later (); alter table noeta._task add column note text;")
+    with connect(dsn, autocommit=False) as idle:
+        idle.execute("table noeta.tasks")
+        with pytest.raises(SchemaError, match=r"a long transaction.*Nothing changed"):
+            schema.install(dsn)
+    assert ledger(dsn) == RELEASED

@@ -15,9 +15,19 @@ _NOT_FOR_PSQL = '\\echo Use "create extension noeta" to load this file. \\quit\n
 
 _DUMP_THE_DATA = """
 -- pg_dump would otherwise leave an extension's rows out. Not the ledger's, which "create extension" writes again.
-select pg_catalog.pg_extension_config_dump(c.oid, '')
-from pg_catalog.pg_class c
-where c.relnamespace = 'noeta'::pg_catalog.regnamespace and c.relkind = 'r' and c.relname <> 'migrations';
+-- One statement a table: each call updates the extension's own row.
+do $$
+declare
+  each_table pg_catalog.oid;
+begin
+  for each_table in
+    select c.oid from pg_catalog.pg_class c
+    where c.relnamespace = 'noeta'::pg_catalog.regnamespace and c.relkind in ('r', 'S') and c.relname <> 'migrations'
+  loop
+    perform pg_catalog.pg_extension_config_dump(each_table, '');
+  end loop;
+end
+$$;
 """
 
 

@@ -1,0 +1,80 @@
+"""`make dump`: have real workers leave tasks in every kind of wait, and save the rows as dumps/VERSION.sql.
+
+A dump has no functions or tables: it names its migration, which is frozen once released, and has those.
+"""
+
+import tempfile
+import tomllib
+from datetime import UTC, datetime
+from pathlib import Path
+
+from noeta_pg import Client, schema
+from noeta_pg.embedded import TemporaryServer
+from tests.support import connect, until
+from tests.support.processes import Workers
+from tests.support.releases import pg_dump
+from tests.upgrades import app
+
+HERE = Path(__file__).parent
+
+WAITING = ["message", "approval", "question", "signal", "children", "timer", "several", "long"]
+WAITING += [f"agent-{name}" for name in ("approval", "question", "children", "signal", "timer", "chat", "schedule")]
+_KEPT = {"kept": True, "wait": {"on": "input"}}
+_GROUP = {
+    "children": [{"task_id": "member", "kind": "signal", "group": "all"}],
+    "wait": {"on": "group", "ids": ["all"], "only": True},
+}
+_BUSY = """
+select from noeta._task where status = 'ready' and queue <> 'unserved'
+  or status = 'running' and (kind !~ 'effect|repeatable' or coalesce(in_flight::text, '') !~ '"(pay|read)"')
+"""
+
+
+def populate(dsn, folder):
+    (folder / app.HANG).touch()
+    with Client(dsn) as client, connect(dsn) as db:
+        for kind in WAITING:
+            client.start(kind, "Hello." if kind.startswith("agent") else None, kind)
+        client.start("waiter", _GROUP, "group")
+        client.start("waiter", {"wait": {"on": "input"}}, "input")
+        client.start("waiter", {"wait": {"on": "input"}, "alarm": True}, "named-timer")
+        client.start("echo", "on time", "start-at", options={"start_at": (datetime.now(UTC) + app.DAY).isoformat()})
+        client.start("echo", "naïve\t\\ 🌱", "ended", options={"labels": {"title": "Over"}})
+        client.start("echo", "ready", "ready", "unserved", {"priority": 3, "concurrency": {"key": "k", "limit": 1}})
+        client.start("signal", None, "cancelled")
+        client.start("message", None, "woken")
+        # These have their workers killed. Those in queue "sealed" are then swept, and claimed if that stops them.
+        for agent in ("", "agent-"):
+            client.start(f"{agent}effect", "Pay." if agent else None, f"{agent}stopped", "sealed")
+            client.start(f"{agent}effect", "Pay." if agent else None, f"{agent}lapsed-effect")
+            client.start(f"{agent}repeatable", "Read." if agent else None, f"{agent}lapsed")
+        client.start("waiter", _KEPT, "kept-lost", "sealed")
+        client.start("waiter", _KEPT, "kept-lapsed")
+
+        with Workers(HERE / "app.py", dsn, folder, lease=3) as workers:
+            first, second = workers.start(queue="sealed", name="first"), workers.start(name="second")
+            until(lambda: not db.execute(_BUSY).rowcount, timeout=60)
+            first.sigkill()
+            held = "select from noeta.sweep(), noeta.tasks where holder = 'first'"
+            until(lambda: not db.execute(held).rowcount)
+            db.execute("select noeta.claim('third', 'sealed', 10, kinds => '{effect,agent-effect}')")
+            second.sigkill()
+        client.cancel("cancelled")
+        client.say("woken", "unread")
+        until(lambda: not db.execute("select from noeta.tasks where lease_until > now()").rowcount)
+
+
+def dump(server, dsn):
+    text = pg_dump(server, dsn, "--data-only", "--schema=noeta", "--exclude-table=noeta.migrations")
+    rows = text[text.index("COPY ") : text.rindex("\\.\n") + 3]
+    kept = [line for line in rows.split("\n") if line and not line.startswith("--")]
+    return "\n".join([f"-- Migration {schema._latest()}. Written by `make dump`.", "\\encoding utf8", *kept, ""])
+
+
+if __name__ == "__main__":
+    version = tomllib.loads((HERE.parent.parent / "pyproject.toml").read_text())["project"]["version"]
+    with TemporaryServer({"timezone": "UTC"}) as server, tempfile.TemporaryDirectory() as scratch:
+        schema.install(server.dsn)
+        populate(server.dsn, Path(scratch))
+        (HERE / "dumps" / f"{version}.sql").write_text(dump(server, server.dsn), encoding="utf-8")
+    print(f"Wrote tests/upgrades/dumps/{version}.sql")

@@ -26,7 +26,7 @@ def work(conn, task_id, epoch, inputs, cancelled):
 
     if cancelled:
         return append("Stopped", end={"outcome": "cancelled"})
-    pause(random.uniform(0, 0.2))
+    pause(random.uniform(0.1, 0.5))
 
     # Whoever resumed it with a result has vouched for all that came before.
     vouched = max((item["seq"] for item in inputs if item.get("resume", {}).get("action") == "result"), default=0)

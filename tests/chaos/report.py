@@ -41,7 +41,7 @@ def report(db, folder, struck, deliveries, findings):
     if not findings:
         click.secho("\nEvery promise held.", fg="green", bold=True)
     for invariant, count in Counter(invariant for invariant, _, _ in findings).items():
-        click.secho(f"\nBROKEN: {invariant}, {count} times", fg="red", bold=True)
+        click.secho(f"\nBROKEN: {invariant} ({count:,})", fg="red", bold=True)
         for _, task_id, detail in [finding for finding in findings if finding[0] == invariant][:3]:
             click.echo(f"  {task_id}: {detail}" if task_id else f"  {detail}")
 

@@ -82,7 +82,7 @@ class Stories:
 
     async def _plain(self, story, dice):
         await self._start(story)
-        for n in range(dice.randint(5, 20)):
+        for n in range(dice.randint(30, 70)):
             await asyncio.sleep(dice.uniform(0, 0.3))
             await self._send(story, {"type": "External", "name": "print", "data": n})
         await self._send(story, {"type": "External", "name": "close", "data": None})

@@ -24,7 +24,7 @@ def test_every_promise_holds_under_every_fault():
 
 
 def test_the_checker_catches_a_kernel_with_no_fence():
-    assert "BROKEN: epoch_order" in chaos("--mutant fence --only freeze --faults 25 --deliveries 0").stdout
+    assert "BROKEN: epoch_order" in chaos("--mutant fence --only freeze --faults 30 --deliveries 0").stdout
 
 
 def test_the_checker_catches_a_kernel_that_sleeps_on_unread_input():

@@ -252,7 +252,9 @@ def test_the_fuzzer_starts_from_a_valid_call_of_every_function(fuzzer):
 @pytest.mark.timeout(120 * EFFORT)
 def test_a_damaged_call_is_refused_as_documented_or_leaves_all_in_order(fuzzer):
     outcomes = Counter()
-    for _ in range(200 * EFFORT):
+    for number in range(1, 200 * EFFORT + 1):
+        if number % 100 == 0:  # Or each round would wade through the rows of those before.
+            fuzzer.db.execute("vacuum noeta._task, noeta._event, noeta._inbox, noeta._request")
         try:
             outcomes.update(fuzzer.round())
         except Exception as error:

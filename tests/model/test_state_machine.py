@@ -5,6 +5,7 @@ NOETA_EFFORT=50 runs fifty times as many histories, and new ones each time.
 
 import copy
 import os
+import random
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -80,17 +81,13 @@ def summary(item):
     return item["seq"], item["type"], key, item.get("wake", True)
 
 
-# Even odds, where Hypothesis's own would favour the simplest choice so much that few histories got anywhere.
-DICE = st.randoms(use_true_random=True)
-
-
 class Kernel(RuleBasedStateMachine):
     def __init__(self, db):
         super().__init__()
         self.db = db
         self.model = Model()
         self.epochs = {}
-        db.execute("; ".join(f"delete from noeta.{table}" for table in TABLES) + "; reset test.now")
+        db.execute("; ".join(f"truncate noeta.{table}" for table in TABLES) + "; reset test.now")
 
     def both(self, in_model, query, *arguments):
         """Make one call of each, and compare. A refusal must change nothing."""
@@ -113,146 +110,159 @@ class Kernel(RuleBasedStateMachine):
             [got] = got.values()
         assert got == expected, call
 
+    def chance(self, odds):
+        return self.dice.random() < odds
+
     def those(self, condition):
         return [task.id for task in self.model.tasks.values() if condition(task)]
 
-    def pick(self, dice, condition, others=None):
+    def pick(self, condition, others=None):
         """Mostly a task that the call suits, and now and then any."""
         suited = self.those(condition)
-        return dice.choice(suited if suited and dice.random() < 0.9 else others or list(self.model.tasks))
+        return self.dice.choice(suited if suited and self.chance(0.9) else others or list(self.model.tasks))
 
-    def holder(self, dice):
-        id = self.pick(dice, self.model.holds)
-        stale = len(self.epochs[id]) > 1 and dice.random() < 0.06
+    def holder(self):
+        id = self.pick(self.model.holds)
+        stale = len(self.epochs[id]) > 1 and self.chance(0.06)
         return id, stale, self.epochs[id][-2 if stale else -1]
 
     def is_held(self):
         return bool(self.those(self.model.holds))
 
-    @initialize(dice=DICE)
-    def begin(self, dice):
-        self.start(dice)
+    @initialize(seed=st.integers(0, 2**32))
+    def begin(self, seed):
+        # Hypothesis picks the calls, and dice their arguments: its own choices are so plain that few got far.
+        self.dice = random.Random(seed)
+        self.start()
+        self.agree()
+        self.work()
 
-    @rule(dice=DICE)
-    def start(self, dice):
-        id, unattended = dice.choice(IDS[:3]), dice.random() < 0.15
-        start_at = self.model.now + 20 if dice.random() < 0.15 else None
+    @rule()
+    def start(self):
+        id, unattended = self.dice.choice(IDS[:3]), self.chance(0.15)
+        start_at = self.model.now + 20 if self.chance(0.15) else None
         options = Jsonb({"unattended": unattended, "start_at": iso(start_at)})
         self.both(lambda m: m.start(id, unattended, start_at) or id, "start('k', null, %s, %s, %s)", id, id, options)
 
-    @rule(dice=DICE)
-    def send(self, dice):
-        id = self.pick(dice, lambda task: not task.outcome, IDS)
-        key, wake, missing_ok = dice.choice([None, None, "1", "2"]), dice.random() < 0.65, dice.random() < 0.3
-        name = dice.choice([None, *SIGNALS])
+    @rule()
+    def send(self):
+        id = self.pick(lambda task: not task.outcome, IDS)
+        key, wake, missing_ok = self.dice.choice([None, None, "1", "2"]), self.chance(0.65), self.chance(0.3)
+        name = self.dice.choice([None, *SIGNALS])
         item = Item("External" if name else "Say", name, wake, dedupe_key=key)
         query = f"{'signal' if name else 'say'}(%s, %s, dedupe_key => %s, wake => %s, missing_ok => %s)"
         self.both(lambda m: m.send(id, item, missing_ok), query, id, name or "m", key, wake, missing_ok)
 
     @precondition(lambda self: self.those(lambda task: task.requests))
-    @rule(dice=DICE)
-    def answer(self, dice):
-        id = self.pick(dice, lambda task: task.requests)
-        name = dice.choice(list(self.model.tasks[id].requests) or REQUESTS)
-        as_question = name.startswith("question") != (dice.random() < 0.1)
-        decision = None if as_question else dice.choice(["allow", "allow", "deny"])
+    @rule()
+    def answer(self):
+        id = self.pick(lambda task: task.requests)
+        name = self.dice.choice(list(self.model.tasks[id].requests) or REQUESTS)
+        as_question = name.startswith("question") != (self.chance(0.1))
+        decision = None if as_question else self.dice.choice(["allow", "allow", "deny"])
         item = Item("Answer", name, decision=decision, dedupe_key=f"answer:{name}")
         self.both(lambda m: m.send(id, item), """answer(%s, %s, %s, data => '"yes"')""", id, name, decision)
 
-    @precondition(lambda self: self.those(lambda task: task.inbox and not task.outcome))
-    @rule(dice=DICE)
-    def cancel(self, dice):
-        id, full = self.pick(dice, lambda task: not task.outcome, IDS), dice.random() < 0.4
+    @precondition(lambda self: self.those(lambda task: task.claims and not task.outcome))
+    @rule()
+    def cancel(self):
+        id = self.pick(lambda task: not task.outcome and self.model.children(task), IDS)
+        full = self.chance(0.5)
         self.both(lambda m: m.cancel(id, full), "cancel(%s, turn_only => %s)", id, not full)
 
     @precondition(lambda self: self.those(lambda task: task.stopped_at is not None))
-    @rule(dice=DICE)
-    def resume(self, dice):
-        id = self.pick(dice, lambda task: task.stopped_at is not None)
+    @rule()
+    def resume(self):
+        id = self.pick(lambda task: task.stopped_at is not None)
         self.both(lambda m: m.send(id, Item("Say", resume=True)), "resume(%s)", id)
 
-    @rule(dice=DICE)
-    def claim(self, dice):
-        id = self.pick(dice, lambda task: not task.outcome and not self.model.holds(task))
+    @rule()
+    def claim(self):
+        id = self.pick(lambda task: not task.outcome and not self.model.holds(task))
         self.both(lambda m: m.claim(id), "claim('w', %s)", id)
 
-    @rule(dice=DICE)
-    def work(self, dice):
+    @rule()
+    def work(self):
         """Several calls in a row, as a worker makes them."""
-        self.claim(dice)
+        self.claim()
         self.agree()
-        if self.is_held():
-            self.append(dice)
+        for _ in range(self.dice.randint(1, 3)):
+            if self.is_held():
+                self.dice.choice([self.append, self.append, self.append, self.send, self.take])()
+                self.agree()
 
-    @rule(dice=DICE)
-    def crash(self, dice):
-        for _ in range(dice.randint(1, 3)):
+    @rule()
+    def crash(self):
+        for _ in range(self.dice.randint(1, 3)):
             self.move_clock(30)
-            self.claim(dice)
+            self.claim()
             self.agree()
 
     @precondition(is_held)
-    @rule(dice=DICE)
-    def take(self, dice):
-        id, stale, epoch = self.holder(dice)
+    @rule()
+    def take(self):
+        id, stale, epoch = self.holder()
         self.both(lambda m: m.take(id, stale), "take(%s, %s)", id, epoch)
 
     @precondition(lambda self: self.those(lambda task: task.lease))
-    @rule(dice=DICE)
-    def renew(self, dice):
-        (id, stale, epoch), lease = self.holder(dice), dice.choice([5, 60])
+    @rule()
+    def renew(self):
+        (id, stale, epoch), lease = self.holder(), self.dice.choice([5, 60])
         query = "renew(array[%s], array[%s::bigint], %s)"
         self.both(lambda m: m.renew(id, stale, lease), query, id, epoch, timedelta(seconds=lease))
 
     @precondition(lambda self: self.those(lambda task: task.lease))
-    @rule(dice=DICE)
-    def append(self, dice):
-        id, stale, epoch = self.holder(dice)
-        patch = self.changes(dice)
-        patch |= self.hand_back(dice, self.model.tasks[id], patch.get("child"))
+    @rule()
+    def append(self):
+        id, stale, epoch = self.holder()
+        patch = self.changes()
+        patch |= self.hand_back(self.model.tasks[id], patch.get("child"))
         query = """append(%s, %s, '[{"type": "E"}]', %s)"""
         self.both(lambda m: m.append(id, stale, **patch), query, id, epoch, Jsonb(patch_json(**patch)))
 
-    def changes(self, dice):
+    def changes(self):
         sent = [
-            Item("Say", wake=dice.random() < 0.7, from_task=True),
-            Item("External", dice.choice(SIGNALS), from_task=True),
-            Item("Cancel", full=dice.random() < 0.5, from_task=True),
+            Item("Say", wake=self.chance(0.7), from_task=True),
+            Item("External", self.dice.choice(SIGNALS), from_task=True),
+            Item("Cancel", full=self.chance(0.5), from_task=True),
         ]
-        timer = dice.choice("tu")
+        timer = self.dice.choice("tu")
         possible = {
-            "begin": (0.3, (dice.choice("12"), dice.random() < 0.5, dice.random() < 0.5)),
-            "finish": (0.1, dice.choice("12")),
-            "child": (0.35, (dice.choice(IDS[2:]), dice.choice([None, "g", "g"]))),
+            "begin": (0.3, (self.dice.choice("12"), self.chance(0.5), self.chance(0.5))),
+            "finish": (0.1, self.dice.choice("12")),
+            "child": (0.35, (self.dice.choice(IDS[2:]), self.dice.choice([None, "g", "g"]))),
             # No two timers are due at the same time: "t" is on an odd second, and all else on even ones.
-            "timer": (0.2, (timer, dice.choice([None, *(self.model.now + n + (timer == "t") for n in (0, 10, 40))]))),
-            "withdraw": (0.05, dice.choice(REQUESTS)),
-            "deliver": (0.15, (dice.choice(IDS), dice.choice(sent))),
+            "timer": (
+                0.2,
+                (timer, self.dice.choice([None, *(self.model.now + n + (timer == "t") for n in (0, 10, 40))])),
+            ),
+            "withdraw": (0.05, self.dice.choice(REQUESTS)),
+            "deliver": (0.15, (self.dice.choice(IDS), self.dice.choice(sent))),
         }
-        changes = {key: value for key, (odds, value) in possible.items() if dice.random() < odds}
+        changes = {key: value for key, (odds, value) in possible.items() if self.chance(odds)}
         if "begin" in changes and changes["begin"][0] == changes.get("finish"):
             del changes["finish"]
         return changes
 
-    def hand_back(self, dice, task, new_child):
-        how = dice.choices(["stay", "wait", "park", "end", "release"], [4, 10, 1, 6 if task.parent else 1, 1])[0]
+    def hand_back(self, task, new_child):
+        how = self.dice.choices(["stay", "wait", "park", "end", "release"], [4, 10, 1, 6 if task.parent else 1, 1])[0]
         if how == "end":
-            return {"end": dice.choice(["completed", "failed", "cancelled"]), "if_drained": dice.random() < 0.5}
+            return {"end": self.dice.choice(["completed", "failed", "cancelled"]), "if_drained": self.chance(0.5)}
         if how != "wait":
             return {} if how == "stay" else {how: True}
-        if task.wait and dice.random() < 0.3:
-            return {"wait": task.wait, "keep": dice.random() < 0.3}
+        if task.wait and self.chance(0.3):
+            return {"wait": task.wait, "keep": self.chance(0.3)}
 
         children = [child.id for child in self.model.children(task)] + ([new_child[0]] if new_child else [])
-        request = dice.choice(REQUESTS)
-        arms = [("input", ()), ("message", ()), ("signal", (dice.choice(SIGNALS),)), ("timer", ())]
+        request = self.dice.choice(REQUESTS)
+        arms = [("input", ()), ("message", ()), ("signal", (self.dice.choice(SIGNALS),)), ("timer", ())]
         arms += [(request.split("-")[0], (request,))] * 2
-        if children or dice.random() < 0.1:
+        if children or self.chance(0.1):
             arms += [("children", tuple(children[-2:] or ["a"])), ("group", ("g",))] * 2
-        chosen = tuple(dict.fromkeys(dice.sample(arms, dice.choice([1, 1, 2, 3]))))
-        timed = ("timer", ()) in chosen or dice.random() < 0.3
-        until = self.model.now + dice.choice([0, 10, 10, 40]) if timed else None
-        return {"wait": Wait(chosen, until, only=dice.random() < 0.5), "keep": dice.random() < 0.3}
+        chosen = tuple(dict.fromkeys(self.dice.sample(arms, self.dice.choice([1, 1, 2, 3]))))
+        timed = ("timer", ()) in chosen or self.chance(0.3)
+        until = self.model.now + self.dice.choice([0, 10, 10, 40]) if timed else None
+        return {"wait": Wait(chosen, until, only=self.chance(0.5)), "keep": self.chance(0.3)}
 
     @rule(seconds=st.sampled_from([10, 20]))
     def move_clock(self, seconds):
@@ -297,7 +307,7 @@ class Kernel(RuleBasedStateMachine):
 def test_the_kernel_does_what_its_model_does(db):
     db.execute(CLOCK.read_text())
     chosen = settings(
-        max_examples=70 * EFFORT,
+        max_examples=50 * EFFORT,
         stateful_step_count=50,
         derandomize=EFFORT == 1,
         database=None,

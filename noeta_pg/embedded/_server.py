@@ -44,6 +44,10 @@ class _Postmaster(NamedTuple):
     port: str
     socket_folder: Path
 
+    @property
+    def socket(self) -> Path:
+        return self.socket_folder / f".s.PGSQL.{self.port}"
+
     def ping(self) -> int:
         return pq.PGconn.ping(_dsn(self.socket_folder, self.port).encode() + b" connect_timeout=5")
 
@@ -61,7 +65,9 @@ class Server:
     def dsn(self) -> str:
         """How to connect as the superuser. It is known after the first start, and stays the same over restarts."""
         postmaster = self._postmaster() if self.running else None
-        return _dsn(postmaster.socket_folder if postmaster else self._runtime / "socket")
+        if postmaster:
+            return _dsn(postmaster.socket_folder, postmaster.port)
+        return _dsn(self._runtime / "socket", str(self.settings.get("port", _PORT)))
 
     @cached_property
     def bin(self) -> Path:
@@ -93,7 +99,7 @@ class Server:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._lock("control.lock") as control:
                 postmaster = self._postmaster()
-                if postmaster and self.running and not (postmaster.socket_folder / f".s.PGSQL.{_PORT}").exists():
+                if postmaster and self.running and not postmaster.socket.exists():
                     self._shut_down("fast")  # Something has cleaned /tmp, and nobody can connect.
                 if self._settle():
                     return False
@@ -269,5 +275,5 @@ def _discard(folder: Path, creator: int) -> None:
         shutil.rmtree(folder)
 
 
-def _dsn(socket_folder: Path, port: int | str = _PORT) -> str:
+def _dsn(socket_folder: Path, port: str) -> str:
     return make_conninfo(host=str(socket_folder), port=port, user="postgres", dbname="postgres")

@@ -12,8 +12,12 @@ from noeta_pg._steps import in_thread
 from noeta_pg.worker._kernel import APPEND, Kernel, Row, refusal
 from noeta_pg.worker._writer import Busy
 
-# A worker that freezes in here would otherwise hold the user's rows, and perhaps the task's, for ever.
-_BOUND = "select set_config('idle_in_transaction_session_timeout', %s, true), current_setting('transaction_read_only')"
+# A worker that freezes in here would otherwise hold the user's rows, and perhaps the task's, for ever. A session
+# that is stuck sending it a large result is not idle, so that takes the second timeout.
+_BOUND = """
+select current_setting('transaction_read_only'),
+  set_config('idle_in_transaction_session_timeout', %(ms)s, true), set_config('tcp_user_timeout', %(ms)s, true)
+"""
 
 # What one task's function sets must not reach the next user of the session. This is done inside the transaction, since
 # behind a pooler the session is someone else's afterwards. Deferred triggers go first, while they see those settings.
@@ -46,7 +50,7 @@ async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
         async with kernel.async_transactions.connection() as conn:
             reset = prepare(conn)
             async with conn.transaction():
-                _require_writable(await (await conn.execute(_BOUND, (bound,))).fetchall())
+                _require_writable(await (await conn.execute(_BOUND, {"ms": bound})).fetchall())
                 append = encode(await work(conn))
                 await conn.execute(reset)
                 try:
@@ -61,7 +65,7 @@ async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
         with kernel.sync_transactions.connection() as conn:
             reset = prepare(conn)
             with conn.transaction():
-                _require_writable(conn.execute(_BOUND, (bound,)).fetchall())
+                _require_writable(conn.execute(_BOUND, {"ms": bound}).fetchall())
                 append = encode(work(conn))
                 conn.execute(reset)
                 try:
@@ -88,8 +92,8 @@ async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
     return row
 
 
-def _require_writable(rows: list[tuple[str, str]]) -> None:
-    if rows[0][1] == "on":  # There has been a failover, which is no failure of the function's.
+def _require_writable(rows: list[tuple[str, ...]]) -> None:
+    if rows[0][0] == "on":  # There has been a failover, which is no failure of the function's.
         raise Disconnected
 
 

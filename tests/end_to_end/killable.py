@@ -75,6 +75,17 @@ async def locking(ctx, _):
     return await ctx.transaction("book", book_and_tell, ctx.task_id)
 
 
+def book_and_read(conn):
+    conn.execute("insert into ledger values ('read', %s)", [os.getpid()])
+    conn.execute("select repeat('x', 1000) from pg_advisory_xact_lock(1), generate_series(1, 50000)")
+    return os.getpid()
+
+
+@app.workflow
+async def reading(ctx, _):
+    return await ctx.transaction("read", book_and_read)
+
+
 def die(neighbours):
     # The first time, make sure of taking the neighbours along.
     while not all(Path(f"{name}.marks").exists() for name in neighbours):

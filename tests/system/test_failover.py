@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from noeta_pg import App, AsyncClient, Client, current_step
+from noeta_pg import App, AsyncClient, Client, Event, Handler, current_step
 from noeta_pg.cli import main
 from noeta_pg.embedded import TemporaryServer
 from tests.support import connect, until, until_async
@@ -70,6 +70,25 @@ def pair(server):
         yield Pair(server, replica)
 
 
+class SlowTwice(Handler):
+    kind = "slow_twice"
+
+    def __init__(self, hold):
+        self._hold = hold
+
+    def initial(self):
+        return 0
+
+    def fold(self, count, event):
+        return count + (event.type == "Held")
+
+    async def step(self, count, claim):
+        if count < 2:
+            await claim.append(Event("Held", {"epoch": await self._hold(claim.epoch)}))
+        else:
+            await claim.append(end={"outcome": "completed", "result": claim.epoch})
+
+
 class Shop:
     """An app for one worker, whose slow step returns when the test says."""
 
@@ -98,16 +117,13 @@ class Shop:
             await ctx.transaction("book", book)
             return epoch
 
-        @self.app.workflow
-        async def slow_twice(ctx):
-            await ctx.step("first", self.hold, retry_safe=True)
-            return await ctx.step("second", self.hold, retry_safe=True)
+        self.app.add(SlowTwice(self.hold))
 
-    async def hold(self):
-        self.epochs.append(current_step().epoch)
+    async def hold(self, epoch=None):
+        self.epochs.append(epoch := epoch or current_step().epoch)
         await self.gate.wait()
         self.gate.clear()
-        return current_step().epoch
+        return epoch
 
 
 def connections(server):

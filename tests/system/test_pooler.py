@@ -84,7 +84,9 @@ def test_install_and_doctor(empty_dsn):
 async def test_everything_works_and_leaves_the_sessions_as_they_were(pooled, dsn, db, direct, monkeypatch):
     db.execute("create table ledger (name text)")
     listen_dsn, signals = dsn if direct else None, []
-    monkeypatch.setattr(_following, "POLL_SECONDS", 60 if direct else 0.1)  # So only a notification can be in time.
+    if direct:  # Only a notification can be in time. So a watch must not give way to a lock, and leave it to a poll.
+        monkeypatch.setattr(_following, "POLL_SECONDS", 60)
+        monkeypatch.setattr(_following, "_WATCH", _following._WATCH.replace("20ms", "20s"))
     options = {"listen_dsn": listen_dsn, "poll": 60 if direct else 0.1, "on_signal": signals.append}
 
     def watch():

@@ -9,6 +9,7 @@ declare
   namespace pg_catalog.oid;
   ledger pg_catalog.oid;
   owner pg_catalog.name;
+  each_view pg_catalog.regclass;
 begin
   perform pg_catalog.set_config('search_path', 'pg_catalog, pg_temp', true);
   perform pg_advisory_xact_lock({lock});
@@ -90,6 +91,13 @@ begin
   perform set_config('lock_timeout', '500ms', true);
   for attempt in 1 .. attempts loop
     begin
+      -- A reader locks a view and then its tables. Under steady load, a migration that takes them in the other order
+      -- always finds one in its way. This changes nothing, and unlike "lock table" takes the view alone.
+      if attempt > 1 then
+        for each_view in select oid from pg_class where relnamespace = namespace and relkind = 'v' order by oid loop
+          execute format('alter view %s owner to %I', each_view, owner);
+        end loop;
+      end if;
 {migrations}
       exit;
     exception when lock_not_available or deadlock_detected then

@@ -34,7 +34,8 @@ class _Main(click.Group):
         try:
             return super().invoke(ctx)
         except click.ClickException as error:  # It may quote a DSN that was given without --dsn, or without quotes.
-            error.message = _without_passwords(error.message)
+            if (hidden := _without_passwords(error.format_message())) != error.format_message():
+                raise click.UsageError(hidden) from None
             raise
         except NoetaError as error:
             raise click.ClickException(plain(str(error))) from None

@@ -182,6 +182,13 @@ async def test_a_handler_that_tries_to_answer_fails_its_task_at_once(dsn, db, wa
         assert len(await run.requests("asking")) == 1
 
 
+async def test_a_worker_whose_access_is_revoked_exits(dsn, db):
+    with pytest.raises(AccessDenied):  # noqa: PT012
+        async with Worker(app, as_role(dsn, "workers", "worker"), poll=0.05) as worker:
+            db.execute("select noeta.revoke_access('workers')")
+            await until_async(worker._running.done)
+
+
 @pytest.mark.parametrize(
     ("level", "error", "words"),
     [("nobody", SchemaError, "has no access.*grant_access"), ("sender", AccessDenied, "function claim")],

@@ -17,7 +17,8 @@ from tests.upgrades import app as stories
 from tests.upgrades.finishing import finish, restore
 from tests.upgrades.populate import dump, populate
 
-WANTS_THE_TABLE = "select from pg_locks where relation = 'noeta._task'::regclass and mode = 'AccessExclusiveLock'"
+# A retry begins with the views, so that their readers cannot starve it.
+RETRIES = "select from pg_locks where relation = 'noeta.tasks'::regclass and not granted and mode ~ 'Exclusive'"
 
 
 def test_four_installers_get_past_an_open_transaction_while_tasks_keep_finishing(dsn, db, tmp_path, monkeypatch):
@@ -50,7 +51,7 @@ def test_four_installers_get_past_an_open_transaction_while_tasks_keep_finishing
                 idle.execute("select from noeta.tasks limit 1")
                 installs = [pool.submit(schema.install, dsn) for _ in range(4)]
                 for _ in range(2):
-                    until(lambda: db.execute(WANTS_THE_TABLE).rowcount)
+                    until(lambda: db.execute(RETRIES).rowcount)
                     until_more_finish()
                 assert not any(install.done() for install in installs)
             assert sorted(install.result() for install in installs) == [[], [], [], [later.stem]]

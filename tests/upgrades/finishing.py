@@ -58,7 +58,8 @@ async def finish(dsn, as_role=None):
     """`as_role` is the DSN for the worker and the client, if that is not the owner's."""
     with connect(dsn) as db:
         assert db.execute("select * from noeta.check()").fetchall() == []
-        ShiftedClock(db).jump_to(db.execute("select max(at) as at from noeta.events").fetchone()["at"] + 2 * DAY)
+        clock = ShiftedClock(db)
+        clock.jump_to(db.execute("select max(at) as at from noeta.events").fetchone()["at"] + 2 * DAY)
         db.execute("alter function noeta._now security definer")  # For other roles: this clock reads a table.
 
         async with running(app, as_role or dsn, queue=["default", "sealed", "unserved"]) as run:
@@ -81,6 +82,7 @@ async def finish(dsn, as_role=None):
                 await run.cancel(reply[0])
             await until_async(lambda: not db.execute("select from noeta.tasks where status <> 'ended'").rowcount)
 
+        clock.jump(hours=1)  # It sweeps, which clears spent renewals and live text.
         others = db.execute("select task_id, outcome from noeta.tasks where outcome <> 'completed'")
         assert {row["task_id"]: row["outcome"] for row in others} == dict.fromkeys([*REPLIES, "cancelled"], "cancelled")
         assert db.execute("select * from noeta.check()").fetchall() == []

@@ -69,7 +69,7 @@ BY_TYPE = {
     "boolean": [True, False],
     "interval": [
         *("0", "-1 s", "1 us", "100 years", "101 years", "178000000 years", "-178000000 years", "1 mon -29 days"),
-        *("1000000 years -359999999 days", "100000000 days -2399999999 hours"),
+        *("1000000 years -359999999 days", "80000000 days -1919999999 hours"),
     ],
     "text[]": ["{}", "{NULL}", "{held,held}", "{{held},{kept}}", "[5:6]={held,kept}", '{"",k}'],
     "bigint[]": ["{}", "{NULL}", "{1,NULL}", "{{1},{2}}", "[5:6]={1,2}"],

@@ -4,6 +4,7 @@ from noeta_pg._steps import StepInfo, current_step
 from noeta_pg.app import App
 from noeta_pg.client import AsyncClient, Client
 from noeta_pg.errors import (
+    AccessDenied,
     ChildFailed,
     ClaimLost,
     InvalidArgument,
@@ -27,6 +28,7 @@ from noeta_pg.worker import Claim, KeptClaim, Signal, Worker
 from noeta_pg.workflow import Context, Workflow
 
 __all__ = [
+    "AccessDenied",
     "App",
     "AsyncClient",
     "ChildFailed",

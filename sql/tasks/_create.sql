@@ -48,9 +48,13 @@ begin
     )
     on conflict do nothing
     returning t.task_id
+  ),
+  -- Not the main statement, whose table would be locked first. A migration counts on _task coming before _event.
+  logged as (
+    insert into noeta._event (task_id, seq, type, data, epoch, at, bytes)
+    select inserted.task_id, 1, 'TaskCreated', created, 0, now, octet_length(created::text) from inserted
   )
-  insert into noeta._event (task_id, seq, type, data, epoch, at, bytes)
-  select inserted.task_id, 1, 'TaskCreated', created, 0, now, octet_length(created::text) from inserted;
+  select inserted.task_id into task.task_id from inserted;
 
   if found then
     perform noeta._announce(task);

@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test test-system coverage chaos lint format bench real-model migration reference dump freeze constraints
+.PHONY: help demo test test-system coverage chaos lint format bench real-model screenshots migration reference dump freeze constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -43,6 +43,9 @@ bench: .venv/.dev ## Measure throughput and latency
 
 real-model: .venv/.dev ## Run an agent on a small local model, killing its workers (needs micromamba)
 	@$(BIN)/python -m tools.real_model
+
+screenshots: .venv/.dev ## Photograph the console (needs Chromium)
+	@$(BIN)/python -m tests.support.screenshots
 
 migration: ## Write the unreleased migration from sql/
 	@$(PYTHON) -m tools.migration

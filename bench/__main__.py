@@ -10,7 +10,19 @@ from bench.growth.rig import Rig
 from bench.peers.compare import compare
 
 # Each is a function of that name in the module of that name, in bench/growth.
-GROWTH = ["crowd", "fan_out", "history", "timers", "senders", "workers", "keys", "agents", "compaction", "soak"]
+GROWTH = [
+    "crowd",
+    "fan_out",
+    "history",
+    "timers",
+    "senders",
+    "workers",
+    "keys",
+    "agents",
+    "compaction",
+    "console",
+    "soak",
+]
 
 
 @click.command()

@@ -751,11 +751,13 @@ A request that is unknown, withdrawn or past its deadline raises `NT006`, and an
 `22023`. Neither uses up the request.';
 
 -- sql/inbox/cancel.sql
-create function noeta.cancel(task_id text, reason text default null, turn_only boolean default false) returns bigint
+create function noeta.cancel(
+  task_id text, reason text default null, turn_only boolean default false, dedupe_key text default null
+) returns bigint
 language plpgsql as $$
 declare
   seq bigint := noeta._send(
-    task_id, jsonb_build_object('type', 'Cancel', 'reason', reason, 'turn_only', turn_only), null, true, true
+    task_id, jsonb_build_object('type', 'Cancel', 'reason', reason, 'turn_only', turn_only), dedupe_key, true, true
   );
 begin
   if seq is null and not exists (select from noeta._task t where t.task_id = cancel.task_id) then
@@ -768,10 +770,12 @@ $$;
 comment on function noeta.cancel is
 'Cancels a task and all its live descendants, closes their requests, and returns the inbox seq, or null if the task has
 ended. From the commit on, none of them can create a child, and no approval starts an effect; each cleans up and ends.
-With `turn_only`, it only asks this one task to stop what it is doing now.';
+With `turn_only`, it only asks this one task to stop what it is doing now. `dedupe_key` is as for `deliver`.';
 
 -- sql/inbox/resume.sql
-create function noeta.resume(task_id text, action text default 'retry', data jsonb default null) returns bigint
+create function noeta.resume(
+  task_id text, action text default 'retry', data jsonb default null, dedupe_key text default null
+) returns bigint
 language plpgsql as $$
 begin
   return noeta._send(
@@ -781,7 +785,7 @@ begin
       'message', case action when 'result' then 'Go on with the result supplied.' else 'Try again.' end,
       'resume', jsonb_build_object('action', action, 'data', data)
     ),
-    null, true, false
+    dedupe_key, true, false
   );
 end
 $$;
@@ -789,7 +793,7 @@ $$;
 comment on function noeta.resume is
 'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity
 again, and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is
-not stopped raises `22023`, so two operators cannot both order a retry.';
+not stopped raises `22023`, so two operators cannot both order a retry. `dedupe_key` is as for `deliver`.';
 
 -- sql/inbox/deliver.sql
 create function noeta.deliver(

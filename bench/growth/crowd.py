@@ -10,37 +10,43 @@ IDLE_SECONDS = 30
 # Copies of ten real waiting tasks, under ids of the usual sort. Going through a worker would take ten minutes.
 _COPY = """
 insert into copies
-select seed, noeta._new_id() as id from unnest(%(seeds)s::text[]) seed, generate_series(2, %(each)s)
+select seed, noeta._new_id(), clock_timestamp() from generate_series(2, %(each)s), unnest(%(seeds)s::text[]) seed
 """
+_CHANGES = {"_task": "'root_id', id, 'created_at', born", "_event": "'at', born"}
 _COPY_ROWS = """
 insert into noeta.{table}
 select copy.* from copies
 join noeta.{table} original on original.task_id = copies.seed,
-  jsonb_populate_record(original, jsonb_build_object('task_id', id, 'root_id', id)) copy
+  jsonb_populate_record(original, jsonb_build_object('task_id', id, {changes})) copy
 order by id
 """
 
 
 def crowd(rig):
     figures = _measure(rig, "alone")
+    rig.db.execute("vacuum")
+    before = rig.value("select pg_database_size('bench')")
+    gather_crowd(rig)
+    size = (rig.value("select pg_database_size('bench')") - before) / CROWD
+    return figures | _measure(rig, "in the crowd") | {"bytes a waiting task, with its log and indexes": size}
+
+
+def gather_crowd(rig):
+    """Return the ids of the ten originals."""
     with rig.workers():
         seeds = rig.sleepers(9) + rig.start("sleeper", 1, input=30 * 86400)
         rig.until(seeds, "waiting")
 
-    rig.db.execute("vacuum")
-    before = rig.value("select pg_database_size('bench')")
-    rig.db.execute('create temporary table copies (seed text collate "C", id text)')
+    rig.db.execute('create temporary table copies (seed text collate "C", id text, born timestamptz)')
     rig.db.execute(_COPY, {"seeds": seeds, "each": CROWD // 10})
-    for table in ("_task", "_event"):
-        rig.db.execute(_COPY_ROWS.format(table=table))
+    for table, changes in _CHANGES.items():
+        rig.db.execute(_COPY_ROWS.format(table=table, changes=changes))
     rig.db.execute("drop table copies")
     rig.db.execute("vacuum analyze")
     rig.db.execute("checkpoint")
     waiting = rig.db.execute("select count(*), count(ready_at) from noeta.tasks where status = 'waiting'").fetchone()
     assert waiting == (CROWD, CROWD // 10), waiting
-
-    size = (rig.value("select pg_database_size('bench')") - before) / CROWD
-    return figures | _measure(rig, "in the crowd") | {"bytes a waiting task, with its log and indexes": size}
+    return seeds
 
 
 def _measure(rig, where):

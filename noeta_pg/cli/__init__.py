@@ -13,7 +13,7 @@ from noeta_pg.errors import NoetaError
 # Each command's module, in the order of the help. Only the one that runs is imported.
 _COMMANDS = {
     **dict.fromkeys(["install", "sql", "extension", "embedded"], "setup"),
-    **{name: name for name in ["worker", "run", "chat", "demo"]},
+    **{name: name for name in ["worker", "console", "run", "chat", "demo"]},
     **dict.fromkeys(["start", "say", "signal", "answer", "cancel", "resume"], "sending"),
     **dict.fromkeys(["tasks", "show", "requests", "tail"], "reading"),
     **{name: name for name in ["doctor", "prune"]},

@@ -27,7 +27,7 @@ def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["AsyncClient", 
     async def method(self: "AsyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
         steps = plan(*args, **kwargs)
         async with self._connection() as conn:
-            return await _run(steps, conn)
+            return await run(steps, conn)
 
     document(method, plan)
     return method
@@ -68,7 +68,7 @@ class AsyncClient:
 
     async def watch(self, task_id: str, after_seq: int = 0) -> AsyncGenerator[LogEvent, None]:
         """Yield a task's events after a seq, each once and in order, as they are logged, until the task ends."""
-        alarm = _Alarm()
+        alarm = Alarm()
         with Follower(task_id, self._listener, alarm.ring, None) as follower:
             while True:
                 for event in await self._follow(follower, follower.read_log(after_seq)) or ():
@@ -83,7 +83,7 @@ class AsyncClient:
 
         A "live" entry has all of the reply so far, and stands only until the next entry: show it in place of the last.
         """
-        alarm = _Alarm()
+        alarm = Alarm()
         with Follower(task_id, self._listener, alarm.ring, None) as follower:
             while True:
                 for entry in await self._follow(follower, follower.read_transcript(after_seq)) or ():
@@ -95,7 +95,7 @@ class AsyncClient:
 
     async def result(self, task_id: str, timeout: float | timedelta | None = None) -> Json:
         """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds."""
-        alarm = _Alarm()
+        alarm = Alarm()
         with Follower(task_id, self._listener, alarm.ring, timeout) as follower:
             while True:
                 await self._follow(follower, follower.read_end())
@@ -122,7 +122,7 @@ class AsyncClient:
                 if conn is self._source:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
-                return await _run(plan, conn)
+                return await run(plan, conn)
         except PASSING as error:
             follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.AsyncConnection))
             return None
@@ -146,7 +146,7 @@ class AsyncClient:
             yield source
 
 
-class _Alarm:
+class Alarm:
     """A sleep that another thread can cut short."""
 
     def __init__(self) -> None:
@@ -166,7 +166,7 @@ class _Alarm:
         self._rung.clear()
 
 
-async def _run(plan: Plan[T], conn: _Connection) -> T:
+async def run(plan: Plan[T], conn: _Connection) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     async with psycopg.AsyncCursor(conn, row_factory=dict_row) as cursor:
         try:

@@ -24,7 +24,7 @@ TTL_SECONDS = 300.0
 _PAGE = 200
 
 # A sender's open transaction holds the task's row. Rather than queue behind it, poll and ask again.
-_WATCH = "select noeta.watch((select %s::text from set_config('lock_timeout', '20ms', true)), %s) as channel"
+WATCH = "select noeta.watch((select %s::text from set_config('lock_timeout', '20ms', true)), %s) as channel"
 _END = "select task_id, outcome, result, error from noeta.tasks where task_id = %s"
 
 _REFUSED_WATCH = (errors.LockNotAvailable, errors.SerializationFailure, errors.ReadOnlySqlTransaction)
@@ -116,7 +116,7 @@ class Follower:
 
     def _stay_watching(self) -> Plan[None]:
         if self._found and (now := time.monotonic()) >= self._renew_at:
-            [row] = yield Query(_WATCH, [self._task_id, timedelta(seconds=TTL_SECONDS)])
+            [row] = yield Query(WATCH, [self._task_id, timedelta(seconds=TTL_SECONDS)])
             self._renew_at = now + TTL_SECONDS / 3
             if self._channel is None:
                 self._channel = row["channel"]

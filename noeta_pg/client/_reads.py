@@ -13,7 +13,7 @@ from noeta_pg.errors import InvalidArgument, NoSuchTask
 _TASK, _REQUEST = (", ".join(field.name for field in fields(record)) for record in (Task, Request))
 
 # By parent, which has an index, and not by root_id, which has none.
-_IN_TREE = """task_id = any(array(
+IN_TREE = """task_id = any(array(
   with recursive tree as (
     select task_id from noeta.tasks where task_id = %s
     union all
@@ -70,7 +70,7 @@ def tasks(
         "(stopped is not null) = %s": flag("stopped", stopped),
         "labels @> %s::jsonb": jsonb("the labels", dict(labels) if labels else None),
         "parent_id = %s": text("parent_id", parent_id),
-        _IN_TREE: text("tree", tree),
+        IN_TREE: text("tree", tree),
     }
     rows = yield _select(f"{_TASK} from noeta.tasks", filters, "created_at desc, task_id", limit)
     return [Task(**row) for row in rows]
@@ -78,7 +78,7 @@ def tasks(
 
 def requests(task_id: str | None = None, *, tree: str | None = None, limit: int | None = None) -> Plan[list[Request]]:
     """Return the open requests, oldest first: all, one task's, or with `tree` those of a task and its descendants."""
-    filters = {"task_id = %s": text("task_id", task_id), _IN_TREE: text("tree", tree)}
+    filters = {"task_id = %s": text("task_id", task_id), IN_TREE: text("tree", tree)}
     rows = yield _select(f"{_REQUEST} from noeta.requests", filters, "opened_at, task_id, request_id", limit)
     return [Request(**row) for row in rows]
 

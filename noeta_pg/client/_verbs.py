@@ -108,20 +108,27 @@ def answer(
     )
 
 
-def cancel(task_id: str, reason: str | None = None, turn_only: bool = False) -> Plan[int | None]:
+def cancel(
+    task_id: str, reason: str | None = None, turn_only: bool = False, dedupe_key: str | None = None
+) -> Plan[int | None]:
     """Cancel a task and its descendants, and return the inbox seq, or None if it has ended."""
     return _value(
-        "noeta.cancel(%s, %s, %s::boolean)",
+        "noeta.cancel(%s, %s, %s::boolean, %s)",
         text("task_id", task_id),
         text("reason", reason),
         flag("turn_only", turn_only),
+        text("dedupe_key", dedupe_key),
     )
 
 
-def resume(task_id: str, action: str = "retry", data: Json = None) -> Plan[int]:
+def resume(task_id: str, action: str = "retry", data: Json = None, dedupe_key: str | None = None) -> Plan[int]:
     """Wake a stopped task: "retry" runs what was interrupted again, and "result" takes `data` as its result."""
     return _value(
-        "noeta.resume(%s, %s, %s::jsonb)", text("task_id", task_id), text("action", action), jsonb("the data", data)
+        "noeta.resume(%s, %s, %s::jsonb, %s)",
+        text("task_id", task_id),
+        text("action", action),
+        jsonb("the data", data),
+        text("dedupe_key", dedupe_key),
     )
 
 

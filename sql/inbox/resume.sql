@@ -1,4 +1,6 @@
-create function noeta.resume(task_id text, action text default 'retry', data jsonb default null) returns bigint
+create function noeta.resume(
+  task_id text, action text default 'retry', data jsonb default null, dedupe_key text default null
+) returns bigint
 language plpgsql as $$
 begin
   return noeta._send(
@@ -8,7 +10,7 @@ begin
       'message', case action when 'result' then 'Go on with the result supplied.' else 'Try again.' end,
       'resume', jsonb_build_object('action', action, 'data', data)
     ),
-    null, true, false
+    dedupe_key, true, false
   );
 end
 $$;
@@ -16,4 +18,4 @@ $$;
 comment on function noeta.resume is
 'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity
 again, and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is
-not stopped raises `22023`, so two operators cannot both order a retry.';
+not stopped raises `22023`, so two operators cannot both order a retry. `dedupe_key` is as for `deliver`.';

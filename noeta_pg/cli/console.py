@@ -1,0 +1,57 @@
+"""`noeta-pg console`."""
+
+import os
+import secrets
+import socket
+
+import click
+import psycopg
+
+from noeta_pg import schema
+from noeta_pg.cli._database import checked, dsn_option
+from noeta_pg.cli._terminal import out
+
+_LOOPBACK = ["localhost", "127.0.0.1", "[::1]"]
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8400, help="0 takes any that is free.")
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="Another name by which it is reached. Repeatable.")
+@click.option("--read-only", is_flag=True, help="Refuse every write.")
+@click.option("--listen-dsn", envvar="NOETA_LISTEN_DSN", callback=checked, help="For LISTEN, if --dsn is a pooler.")
+@dsn_option
+def console(
+    dsn: str, port: int, host: str, allow_host: tuple[str, ...], read_only: bool, listen_dsn: str | None
+) -> None:
+    """Serve the web console and the HTTP API.
+
+    They need a token: NOETA_CONSOLE_TOKEN, or else a new one, which is printed.
+    """
+    try:
+        from noeta_pg.console import create_app
+    except ImportError as error:
+        raise click.ClickException(str(error)) from None
+    import uvicorn
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    with psycopg.connect(dsn, autocommit=True) as conn:
+        schema.check(conn)
+    chosen = os.environ.get("NOETA_CONSOLE_TOKEN", "").strip()
+    token = chosen or secrets.token_urlsafe(24)
+    app = create_app(dsn, token=token, read_only=read_only, listen_dsn=listen_dsn)
+
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen on {host}, port {port}: {error.strerror}") from None
+    name = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    address = f"http://{name}:{listener.getsockname()[1]}/"
+    if chosen:
+        out.print(f"The console is at {address}\nIts token is in NOETA_CONSOLE_TOKEN.")
+    else:
+        out.print(f"The console is at {address}#token={token}\nIts token is {token}")
+
+    # A page whose own name has been pointed at this address would otherwise count as the same site.
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=[*_LOOPBACK, name, *allow_host], www_redirect=False)
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=3)).run([listener])

@@ -1,0 +1,66 @@
+"""Puts the console's parts together."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from fastapi import Depends, FastAPI, Request
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.staticfiles import StaticFiles
+
+from noeta_pg.client import AsyncClient
+from noeta_pg.console import _errors, _pages, _reading, _sending, _streams
+from noeta_pg.console._context import Context
+from noeta_pg.console._guard import Guard, require_token
+from noeta_pg.console._paths import KeepSlashesInIds
+from noeta_pg.console._store import Store
+from noeta_pg.errors import InvalidArgument
+
+# The kernel's own limit on an item, and room for the spaces of a pretty-printer.
+_MAX_BODY = 10 * 2**20
+
+
+def create_app(
+    dsn: str | None = None,
+    *,
+    token: str | None,
+    read_only: bool = False,
+    user: Callable[[Request], str | None] | None = None,
+    listen_dsn: str | None = None,
+) -> FastAPI:
+    """Return the console, to serve or to mount.
+
+    With `token=None` it admits everyone, so mount it behind your own authentication. `user(request)` then names
+    whoever is signed in, and their answers are logged under that name.
+    """
+    if token is not None and not (token and token.isascii() and token.isprintable() and " " not in token):
+        raise InvalidArgument("the console's token must be printable ASCII with no spaces, and not empty")
+    context = Context(Store(dsn, listen_dsn), AsyncClient(dsn), token, read_only, user)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with context.store, context.sender:
+            yield
+
+    app = FastAPI(
+        title="noeta-pg",
+        version=version("noeta-pg"),
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # Those pages load their scripts from outside.
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=_errors.HANDLERS,
+        lifespan=lifespan,
+    )
+    app.state.context = context
+    guarded = [] if token is None else [Depends(require_token)]
+    for part in (_reading, _streams, _sending):
+        app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
+    app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
+    app.router.default = StaticFiles(directory=Path(__file__).with_name("static"), html=True)
+
+    app.add_middleware(KeepSlashesInIds)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY)
+    app.add_middleware(Guard, read_only=read_only)
+    return app

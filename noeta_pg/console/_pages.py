@@ -1,0 +1,150 @@
+"""What the console's own pages read. These routes are no part of the API, and change with the pages."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from fastapi import APIRouter, Request
+from sse_starlette import EventSourceResponse
+
+from noeta_pg.client._arguments import text
+from noeta_pg.client._reads import IN_TREE, no_such_task
+from noeta_pg.console._context import Console, JsonText
+from noeta_pg.console._queries import REQUEST, SUMMARY, TASK, as_list
+from noeta_pg.console._reading import Seq
+
+router = APIRouter()
+
+_CARDS = 100
+_ROWS = 100
+
+
+def _attention(where: str) -> str:
+    requests = f"from noeta.requests where {where}"
+    stopped = f"from noeta.tasks where stopped is not null and {where}"
+    name = "(select coalesce(t.labels ->> 'title', t.kind) from noeta.tasks t where t.task_id = requests.task_id)"
+    since = "(select at from noeta.events e where e.task_id = tasks.task_id and e.seq = tasks.seq)"
+    return f"""
+    select json_build_object(
+      'requests', {as_list(f"select {REQUEST}, {name} as task_name {requests} order by opened_at limit {_CARDS}")},
+      'stopped', {as_list(f"select {SUMMARY}, {since} as since {stopped} order by created_at limit {_CARDS}")},
+      'total', (select count(*) {requests}) + (select count(*) {stopped})
+    )::text"""
+
+
+_ANSWER = """
+select coalesce((
+  select json_build_object('item', item, 'sender', sender, 'at', at) from noeta.inbox
+  where task_id = %s and dedupe_key = 'answer:' || %s
+), 'null')::text
+"""
+_RESUMED = """
+select coalesce((
+  select json_build_object('item', item, 'sender', sender, 'at', at) from noeta.inbox
+  where task_id = %s and at > %s::timestamptz and (item ->> 'type' = 'Cancel' or (item ->> 'type' = 'Say' and wake))
+  order by seq limit 1
+), 'null')::text
+"""
+
+_QUEUES = as_list("select queue, ready, running, waiting from noeta.queues order by ready desc, queue limit 12")
+_MINUTES = as_list("""
+select minute, coalesce(started, 0) as started, coalesce(ended, 0) as ended
+from generate_series(date_trunc('minute', now()) - interval '59 min', now(), '1 min') minute left join (
+  select date_trunc('minute', at) as minute,
+    count(*) filter (where type = 'TaskCreated') as started, count(*) filter (where type = 'TaskEnded') as ended
+  from noeta.events where type in ('TaskCreated', 'TaskEnded') and at >= now() - interval '1 hour' group by 1
+) counted using (minute) order by minute
+""")
+
+# The way up to the root, and the first children of each task on it. Wider or deeper parts are a click away.
+_FAMILY = as_list(f"""
+with recursive line as (
+  select task_id, parent_id from noeta.tasks where task_id = task.task_id
+  union all
+  select t.task_id, t.parent_id from line, noeta.tasks t where t.task_id = line.parent_id
+), near as (
+  select task_id from line
+  union
+  select c.task_id from line, lateral (select task_id from noeta.tasks where parent_id = line.task_id limit 30) c
+)
+select {SUMMARY}, (select count(*) from noeta.tasks c where c.parent_id = tasks.task_id) as children
+from noeta.tasks where task_id = any(array(select task_id from near)) order by created_at
+""")
+
+# The events at which a task passes from one state to another: the first of each claim, and each hand-back.
+_TURNS = as_list("""
+select at, type, previous_at, waits_on from (
+  select seq, at, type, epoch, lag(epoch) over log as previous_epoch, lag(type) over log as previous_type,
+    lag(at) over log as previous_at,
+    case
+      when type <> 'Waiting' then null
+      when lag(type = 'core/notice' and data ->> 'origin' = 'system') over log then '["stopped"]'
+      else jsonb_path_query_array(data, '$.of[*].on') || jsonb_path_query_array(data, '$.on ? (@ != "any")')
+    end as waits_on
+  from noeta.events where task_id = task.task_id and seq > task.seq - 2000 window log as (order by seq)
+) e
+where epoch is distinct from previous_epoch or 'Waiting' in (type, previous_type) or type = 'TaskEnded' order by seq
+""")
+_TIMERS = as_list(f"select name, fire_at, text from noeta.timers where task_id = task.task_id order by 2 limit {_ROWS}")
+_TASK = f"""
+select coalesce((
+  select json_build_object(
+    'task', task, 'family', {_FAMILY}, 'turns', {_TURNS}, 'timers', {_TIMERS}, 'now', now()
+  )::text
+  from (select {TASK} from noeta.tasks where task_id = %s) task
+), '')
+"""
+_INBOX = as_list(f"""
+select seq, at, item, sender, wake, taken from noeta.inbox
+where task_id = %s and seq > %s::bigint order by seq limit {_ROWS}
+""")
+
+
+@router.get("/session")
+async def session(console: Console, request: Request) -> dict[str, Any]:
+    user = console.user(request) if console.user else None
+    return {"read_only": console.read_only, "names_user": bool(console.user), "user": user}
+
+
+@router.get("/changes")
+async def changes(console: Console, task_id: str | None = None) -> EventSourceResponse:
+    """A message whenever the page should read again."""
+
+    async def messages() -> AsyncIterator[str]:
+        async with contextlib.aclosing(console.store.changes(task_id, requests=True)) as hints:
+            async for _ in hints:
+                yield "read"
+
+    return EventSourceResponse(messages())
+
+
+@router.get("/attention")
+async def attention(console: Console, tree: str | None = None) -> JsonText:
+    if tree is None:
+        return JsonText(await console.store.value(_attention("true")))
+    return JsonText(await console.store.value(_attention(IN_TREE), *[text("tree", tree)] * 4))
+
+
+@router.get("/settled")
+async def settled(console: Console, task_id: str, request_id: str | None = None, since: str | None = None) -> JsonText:
+    """The item that answered a request, or that woke a task which had stopped at `since`."""
+    query, detail = (_ANSWER, request_id) if request_id else (_RESUMED, since)
+    return JsonText(await console.store.value(query, text("task_id", task_id), text("request_id", detail)))
+
+
+@router.get("/charts")
+async def charts(console: Console) -> JsonText:
+    query = f"select json_build_object('queues', {_QUEUES}, 'minutes', {_MINUTES}, 'now', now())::text"
+    return JsonText(await console.store.shared_value(query))
+
+
+@router.get("/task")
+async def task(console: Console, task_id: str) -> JsonText:
+    if not (found := await console.store.value(_TASK, text("task_id", task_id))):
+        raise no_such_task(task_id)
+    return JsonText(found)
+
+
+@router.get("/inbox")
+async def inbox(console: Console, task_id: str, after_seq: Seq = 0) -> JsonText:
+    return JsonText(await console.store.value(f"select {_INBOX}::text", text("task_id", task_id), after_seq))

@@ -1,0 +1,27 @@
+"""A task's id as one segment of a path, whatever is in it."""
+
+from typing import Annotated
+from urllib.parse import unquote
+
+from fastapi import Depends, Path
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+class KeepSlashesInIds:
+    """An ASGI server decodes %2F before any route is chosen, so the id `a/events` would read as the log of `a`."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and b"%" in (raw := scope.get("raw_path") or b""):
+            segments = (unquote(segment).replace("%", "%25").replace("/", "%2F") for segment in raw.split(b"/"))
+            scope = {**scope, "path": "/".join(segments)}
+        await self._app(scope, receive, send)
+
+
+async def _task_id(task_id: Annotated[str, Path(description="Percent-encoded, slashes too.")]) -> str:
+    return unquote(task_id)
+
+
+TaskId = Annotated[str, Depends(_task_id)]

@@ -1,0 +1,72 @@
+"""The API's routes that read."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+
+from noeta_pg.client import LogEvent, Request, Task
+from noeta_pg.console import _queries
+from noeta_pg.console._context import Console, JsonText
+from noeta_pg.console._paths import TaskId
+from noeta_pg.console._shapes import Outcome, Status, TaskList, TranscriptUpdate
+
+router = APIRouter()
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Seq = Annotated[int, Query(ge=0, lt=2**62)]
+
+
+@router.get("/tasks", response_model=TaskList)
+async def tasks(
+    console: Console,
+    search: Annotated[str | None, Query(description="Part of an id, a kind or a label.", max_length=512)] = None,
+    status: Status | None = None,
+    outcome: Outcome | None = None,
+    kind: str | None = None,
+    queue: str | None = None,
+    stopped: bool | None = None,
+    parent_id: str | None = None,
+    cursor: str | None = None,
+    limit: Limit = 100,
+) -> JsonText:
+    """The tasks that match every filter given, newest first."""
+    filters = {
+        "search": search,
+        "status": status,
+        "outcome": outcome,
+        "kind": kind,
+        "queue": queue,
+        "stopped": stopped,
+        "parent_id": parent_id,
+    }
+    return JsonText(await console.store.read(_queries.tasks(filters, cursor, limit)))
+
+
+@router.get("/tasks/{task_id}", response_model=Task)
+async def task(console: Console, task_id: TaskId) -> JsonText:
+    """One task, with its input, wait and result."""
+    return JsonText(await console.store.read(_queries.task(task_id)))
+
+
+@router.get("/tasks/{task_id}/events", response_model=list[LogEvent])
+async def events(console: Console, task_id: TaskId, after_seq: Seq = 0, limit: Limit = 100) -> JsonText:
+    """A task's log, after a seq."""
+    log = await console.store.read(_queries.log(task_id, after_seq, limit))
+    return JsonText(f"[{','.join(json for _, json in log.events)}]")
+
+
+@router.get("/tasks/{task_id}/transcript", response_model=TranscriptUpdate)
+async def transcript(console: Console, task_id: TaskId, after_seq: Seq = 0) -> JsonText:
+    """An agent's conversation, after a seq."""
+    return JsonText((await console.store.read(_queries.transcript(task_id, after_seq))).json)
+
+
+@router.get("/requests", response_model=list[Request])
+async def requests(
+    console: Console,
+    task_id: str | None = None,
+    tree: Annotated[str | None, Query(description="A task's id: that task and its descendants.")] = None,
+    limit: Limit = 100,
+) -> JsonText:
+    """The open approvals and questions, oldest first."""
+    return JsonText(await console.store.read(_queries.requests(task_id, tree, limit)))

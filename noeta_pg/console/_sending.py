@@ -1,0 +1,74 @@
+"""The API's verbs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Request
+from fastapi.responses import JSONResponse
+
+from noeta_pg import _json
+from noeta_pg._steps import stable_id
+from noeta_pg.client import Answer as Settled
+from noeta_pg.console._context import Console
+from noeta_pg.console._paths import TaskId
+from noeta_pg.console._shapes import Answer, Cancel, Delivered, Resume, Say, Signal, Start, Started
+
+_PATIENCE_SECONDS = 10
+
+
+async def _bounded() -> AsyncIterator[None]:
+    async with asyncio.timeout(_PATIENCE_SECONDS):
+        yield
+
+
+router = APIRouter(dependencies=[Depends(_bounded, scope="function")])
+
+Key = Annotated[
+    str | None, Header(min_length=1, max_length=512, description="A repeat changes nothing, and gets the same reply.")
+]
+
+
+@router.post("/tasks")
+async def start(console: Console, body: Start, idempotency_key: Key = None) -> Started:
+    """Start a task, unless one has this id. With no id, the idempotency key decides it."""
+    if body.task_id is None and idempotency_key:
+        body.task_id = stable_id(idempotency_key, f"start {body.kind}")
+    return Started(task_id=await console.sender.start(**dict(body)))
+
+
+@router.post("/tasks/{task_id}/say")
+async def say(console: Console, task_id: TaskId, body: Say, idempotency_key: Key = None) -> Delivered:
+    """Send a task a message."""
+    return Delivered(seq=await console.sender.say(task_id, **dict(body), dedupe_key=idempotency_key))
+
+
+@router.post("/tasks/{task_id}/signal")
+async def signal(console: Console, task_id: TaskId, body: Signal, idempotency_key: Key = None) -> Delivered:
+    """Send a task a named signal."""
+    return Delivered(seq=await console.sender.signal(task_id, **dict(body), dedupe_key=idempotency_key))
+
+
+@router.post("/tasks/{task_id}/cancel")
+async def cancel(
+    console: Console, task_id: TaskId, body: Cancel | None = None, idempotency_key: Key = None
+) -> Delivered:
+    """Cancel a task and its descendants or, with `turn_only`, stop what it is doing now."""
+    return Delivered(seq=await console.sender.cancel(task_id, **dict(body or {}), dedupe_key=idempotency_key))
+
+
+@router.post("/tasks/{task_id}/resume")
+async def resume(
+    console: Console, task_id: TaskId, body: Resume | None = None, idempotency_key: Key = None
+) -> Delivered:
+    """Wake a stopped task: run what was interrupted again, or take `data` as its result."""
+    return Delivered(seq=await console.sender.resume(task_id, **dict(body or {}), dedupe_key=idempotency_key))
+
+
+@router.post("/tasks/{task_id}/answer", response_model=Settled)
+async def answer(console: Console, task_id: TaskId, body: Answer, request: Request) -> JSONResponse:
+    """Answer a request. The reply is the answer that stands, which is this one only if `won`."""
+    if console.user:
+        body.on_behalf_of = console.user(request)
+    settled = await console.sender.answer(task_id, **dict(body))
+    return JSONResponse(_json.stored({name: getattr(settled, name) for name in Settled.__slots__}))

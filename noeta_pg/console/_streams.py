@@ -1,0 +1,75 @@
+"""Server-sent events. A message's id is a seq of the log, so `Last-Event-ID` resumes with no gap or repeat."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+import psycopg
+from fastapi import APIRouter, Depends, Header, Response
+from sse_starlette import EventSourceResponse, ServerSentEvent
+
+from noeta_pg.console import _queries
+from noeta_pg.console._context import Console
+from noeta_pg.console._paths import TaskId
+from noeta_pg.console._reading import Seq
+
+router = APIRouter()
+
+_PAGE = 100
+_DESCRIBED: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {
+        200: {"content": {"text/event-stream": {}}, "description": "It ends with the task."},
+        204: {"description": "The task has ended, and nothing follows that seq."},
+    },
+}
+
+
+async def _start(after_seq: Seq = 0, last_event_id: Annotated[int | None, Header(ge=0, lt=2**62)] = None) -> int:
+    return after_seq if last_event_id is None else last_event_id
+
+
+Start = Annotated[int, Depends(_start)]
+
+
+@router.get("/tasks/{task_id}/events/stream", **_DESCRIBED)
+async def watch(console: Console, task_id: TaskId, start: Start) -> Response:
+    """A task's log as it grows: a `LogEvent` in each message."""
+
+    async def messages(seq: int) -> AsyncIterator[ServerSentEvent]:
+        async with contextlib.aclosing(console.store.changes(task_id)) as changes:
+            async for _ in changes:
+                with contextlib.suppress(psycopg.OperationalError):  # An EventSource gives up for good on a 503.
+                    while (log := await console.store.read(_queries.log(task_id, seq, _PAGE))).events or log.complete:
+                        for event_seq, json in log.events:
+                            seq = event_seq
+                            yield ServerSentEvent(json, id=str(seq))
+                        if log.complete:
+                            return
+
+    return await _unless_over(console, task_id, start, messages(start))
+
+
+@router.get("/tasks/{task_id}/transcript/stream", **_DESCRIBED)
+async def watch_transcript(console: Console, task_id: TaskId, start: Start) -> Response:
+    """A conversation as it goes on: a `TranscriptUpdate` in each message."""
+
+    async def messages(seq: int) -> AsyncIterator[ServerSentEvent]:
+        live = None
+        async with contextlib.aclosing(console.store.changes(task_id)) as changes:
+            async for _ in changes:
+                with contextlib.suppress(psycopg.OperationalError):
+                    update = await console.store.read(_queries.transcript(task_id, seq))
+                    if update.last_seq or update.live != live:
+                        seq, live = update.last_seq or seq, update.live
+                        yield ServerSentEvent(update.json, id=str(seq))
+                    if update.ended:
+                        return
+
+    return await _unless_over(console, task_id, start, messages(start))
+
+
+async def _unless_over(console: Console, task_id: str, seq: int, messages: AsyncIterator[ServerSentEvent]) -> Response:
+    """A 204 is how an EventSource is told not to connect again."""
+    over = (await console.store.read(_queries.log(task_id, seq, 0))).complete
+    return Response(status_code=204) if over else EventSourceResponse(messages)

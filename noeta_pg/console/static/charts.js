@@ -1,0 +1,52 @@
+// Queue depth and throughput.
+
+import { h, redraw } from "./dom.js";
+import { brief } from "./format.js";
+import { get } from "./server.js";
+
+export function charts() {
+  const depth = h("section.card");
+  const rate = h("section.card");
+
+  async function refresh() {
+    const { queues, minutes } = await get("ui/charts");
+    redraw(depth, queues, drawDepth);
+    redraw(rate, minutes, drawRate);
+  }
+
+  return { node: h("div.charts", depth, rate), refresh };
+}
+
+export function legend(...entries) {
+  return h("p.legend.muted", entries.map(([state, label]) => h("span", h("i", { "data-state": state }), label ?? state)));
+}
+
+function drawDepth(queues) {
+  const deepest = Math.max(1, ...queues.map(({ ready, running }) => ready + running));
+  const part = (state, count) => count > 0 && h("i", { "data-state": state, style: { width: `${(100 * count) / deepest}%` } });
+  return [
+    h("header", h("h2", "Queue depth"), legend(["ready"], ["running"])),
+    queues.length ? queues.map(({ queue, ready, running, waiting }) => h("div.queue",
+      h("a", { href: `#/tasks?${new URLSearchParams({ queue })}` }, brief(queue, 30)),
+      h("small.muted", Object.entries({ ready, running, waiting }).map(([state, n]) => `${n.toLocaleString()} ${state}`).join(" · ")),
+      h("div.bar", part("ready", ready), part("running", running)),
+    )) : h("p.muted", "No queue has a task."),
+  ];
+}
+
+function drawRate(minutes) {
+  const most = Math.max(1, ...minutes.flatMap(({ started, ended }) => [started, ended]));
+  const total = (key) => minutes.reduce((sum, minute) => sum + minute[key], 0).toLocaleString();
+  const column = (state, count) => h("i", { "data-state": state, style: { height: count ? `max(2px, ${(100 * count) / most}%)` : 0 } });
+  return [
+    h("header", h("h2", "Tasks a minute"), legend(["ready", `${total("started")} started`], ["completed", `${total("ended")} ended`])),
+    h("div.columns", { role: "img", "aria-label": `The last hour, with at most ${most} a minute` },
+      h("small.muted", most.toLocaleString()),
+      minutes.map(({ minute, started, ended }) => h("span",
+        { title: `${new Date(minute).toLocaleTimeString([], { timeStyle: "short" })}: ${started} started, ${ended} ended` },
+        column("ready", started), column("completed", ended),
+      )),
+    ),
+    h("div.axis.muted", h("small", "an hour ago"), h("small", "now")),
+  ];
+}

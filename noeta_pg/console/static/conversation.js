@@ -1,0 +1,106 @@
+// A task's conversation, and the box to add to it.
+
+import { fill, h } from "./dom.js";
+import { badge, block, brief, clock, text } from "./format.js";
+import { get, newKey, send, session, taskPath } from "./server.js";
+
+const ORIGINS = { person: "Message", task: "From a task", timer: "Timer", system: "System" };
+
+export function conversation(taskId) {
+  const said = h("div", { role: "log" });
+  const live = h("div.entry.assistant.live", { hidden: true });
+  const queued = h("div");
+  const nothing = h("p.muted.nothing", "Nothing has been said yet.");
+  const scroller = h("div.conversation", { tabindex: 0, "aria-label": "The conversation" }, nothing, said, live, queued);
+  const box = composer(taskId, (seq, message) => seq > heard && unheard.set(seq, queued.appendChild(pending(message))));
+  const unheard = new Map();
+  let [seq, heard, chat, pinned] = [0, 0, false, true];
+
+  // It follows the end, until the reader scrolls up.
+  scroller.onscroll = () => (pinned = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40);
+  const sizes = new ResizeObserver(() => pinned && scroller.scrollTo(0, scroller.scrollHeight));
+  for (const part of [said, live, queued]) sizes.observe(part);
+
+  async function refresh({ task }) {
+    const update = await get(taskPath(taskId, "transcript"), { after_seq: seq });
+    for (const entry of update.entries) {
+      seq = entry.seq;
+      said.append(...[draw(entry)].flat().filter(Boolean));
+      chat ||= entry.role === "user";
+      if (entry.role === "user" && entry.data.inbox_seq) {
+        heard = Math.max(heard, entry.data.inbox_seq);
+        unheard.get(entry.data.inbox_seq)?.remove();
+      }
+    }
+    chat ||= task.wait?.on === "input";
+    // Only an agent logs what it has read. For any other task, a message is done with once it is taken.
+    if (!said.querySelector(".user")) unheard.forEach((node, n) => n <= task.inbox_read_seq && node.classList.add("read"));
+    live.hidden = !update.live;
+    fill(live, h("p", text(update.live)));
+    nothing.hidden = Boolean(said.hasChildNodes() || update.live || unheard.size);
+    box.hidden = task.status === "ended" || task.cancelled || session.read_only;
+  }
+
+  return { node: h("div", scroller, box), refresh, isChat: () => chat };
+}
+
+function pending(message) {
+  return h("div.entry.user.pending", h("small.muted", "Sent"), h("p", text(message)));
+}
+
+function draw({ role, text: said, data, at }) {
+  const note = (words) => h("p.entry.note.muted", words);
+  const folded = (summary, value) => h("details.entry.tool", h("summary", summary), block(value));
+  switch (role) {
+    case "user":
+      return h("div.entry.user", h("small.muted", ORIGINS[data.origin], " · ", clock(at)), h("p", text(said ?? "")));
+    case "assistant":
+      return [
+        said && h("div.entry.assistant", h("p", text(said))),
+        ...data.calls.map((call) => folded([h("code", brief(call.name)), " ", brief(call.arguments, 100)], call.arguments)),
+      ];
+    case "tool":
+      return folded([badge(data.outcome === "ok" ? "completed" : "failed", text(data.outcome)), " ", brief(said ?? "", 100)], said ?? "");
+    case "summary":
+      return folded("Older messages were summarised for the model", said);
+    case "turn_end":
+      return data.outcome !== "answered" && note(`The turn ${data.outcome === "failed" ? `failed: ${text(said)}` : "was stopped."}`);
+    case "task_end":
+      return note(`The task ${data.outcome === "cancelled" ? "was cancelled" : data.outcome}${said ? `: ${text(said)}` : "."}`);
+    default:
+      return note(text(said ?? ""));
+  }
+}
+
+function composer(taskId, sent) {
+  const problem = h("p.problem", { role: "alert" });
+  // Sending the same draft again, after an error that may have hidden a success, delivers it once.
+  let key = newKey();
+
+  async function say(timing) {
+    const message = draft.value;
+    if (!message.trim() || draft.readOnly) return;
+    draft.readOnly = true;
+    try {
+      sent((await send(taskId, "say", { message, timing }, key)).seq, message);
+      [draft.value, key] = ["", newKey()];
+      fill(problem);
+    } catch (error) {
+      fill(problem, error.message);
+    }
+    draft.readOnly = false;
+    draft.focus();
+  }
+
+  function onkeydown(event) {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    say(event.ctrlKey || event.metaKey ? "now" : "next_turn");
+  }
+
+  const draft = h("textarea", { rows: 2, placeholder: "Write a message", "aria-label": "Message", onkeydown, oninput: () => (key = newKey()) });
+  return h("div.composer", draft, problem, h("div.actions",
+    h("button.primary", { onclick: () => say("next_turn"), title: "Enter" }, "Send for next turn"),
+    h("button", { onclick: () => say("now"), title: "Ctrl-Enter: it is read in the running turn" }, "Send now"),
+  ));
+}

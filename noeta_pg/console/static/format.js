@@ -1,0 +1,74 @@
+// How values read.
+
+import { h } from "./dom.js";
+
+const UNITS = [["d", 86400e3], ["h", 3600e3], ["min", 60e3], ["s", 1e3], ["ms", 1]];
+
+export function duration(ms) {
+  const [unit, size] = UNITS.find(([, size]) => ms >= size) ?? UNITS.at(-1);
+  const amount = Math.max(ms, 0) / size;
+  return `${amount < 10 && size > 1 ? +amount.toFixed(1) : Math.round(amount)} ${unit}`;
+}
+
+function relative(moment) {
+  const ms = Date.parse(moment) - Date.now();
+  if (Math.abs(ms) < 5000) return "just now";
+  const [unit, size] = UNITS.find(([, size]) => Math.abs(ms) >= size);
+  const amount = `${Math.round(Math.abs(ms) / size)} ${unit}`;
+  return ms < 0 ? `${amount} ago` : `in ${amount}`;
+}
+
+export function when(moment) {
+  return h("time.relative", { datetime: moment, title: new Date(moment).toLocaleString() }, relative(moment));
+}
+
+setInterval(() => {
+  for (const time of document.querySelectorAll("time.relative")) time.textContent = relative(time.dateTime);
+}, 5000);
+
+export function clock(moment) {
+  const date = new Date(moment);
+  return h("time", { datetime: moment, title: date.toLocaleString() }, date.toLocaleTimeString([], { hour12: false }));
+}
+
+/** A text, or any other value as JSON. Characters that reorder text are spelled out: they could disguise a command. */
+export function text(value, indent = 2) {
+  const written = typeof value === "string" ? value : (JSON.stringify(value, null, indent) ?? "");
+  return written.replace(/[\u202a-\u202e\u2066-\u2069]/g, (found) => `\\u${found.charCodeAt(0).toString(16)}`);
+}
+
+export function brief(value, most = 160) {
+  const line = text(value, 0);
+  return line.length > most ? `${line.slice(0, most)}…` : line;
+}
+
+export function block(value) {
+  return h("pre", { tabindex: 0 }, text(value));
+}
+
+/** Label and value pairs, less those with no value. */
+export function facts(pairs) {
+  const given = pairs.filter(([, value]) => value != null && value !== false);
+  return h("dl.facts", given.map(([label, value]) => [h("dt", label), h("dd", value)]));
+}
+
+export function stateOf(task) {
+  return task.stopped ? "stopped" : (task.outcome ?? (task.cancelled ? "cancelling" : task.status));
+}
+
+export function badge(state, label = state) {
+  return h("span.badge", { "data-state": state }, label);
+}
+
+export function nameOf(task) {
+  return brief(task.labels.title ?? task.kind, 120);
+}
+
+export function taskHref(id) {
+  return `#/task?${new URLSearchParams({ id })}`;
+}
+
+export function senderOf({ item, sender }) {
+  if (sender.task_id) return `task ${text(sender.task_id)}`;
+  return item.on_behalf_of ? text(item.on_behalf_of) : `database role ${sender.role}`;
+}

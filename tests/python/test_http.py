@@ -1,0 +1,306 @@
+"""The HTTP API, on a real server."""
+
+import asyncio
+import json
+import socket
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+import httpx2 as httpx
+import jsonschema
+import pytest
+import uvicorn
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from noeta_pg import InvalidArgument
+from noeta_pg.console import _queries, _sending, create_app
+from tests.support import connect, until_async
+from tests.support.console import TOKEN, console
+
+APPROVAL = {"wait": {"on": "approval", "ids": ["r"], "detail": {"r": {"prompt": "Go?"}}}}
+
+
+@asynccontextmanager
+async def served(app, prefix=""):
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(server.serve([listener]))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}{prefix}"
+        try:
+            async with httpx.AsyncClient(base_url=address, trust_env=False, timeout=20) as http:
+                http.headers["Authorization"] = f"Bearer {TOKEN}"
+                yield http
+        finally:
+            server.should_exit = True
+            await serving
+
+
+@pytest.fixture
+async def http(dsn):
+    async with served(create_app(dsn, token=TOKEN)) as http:
+        yield http
+
+
+def claimed(db, task_id="t"):
+    """Start and claim a task, and return a function that appends to it."""
+    db.execute("select noeta.start('k', task_id => %s, queue => %s)", [task_id, task_id])
+    epoch = db.execute("select epoch from noeta.claim('w', %s, lease => '1 hour')", [task_id]).fetchone()["epoch"]
+
+    def append(*events, **patch):
+        events = [event if isinstance(event, dict) else {"type": event} for event in events]
+        db.execute("select noeta.append(%s, %s, %s, %s)", [task_id, epoch, json.dumps(events), json.dumps(patch)])
+
+    append.epoch = epoch
+    return append
+
+
+def inbox(db):
+    return [row["item"] for row in db.execute("select item from noeta.inbox order by task_id, seq")]
+
+
+async def messages(response):
+    """Yield each server-sent message's id and data."""
+    fields = {}
+    async for line in response.aiter_lines():
+        if line:
+            fields.update([line.split(": ", 1)])
+        elif "data" in fields:
+            yield int(fields["id"]), json.loads(fields.pop("data"))
+
+
+async def test_every_route_but_the_page_and_the_description_needs_the_token(http, db):
+    claimed(db)(**APPROVAL)
+    described = (await http.get("/api/openapi.json")).json()["paths"]
+    routes = [(method, path.format(task_id="t")) for path in described for method in described[path]]
+    routes += [
+        ("get", f"/ui/{name}?task_id=t")
+        for name in ["session", "changes", "attention", "settled", "charts", "task", "inbox"]
+    ]
+    del http.headers["Authorization"]
+    for method, path in routes:
+        for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": b"Bearer \xe9"}):
+            assert (await http.request(method, path, headers=headers)).status_code == 401, path
+    assert inbox(db) == []
+    page = await http.get("/")
+    assert "default-src 'self'" in page.headers["content-security-policy"]
+    assert "<title>noeta" in page.text
+
+
+@pytest.mark.parametrize("token", ["", " ", "two words", "naïve"])
+def test_a_token_that_no_request_could_send_is_refused(token):
+    with pytest.raises(InvalidArgument, match="token"):
+        create_app("dbname=unused", token=token)
+
+
+def test_the_command_prints_a_token_and_refuses_other_hosts_names(dsn):
+    with console(dsn, "--allow-host=console.example", token="") as link, httpx.Client(trust_env=False) as http:
+        address, token = link.split("#token=")
+        assert address.startswith("http://127.0.0.1:")
+        for host, status in {
+            "localhost:1": 200,
+            "console.example": 200,
+            "evil.example": 400,
+            "localhost.x": 400,
+        }.items():
+            headers = {"Authorization": f"Bearer {token}", "Host": host}
+            assert http.get(f"{address}api/tasks", headers=headers).status_code == status
+
+
+async def test_mounted_behind_other_auth_it_logs_that_user_and_refuses_forged_requests(dsn, db):
+    claimed(db, "a/b")(**APPROVAL)
+    mounted = create_app(dsn, token=None, user=lambda request: request.headers["x-user"])
+    async with served(Starlette(routes=[Mount("/ops", mounted)]), "/ops") as http:
+        http.headers = {"X-User": "ada"}
+        body = {"request_id": "r", "decision": "allow", "on_behalf_of": "someone else"}
+        forgeries = [
+            {"Sec-Fetch-Site": "cross-site"},
+            {"Sec-Fetch-Site": "same-site"},
+            {"Origin": "http://127.0.0.1:1"},
+            {"Origin": "null"},
+        ]
+        for headers in forgeries:
+            assert (await http.post("/api/tasks/a%2Fb/answer", json=body, headers=headers)).status_code == 403
+            assert (await http.post("/api/tasks/a%2Fb/cancel", headers=headers)).status_code == 403
+        assert inbox(db) == []
+
+        own = {"Origin": str(http.base_url).removesuffix("/ops/")}
+        assert (await http.post("/api/tasks/a%2Fb/answer", json=body, headers=own)).json()["on_behalf_of"] == "ada"
+        assert (await http.get("/main.js")).status_code == 200
+
+
+async def test_read_only_refuses_every_verb(dsn, db):
+    claimed(db)
+    async with served(create_app(dsn, token=TOKEN, read_only=True)) as http:
+        paths = (await http.get("/api/openapi.json")).json()["paths"]
+        for path in [path for path in paths if "post" in paths[path]]:
+            assert (await http.post(path.format(task_id="t"))).status_code == 403
+        assert (await http.get("/api/tasks/t")).json()["status"] == "running"
+    assert inbox(db) == []
+
+
+async def test_replies_are_as_the_description_says(http, db):
+    append = claimed(db)
+    append({"type": "core/notice", "data": {"text": "Hello"}}, **APPROVAL)
+    description = (await http.get("/api/openapi.json")).json()
+    bodies = {
+        "start": {"kind": "k"},
+        "say": {"message": "hi"},
+        "signal": {"name": "go"},
+        "answer": {"request_id": "r", "decision": "deny"},
+    }
+    operations = [(method, path, each) for path, item in description["paths"].items() for method, each in item.items()]
+    for method, path, operation in sorted(operations, key=lambda each: (each[0], each[1])):
+        if not path.endswith("stream"):
+            reply = await http.request(method, path.format(task_id="t"), json=bodies.get(operation["operationId"]))
+            shape = operation["responses"]["200" if reply.is_success else "4XX"]["content"]["application/json"]
+            assert reply.json()
+            assert reply.is_success or operation["operationId"] == "resume"
+            jsonschema.validate(reply.json(), {**shape["schema"], "components": description["components"]})
+
+
+async def test_an_idempotency_key_makes_each_verb_happen_once(http, db):
+    async def twice(path, key, **body):
+        first, second = [(await http.post(path, json=body, headers={"Idempotency-Key": key})) for _ in range(2)]
+        assert (first.status_code, first.json()) == (200, second.json())
+        return first.json()
+
+    one, other = [await twice("/api/tasks", key, kind="k") for key in "ab"]
+    assert one != other
+    claimed(db)(park={"reason": "because"})
+    await twice("/api/tasks/t/resume", "1", action="result", data=7)
+    await twice("/api/tasks/t/say", "2", message="hi", timing="now")
+    await twice("/api/tasks/t/signal", "3", name="paid", data={"amount": 10**30})
+    await twice("/api/tasks/t/cancel", "4", turn_only=True)
+    resume, say, signal, cancel = inbox(db)
+    assert resume["resume"] == {"action": "result", "data": 7}
+    assert (say["when"], signal["data"], cancel["turn_only"]) == ("now", {"amount": 10**30}, True)
+    assert len((await http.get("/api/tasks")).json()["tasks"]) == 3
+
+
+async def test_the_second_to_answer_is_told_who_was_first(http, db):
+    claimed(db)(**APPROVAL)
+    replies = [
+        (await http.post("/api/tasks/t/answer", json={"request_id": "r", "decision": how, "on_behalf_of": who})).json()
+        for who, how in [("ada", "deny"), ("bob", "allow")]
+    ]
+    assert [(r["won"], r["decision"], r["on_behalf_of"]) for r in replies] == [
+        (True, "deny", "ada"),
+        (False, "deny", "ada"),
+    ]
+
+
+async def test_any_id_can_be_addressed(http):
+    for task_id in ["a", "a/events", "50% off?#", "%2F", "ü 🙂", "x\ny", "../b"]:
+        await http.post("/api/tasks", json={"kind": "k", "task_id": task_id})
+        assert (await http.get(f"/api/tasks/{quote(task_id, safe='')}")).json()["task_id"] == task_id
+
+
+async def test_bad_input_is_refused_with_its_cause(http, db):
+    claimed(db, "over")(end={"outcome": "completed"})
+    claimed(db)
+    for path, body, status, cause in [
+        ("nobody/say", '{"message": "hi"}', 404, "no such task"),
+        ("over/say", '{"message": "hi"}', 409, "has ended"),
+        ("t/answer", '{"request_id": "r", "decision": "allow"}', 409, "no open request"),
+        ("t/say", '{"mesage": "hi"}', 422, "mesage"),
+        ("t/say", '{"message": ', 422, "JSON"),
+        ("t/say", '{"message": "hi", "wake": "no"}', 422, "wake"),
+        ("t/signal", '{"name": "n", "data": NaN}', 422, "JSON"),
+        ("t/signal", '{"name": "n", "data": ' + "[" * 300 + "]" * 300 + "}", 413, "nested"),
+        ("t/signal", json.dumps({"name": "n", "data": "x" * 9_000_000}), 413, "8 MiB"),
+    ]:
+        reply = await http.post(f"/api/tasks/{path}", content=body, headers={"Content-Type": "application/json"})
+        assert (reply.status_code, cause in reply.json()["error"]["message"]) == (status, True), reply.text
+    assert "Content-Type" in (await http.post("/api/tasks/t/say", data={"message": "hi"})).text
+    for query in ["limit=0", "status=done", "cursor=zz", "cursor=00"]:
+        assert (await http.get(f"/api/tasks?{query}")).status_code == 422
+    assert inbox(db) == []
+
+    odd = '{"message": "\\u0000 \\ud83d"}'
+    await http.post("/api/tasks/t/say", content=odd, headers={"Content-Type": "application/json"})
+    assert inbox(db)[0]["message"] == "\ufffd \ufffd"
+
+
+async def test_a_locked_task_holds_up_no_reader_and_its_sender_for_a_bounded_time(http, dsn, db, monkeypatch):
+    monkeypatch.setattr(_sending, "_PATIENCE_SECONDS", 0.5)
+    claimed(db)
+    with connect(dsn) as other, other.transaction(force_rollback=True):
+        other.execute("select noeta.say('t', 'slowly')")
+        sending = asyncio.gather(*(http.post("/api/tasks/t/say", json={"message": "hi"}) for _ in range(12)))
+        assert (await http.get("/api/tasks/t")).is_success
+        assert {reply.status_code for reply in await sending} == {503}
+
+
+async def test_pages_of_tasks_have_each_match_once_newest_first(http, db):
+    db.execute("select noeta.start('old', task_id => 'needle_' || n) from generate_series(1, 3) n")
+    db.execute("""select noeta.start('old', task_id => 'labelled', options => '{"labels": {"title": "100% Wool"}}')""")
+    db.execute("select noeta.start('new', task_id => 'hay-' || n) from generate_series(1, %s) n", [_queries._RECENT])
+    db.execute("select noeta.start('new', task_id => 'needle_4')")
+
+    async def found(limit=2, **filters):
+        ids, cursor = [], ""
+        while cursor is not None:
+            page = (await http.get("/api/tasks", params={**filters, "limit": limit, "cursor": cursor})).json()
+            ids, cursor = ids + [task["task_id"] for task in page["tasks"]], page["next"]
+        return ids
+
+    assert await found(search=" NEEDLE_") == ["needle_4", "needle_3", "needle_2", "needle_1"]
+    assert await found(search="%") == await found(search="wool") == ["labelled"]
+    assert await found(search="hay_") == await found(stopped=True) == []
+    assert await found(kind="old", status="ready") == ["labelled", "needle_3", "needle_2", "needle_1"]
+    assert await found(1000, kind="new") == ["needle_4", *(f"hay-{n}" for n in range(_queries._RECENT, 0, -1))]
+
+
+async def test_a_stream_resumes_with_no_gap_or_repeat_and_then_says_that_it_is_over(http, db):
+    append, seen = claimed(db), []
+    append(*["Old"] * 250)
+    while not seen or seen[-1][1] != "TaskEnded":
+        headers = {"Last-Event-ID": str(seen[-1][0])} if seen else {}
+        async with http.stream("GET", "/api/tasks/t/events/stream?after_seq=1", headers=headers) as stream:
+            async for seq, event in messages(stream):
+                seen.append((seq, event["type"]))
+                if 251 <= seq <= 260:
+                    append("New", end={"outcome": "completed"} if seq == 260 else None)
+                if seq % 127 == 0:
+                    break
+    assert [seq for seq, _ in seen] == list(range(2, 263))
+    assert (await http.get("/api/tasks/t/events/stream", headers={"Last-Event-ID": "262"})).status_code == 204
+    assert (await http.get("/api/tasks/nobody/events/stream")).status_code == 404
+
+
+async def test_a_conversation_streams_to_all_its_viewers_through_one_listener(http, db, monkeypatch):
+    monkeypatch.setattr("noeta_pg.console._store._POLL_SECONDS", 600)
+    append = claimed(db)
+    append(begin=[{"id": "reply"}])
+    seen = [[] for _ in range(15)]
+
+    async def view(updates):
+        async with http.stream("GET", "/api/tasks/t/transcript/stream") as stream:
+            async for _, update in messages(stream):
+                updates.append(([entry["role"] for entry in update["entries"]], update["live"]))
+
+    viewing = asyncio.gather(*map(view, seen))
+    await until_async(lambda: all(seen))
+    chunk = {"task_id": "t", "epoch": append.epoch, "activity": "reply", "n": 1, "text": "Hel"}
+    db.execute("select noeta.stream(%s)", [json.dumps([chunk])])
+    await until_async(lambda: all(len(updates) == 2 for updates in seen))
+    listeners = "select from pg_stat_activity where datname = current_database() and query ~ '^(un)?listen'"
+    await until_async(lambda: db.execute(listeners).rowcount == 1)
+    append({"type": "ModelReplied", "data": {"parts": []}}, end={"outcome": "completed"})
+    await viewing
+    assert seen == [[([], ""), ([], "Hel"), (["assistant", "task_end"], "")]] * 15
+
+
+async def test_an_outage_is_a_503_and_a_stream_outlasts_it(server):
+    async with served(create_app(server.dsn, token=TOKEN)) as http:
+        await http.post("/api/tasks", json={"kind": "k", "task_id": "t"})
+        async with http.stream("GET", "/api/tasks/t/events/stream") as stream:
+            events = messages(stream)
+            assert (await anext(events))[0] == 1
+            server.stop("immediate")
+            assert (await http.get("/api/tasks")).status_code == 503
+            await asyncio.to_thread(server.start)
+            with connect(server.dsn) as db:
+                db.execute("""select noeta.append(task_id, epoch, '[{"type": "Back"}]') from noeta.claim('w')""")
+            assert (await anext(events))[1]["type"] == "Back"

@@ -83,6 +83,17 @@ class Context:
         given = answer["selected"] + ([answer["other"]] if answer["other"] else [])
         return given if multi else given[0]
 
+    async def request(
+        self, kind: str, prompt: str, detail: Mapping[str, Any] | None = None, *, timeout: When | None = None
+    ) -> dict[str, Any]:
+        """Open an "approval" or a "question" with more in its detail than the prompt, and return the whole answer."""
+        if kind not in ("approval", "question"):
+            raise InvalidArgument(f'a request\'s kind is "approval" or "question", not {kind!r}')
+        prompt = _text("the prompt", prompt)
+        asked = {"questions": [{"id": "answer", "question": prompt, "options": []}]} if kind == "question" else {}
+        detail = _json.stored({**asked, **(detail or {}), "prompt": prompt}, "a request's detail")
+        return dict(await self._wait(kind, prompt, timeout, detail=detail))
+
     async def message(self, *, timeout: When | None = None) -> str:
         """Return the next message sent with `say`, waiting for it if need be."""
         return str(await self._wait("message", "", timeout))

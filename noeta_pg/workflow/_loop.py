@@ -153,6 +153,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         self._tasks[task] = context
         return task
 
+    def get_task_factory(self) -> None:  # AnyIO's task groups ask.
+        return None
+
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         future = self.create_future()
         self._detours.append((future, func, args))

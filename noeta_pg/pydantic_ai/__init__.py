@@ -1,0 +1,14 @@
+"""Runs an existing Pydantic AI agent as a workflow.
+
+_agent is the handler. For each run it adds two capabilities to the user's agent, which is never changed: _steps makes
+its model and tool calls steps, and _requests makes its deferred calls requests.
+"""
+
+import importlib.util
+
+if not importlib.util.find_spec("pydantic_ai"):
+    raise ImportError("DurableAgent needs an extra: install noeta-pg[agent]")
+
+from noeta_pg.pydantic_ai._agent import DurableAgent
+
+__all__ = ["DurableAgent"]

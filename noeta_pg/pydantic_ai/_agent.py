@@ -1,0 +1,117 @@
+"""The handler that runs a Pydantic AI agent."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from pydantic_ai import AgentRunResult, UsageLimits
+from pydantic_ai.agent import AbstractAgent
+from pydantic_core import to_jsonable_python
+
+from noeta_pg._steps import stable_id
+from noeta_pg.errors import InvalidArgument
+from noeta_pg.pydantic_ai._requests import Requests
+from noeta_pg.pydantic_ai._steps import Steps
+from noeta_pg.workflow import Context, Workflow
+
+
+@dataclass
+class _Memory:
+    """What the runs of one task share. Each replay builds it up again."""
+
+    runs: int = 0
+    always_allowed: set[str] = field(default_factory=set)
+
+
+class DurableAgent(Workflow):
+    """A Pydantic AI agent as a kind of task: the input is the prompt, and the result is the agent's output.
+
+    `deps` is called with the task's input whenever a worker takes the task up. `retry_safe` names the tools that may
+    run again after a crash. `provider_retries` is how often a model call is repeated after a passing failure.
+    """
+
+    def __init__(
+        self,
+        agent: AbstractAgent[Any, Any],
+        *,
+        kind: str | None = None,
+        deps: Callable[[Any], Any] | None = None,
+        retry_safe: Iterable[str] = (),
+        usage_limits: UsageLimits | None = None,
+        provider_retries: int = 3,
+    ) -> None:
+        if not isinstance(agent, AbstractAgent):
+            raise TypeError(f"DurableAgent takes a pydantic_ai.Agent, not {agent!r}")
+        if not (kind := kind or agent.name):
+            raise ValueError("this agent has no name to be its kind: give it one, or pass kind=")
+        if deps is not None and not callable(deps):
+            raise TypeError(f"deps must be a function that makes them from a task's input, not {deps!r}")
+        names = list(retry_safe) if isinstance(retry_safe, Iterable) and not isinstance(retry_safe, str) else None
+        if names is None or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"retry_safe must be a list of tools' names, not {retry_safe!r}")
+        if not isinstance(provider_retries, int) or provider_retries < 0:
+            raise ValueError(f"provider_retries must be a whole number, 0 or more, not {provider_retries!r}")
+
+        super().__init__(self._main, kind)
+        self.__doc__ = agent.description
+        self._agent = agent
+        self._deps = deps
+        self._retry_safe = frozenset(names)
+        self._usage_limits = usage_limits
+        self._provider_retries = provider_retries
+        self._memories: WeakKeyDictionary[Context, _Memory] = WeakKeyDictionary()
+        self._steps(None).for_agent(agent)  # What cannot be made durable is refused now, not in each task.
+
+    async def run(self, ctx: Context, prompt: Any = None, /, **options: Any) -> AgentRunResult[Any]:
+        """Run the agent as part of the calling workflow. `options` are those of Pydantic AI's `Agent.run`."""
+        if not isinstance(ctx, Context):
+            raise TypeError(f"run takes a workflow's ctx first, not {ctx!r}; outside a task, run the agent itself")
+        memory = self._memories.setdefault(ctx, _Memory())
+        memory.runs += 1
+        defaults: dict[str, Any] = {
+            "usage_limits": self._usage_limits,
+            "infer_name": False,
+            # Pydantic AI would draw new ids on each replay.
+            "run_id": stable_id(ctx.task_id, f"{self.kind} run {memory.runs}"),
+            "conversation_id": None if options.get("message_history") else ctx.task_id,
+        }
+        capabilities = [*(options.pop("capabilities", None) or ()), Requests(ctx, memory.always_allowed)]
+        # With an executor, sync functions go through the running loop, and a workflow's keeps them in order.
+        with self._agent.using_thread_executor(_ThreadEach()):
+            result: AgentRunResult[Any] = await self._agent.run(
+                prompt, capabilities=[*capabilities, self._steps(ctx)], **defaults | options
+            )
+        return result
+
+    async def _main(self, ctx: Context, input: Any) -> Any:
+        prompt = input.get("prompt") if isinstance(input, dict) else input
+        if not isinstance(prompt, str):
+            raise InvalidArgument(f'the input of {self.kind} must be a prompt, or an object with one under "prompt"')
+        # A workflow's loop awaits what a thread returns on the worker's, so an async function can do I/O too.
+        deps = await asyncio.to_thread(self._deps, input) if self._deps else None
+        result = await self.run(ctx, prompt, deps=deps)
+        return to_jsonable_python(result.output, bytes_mode="base64", inf_nan_mode="null")
+
+    def _steps(self, ctx: Context | None) -> Steps:
+        return Steps(ctx, self.kind, self._retry_safe, self._provider_retries)
+
+
+class _ThreadEach(Executor):
+    """As for any sync step: a pool would cap the tools that run at once, and keep a stopping worker alive."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(function(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="noeta-step", daemon=True).start()
+        return future

@@ -1,0 +1,166 @@
+"""Pydantic AI's interface for durable engines, on a workflow's steps."""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_ai import AbstractToolset, ExternalToolset, FunctionToolset, ModelAPIError, ModelHTTPError, UserError
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    CapabilityOperationId,
+    DurabilityEngineSpec,
+    DurableOperationId,
+    JournalCallableOperationBackend,
+    ModelRequestId,
+    ParameterTransport,
+    ParameterTransports,
+    RoleBasedOperationConfig,
+    ToolsetCallToolId,
+    model_error_retry_after,
+)
+from pydantic_ai.toolsets import DynamicToolset
+
+from noeta_pg.errors import InvalidArgument
+from noeta_pg.workflow import Context
+
+# A step's record is {_RECORDED: what Pydantic AI encoded}, which tells it from a result that an operator supplied.
+_RECORDED = "pydantic_ai"
+
+_MAX_PAUSE_SECONDS = 3600
+
+
+class Steps(BaseDurabilityCapability[Any]):
+    """Serves one run. Without a `ctx`, it can only check an agent."""
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="noeta-pg",
+        durable_unit_noun="step",
+        durable_container_noun="task",
+        codec=JSON_CODEC,
+        # Each step connects for itself: the code between steps can do no I/O, and is dropped at every wait.
+        toolset_lifecycles=dict.fromkeys(("function", "mcp", "dynamic"), "enter-outside-durable"),
+    )
+
+    def __init__(self, ctx: Context | None, kind: str, retry_safe: frozenset[str], provider_retries: int) -> None:
+        super().__init__(name=kind)
+        self._workflow = ctx
+        self._retry_safe = retry_safe
+        self._provider_retries = provider_retries
+
+    @property
+    def in_durable_context(self) -> bool:
+        return not self.in_durable_unit
+
+    def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
+        for toolset in agent.toolsets:
+            toolset.apply(_refuse_if_unrecorded)
+        return super().for_agent(agent)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
+        # Toolsets that run in steps hide from a visitor, so it meets only those that came with this run.
+        return (super().get_wrapper_toolset(toolset) or toolset).visit_and_replace(_refuse_if_it_runs_tools)
+
+    def get_durable_operation_backend(self) -> "_Backend":
+        return _Backend(self._workflow, self.name, self.default_model_id, self._retry_safe, self._provider_retries)
+
+
+@dataclass(frozen=True)
+class _Unit:
+    tool: str = ""
+
+
+class _Unchanged(ParameterTransport[Any, Any]):
+    def dump(self, params: Any) -> Any:
+        return params
+
+    def load(self, payload: Any, *, runtime: object) -> Any:
+        return payload
+
+
+class _Transports(ParameterTransports):
+    def dynamic_get_tools(self, toolset: DynamicToolset[Any]) -> _Unchanged:
+        """With the default, a run keeps a dynamic toolset open, and closes it between steps, where there is no I/O."""
+        return _Unchanged()
+
+
+class _Backend(JournalCallableOperationBackend[_Unit]):
+    parameter_transports = _Transports()
+
+    def __init__(
+        self, ctx: Context | None, kind: str, model_id: str | None, retry_safe: frozenset[str], provider_retries: int
+    ) -> None:
+        config = RoleBasedOperationConfig(
+            model=_Unit(), event=_Unit(), capability=_Unit(), tool=_Unit(), resolve_tool=lambda _, __, name: _Unit(name)
+        )
+        super().__init__(agent_name=kind, default_model_id=model_id, config=config)
+        self._ctx = ctx
+        self._retry_safe = retry_safe
+        self._provider_retries = provider_retries
+
+    async def execute(
+        self,
+        *,
+        operation_id: DurableOperationId,
+        name: str,
+        body: Callable[[], Awaitable[object]],
+        cache_key: tuple[object, ...],
+        config: _Unit,
+    ) -> object:
+        ctx = self._ctx
+        assert ctx is not None
+
+        async def encoded() -> dict[str, object]:
+            return {_RECORDED: await body()}
+
+        is_call = isinstance(operation_id, ToolsetCallToolId)
+        name = config.tool if is_call else name
+        retry_safe = name in self._retry_safe or not (is_call or isinstance(operation_id, CapabilityOperationId))
+        retries = self._provider_retries if isinstance(operation_id, ModelRequestId) else 0
+
+        for attempt in itertools.count():
+            try:
+                record = await ctx.step(name, encoded, retry_safe=retry_safe)
+                break
+            except ModelAPIError as error:
+                if attempt >= retries or not _may_pass(error):
+                    raise
+                asked = model_error_retry_after(error, maximum=_MAX_PAUSE_SECONDS)
+            await ctx.sleep(min(2**attempt, _MAX_PAUSE_SECONDS) if asked is None else asked)
+
+        if isinstance(record, dict) and record.keys() == {_RECORDED}:
+            return record[_RECORDED]
+        if not is_call:
+            raise InvalidArgument(f'only a tool\'s result can be supplied, and "{name}" is not a tool')
+        return {"kind": "tool_content_result", "result": record}  # A CallToolResult, as JSON_CODEC writes it.
+
+
+def _may_pass(error: ModelAPIError) -> bool:
+    return not isinstance(error, ModelHTTPError) or error.status_code in (408, 409, 429) or error.status_code >= 500
+
+
+def _refuse_if_unrecorded(toolset: AbstractToolset[Any]) -> None:
+    """Pydantic AI leaves other classes of toolset outside steps, where every replay would call their tools again."""
+    if isinstance(toolset, FunctionToolset | DynamicToolset | ExternalToolset) or _is_mcp(toolset):
+        return
+    raise UserError(
+        f"the calls of a {type(toolset).__name__} would not be recorded: "
+        'give it to the agent as DynamicToolset(lambda ctx: toolset, id="...")'
+    )
+
+
+def _refuse_if_it_runs_tools(toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+    if not isinstance(toolset, ExternalToolset):
+        raise UserError(f"{toolset.label} came with this run, so its calls would not be recorded: give it to the agent")
+    return toolset
+
+
+def _is_mcp(toolset: AbstractToolset[Any]) -> bool:
+    try:
+        from pydantic_ai.mcp import MCPToolset
+    except ImportError:
+        return False
+    return isinstance(toolset, MCPToolset)

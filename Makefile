@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test test-system coverage chaos lint format bench real-model screenshots migration reference dump freeze constraints
+.PHONY: help demo test test-system coverage chaos lint format tidy-console bench real-model screenshots migration reference dump freeze constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -37,6 +37,9 @@ lint: .venv/.dev ## Check the Python and the SQL
 format: .venv/.dev ## Format the Python
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
+
+tidy-console: ## Format and lint the console's JavaScript and CSS (needs Node)
+	npx --yes @biomejs/biome@2.6.11 check --write --error-on-warnings
 
 bench: .venv/.dev ## Measure throughput and latency
 	$(BIN)/python -m bench $(ARGS)

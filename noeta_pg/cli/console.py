@@ -1,5 +1,6 @@
 """`noeta-pg console`."""
 
+import contextlib
 import os
 import secrets
 import socket
@@ -54,4 +55,6 @@ def console(
 
     # A page whose own name has been pointed at this address would otherwise count as the same site.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[*_LOOPBACK, name, *allow_host], www_redirect=False)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=3)).run([listener])
+    config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=3)
+    with contextlib.suppress(KeyboardInterrupt):  # Uvicorn raises it again once it has shut down.
+        uvicorn.Server(config).run([listener])

@@ -8,6 +8,7 @@ from pathlib import Path
 from fastapi import Depends, FastAPI, Request
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
 from noeta_pg.client import AsyncClient
 from noeta_pg.console import _errors, _pages, _reading, _sending, _streams
@@ -58,7 +59,13 @@ def create_app(
     for part in (_reading, _streams, _sending):
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
-    app.router.default = StaticFiles(directory=Path(__file__).with_name("static"), html=True)
+    files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default
+
+    async def unrouted(scope: Scope, receive: Receive, send: Send) -> None:
+        """StaticFiles would answer a POST to a mistyped route with 405."""
+        await (files if scope.get("method") in ("GET", "HEAD") else not_found)(scope, receive, send)
+
+    app.router.default = unrouted
 
     app.add_middleware(KeepSlashesInIds)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY)

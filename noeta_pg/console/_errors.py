@@ -8,6 +8,7 @@ import psycopg
 from fastapi import Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from psycopg.errors import ReadOnlySqlTransaction
 from starlette.exceptions import HTTPException
 
 from noeta_pg import _json
@@ -42,6 +43,7 @@ async def _malformed(_: Request, error: RequestValidationError) -> JSONResponse:
 async def _unavailable(_: Request, error: Exception) -> JSONResponse:
     causes: dict[type[Exception], str] = {
         SchemaError: str(error),
+        ReadOnlySqlTransaction: "The database takes no writes: it is a replica, or is failing over.",
         TimeoutError: "The database did not answer in time. Another transaction may have locked the task.",
     }
     return refusal(503, causes.get(type(error), "The database cannot be reached."), headers={"Retry-After": "1"})
@@ -51,7 +53,7 @@ HANDLERS: dict[Any, Any] = {
     KernelError: _kernel,
     HTTPException: _http,
     RequestValidationError: _malformed,
-    **dict.fromkeys([psycopg.OperationalError, SchemaError, TimeoutError], _unavailable),
+    **dict.fromkeys([psycopg.OperationalError, ReadOnlySqlTransaction, SchemaError, TimeoutError], _unavailable),
 }
 DESCRIBED: dict[Any, Any] = {
     "4XX": {"model": Refusal, "description": "Refused; nothing has changed."},

@@ -2,7 +2,6 @@
 
 import secrets
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -57,4 +56,4 @@ def _is_cross_site(headers: Headers) -> bool:
     """A browser sends at least one of these with any write, and no page can change them."""
     if site := headers.get("sec-fetch-site"):
         return site != "same-origin"
-    return "origin" in headers and urlsplit(headers["origin"]).netloc != headers.get("host")
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -10,7 +11,7 @@ from sse_starlette import EventSourceResponse
 from noeta_pg.client._arguments import text
 from noeta_pg.client._reads import IN_TREE, no_such_task
 from noeta_pg.console._context import Console, JsonText
-from noeta_pg.console._queries import REQUEST, SUMMARY, TASK, as_list
+from noeta_pg.console._queries import SUMMARY, as_list
 from noeta_pg.console._reading import Seq
 
 router = APIRouter()
@@ -19,31 +20,45 @@ _CARDS = 100
 _ROWS = 100
 
 
+# These reads are repeated, so they leave out what may be megabytes long. A page asks the API for that, once.
+_IS_SMALL = "pg_column_size(detail) < 2000"
+_REQUEST = f"""
+task_id, request_id, kind, until, opened_at as since,
+case when {_IS_SMALL} then detail end as detail, not {_IS_SMALL} as is_large,
+(select coalesce(nullif(labels ->> 'title', ''), t.kind) from noeta.tasks t where t.task_id = r.task_id) as task_name
+"""
+_STOPPED_AT = "(select at from noeta.events e where e.task_id = tasks.task_id and e.seq = tasks.seq)"
+
+
 def _attention(where: str) -> str:
     requests = f"from noeta.requests where {where}"
+    oldest = f"select * {requests} order by opened_at, task_id, request_id limit {_CARDS}"
     stopped = f"from noeta.tasks where stopped is not null and {where}"
-    name = "(select coalesce(t.labels ->> 'title', t.kind) from noeta.tasks t where t.task_id = requests.task_id)"
-    since = "(select at from noeta.events e where e.task_id = tasks.task_id and e.seq = tasks.seq)"
+    first = f"select {SUMMARY}, {_STOPPED_AT} as since {stopped} order by created_at, task_id limit {_CARDS}"
     return f"""
     select json_build_object(
-      'requests', {as_list(f"select {REQUEST}, {name} as task_name {requests} order by opened_at limit {_CARDS}")},
-      'stopped', {as_list(f"select {SUMMARY}, {since} as since {stopped} order by created_at limit {_CARDS}")},
+      'requests', {as_list(f"select {_REQUEST} from ({oldest}) r order by since, task_id, request_id")},
+      'stopped', {as_list(first)},
       'total', (select count(*) {requests}) + (select count(*) {stopped})
     )::text"""
 
 
-_ANSWER = """
-select coalesce((
-  select json_build_object('item', item, 'sender', sender, 'at', at) from noeta.inbox
-  where task_id = %s and dedupe_key = 'answer:' || %s
-), 'null')::text
+# A task may stop again, and then ask again under the same id. `since` tells this time from the next.
+_DELIVERED = "select json_build_object('item', item, 'sender', sender, 'at', at) from noeta.inbox"
+_REQUEST_FATE = f"""
+select json_build_object(
+  'open', exists (select from noeta.requests where (task_id, request_id, opened_at) = (id, request, since)),
+  'delivered', ({_DELIVERED} where task_id = id and dedupe_key = 'answer:' || request)
+)::text from (values (%s, %s::timestamptz, %s)) card (id, since, request)
 """
-_RESUMED = """
-select coalesce((
-  select json_build_object('item', item, 'sender', sender, 'at', at) from noeta.inbox
-  where task_id = %s and at > %s::timestamptz and (item ->> 'type' = 'Cancel' or (item ->> 'type' = 'Say' and wake))
-  order by seq limit 1
-), 'null')::text
+_STOP_FATE = f"""
+select json_build_object(
+  'open', exists (select from noeta.tasks where task_id = id and stopped is not null and {_STOPPED_AT} = since),
+  'delivered', (
+    {_DELIVERED} where task_id = id and at > since and wake and item ->> 'type' in ('Cancel', 'Say')
+    order by seq limit 1
+  )
+)::text from (values (%s, %s::timestamptz)) card (id, since)
 """
 
 _QUEUES = as_list("select queue, ready, running, waiting from noeta.queues order by ready desc, queue limit 12")
@@ -78,7 +93,8 @@ select at, type, previous_at, waits_on from (
     lag(at) over log as previous_at,
     case
       when type <> 'Waiting' then null
-      when lag(type = 'core/notice' and data ->> 'origin' = 'system') over log then '["stopped"]'
+      when lag(type = 'core/notice' and data ->> 'origin' = 'system') over log
+        and data @> '{"on": "message", "only": true}' then '["stopped"]'
       else jsonb_path_query_array(data, '$.of[*].on') || jsonb_path_query_array(data, '$.on ? (@ != "any")')
     end as waits_on
   from noeta.events where task_id = task.task_id and seq > task.seq - 2000 window log as (order by seq)
@@ -86,12 +102,17 @@ select at, type, previous_at, waits_on from (
 where epoch is distinct from previous_epoch or 'Waiting' in (type, previous_type) or type = 'TaskEnded' order by seq
 """)
 _TIMERS = as_list(f"select name, fire_at, text from noeta.timers where task_id = task.task_id order by 2 limit {_ROWS}")
+_ARMS = as_list("""
+select arm -> 'on' as "on", jsonb_path_query_array(arm, '$.ids[0 to 9]') as ids, arm -> 'until' as until
+from jsonb_array_elements(jsonb_path_query_array(wait, '$.of[*]') || wait) arm where jsonb_typeof(arm) = 'object'
+""")
+_STATE = f"{SUMMARY}, holder, ready_at, inbox_seq, inbox_read_seq, priority, concurrency_key, {_ARMS} as arms"
 _TASK = f"""
 select coalesce((
   select json_build_object(
     'task', task, 'family', {_FAMILY}, 'turns', {_TURNS}, 'timers', {_TIMERS}, 'now', now()
   )::text
-  from (select {TASK} from noeta.tasks where task_id = %s) task
+  from (select {_STATE} from noeta.tasks where task_id = %s) task
 ), '')
 """
 _INBOX = as_list(f"""
@@ -121,21 +142,23 @@ async def changes(console: Console, task_id: str | None = None) -> EventSourceRe
 @router.get("/attention")
 async def attention(console: Console, tree: str | None = None) -> JsonText:
     if tree is None:
-        return JsonText(await console.store.value(_attention("true")))
+        return JsonText(await console.store.fresh_value(_attention("true")))
     return JsonText(await console.store.value(_attention(IN_TREE), *[text("tree", tree)] * 4))
 
 
-@router.get("/settled")
-async def settled(console: Console, task_id: str, request_id: str | None = None, since: str | None = None) -> JsonText:
-    """The item that answered a request, or that woke a task which had stopped at `since`."""
-    query, detail = (_ANSWER, request_id) if request_id else (_RESUMED, since)
-    return JsonText(await console.store.value(query, text("task_id", task_id), text("request_id", detail)))
+@router.get("/fate")
+async def fate(console: Console, task_id: str, since: datetime, request_id: str | None = None) -> JsonText:
+    """Whether a card's request or stop is still open, and the item that settled it, if one did."""
+    card = text("task_id", task_id), since
+    if request_id is None:
+        return JsonText(await console.store.value(_STOP_FATE, *card))
+    return JsonText(await console.store.value(_REQUEST_FATE, *card, text("request_id", request_id)))
 
 
 @router.get("/charts")
 async def charts(console: Console) -> JsonText:
     query = f"select json_build_object('queues', {_QUEUES}, 'minutes', {_MINUTES}, 'now', now())::text"
-    return JsonText(await console.store.shared_value(query))
+    return JsonText(await console.store.recent_value(query))
 
 
 @router.get("/task")

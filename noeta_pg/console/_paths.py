@@ -14,9 +14,11 @@ class KeepSlashesInIds:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and b"%" in (raw := scope.get("raw_path") or b""):
-            segments = (unquote(segment).replace("%", "%25").replace("/", "%2F") for segment in raw.split(b"/"))
-            scope = {**scope, "path": "/".join(segments)}
+        # Only our own part of the path: a host application may have rewritten what comes before it.
+        _, ours, rest = (scope.get("raw_path") or b"").rpartition(b"/api/tasks/")
+        if ours and b"%" in rest and scope["path"].endswith(decoded := unquote(rest)):
+            segments = (unquote(segment).replace("%", "%25").replace("/", "%2F") for segment in rest.split(b"/"))
+            scope = {**scope, "path": scope["path"].removesuffix(decoded) + "/".join(segments)}
         await self._app(scope, receive, send)
 
 

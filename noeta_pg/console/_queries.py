@@ -48,7 +48,7 @@ select
     'live', coalesce(string_agg(text, '') filter (where seq is null), '')
   )::text as json,
   max(seq) as last_seq, coalesce(string_agg(text, '') filter (where seq is null), '') as live,
-  coalesce(bool_or(role = 'task_end'), false) as ended
+  exists (select from noeta.tasks where task_id = %s and status = 'ended') as ended
 from noeta.transcript(%s, %s::bigint) entry
 """
 
@@ -132,7 +132,7 @@ def log(task_id: str, after_seq: int, limit: int) -> Plan[Log]:
 
 
 def transcript(task_id: str, after_seq: int) -> Plan[Transcript]:
-    [row] = yield Query(_TRANSCRIPT, [text("task_id", task_id), after_seq])
+    [row] = yield Query(_TRANSCRIPT, [text("task_id", task_id)] * 2 + [after_seq])
     return Transcript(**row)
 
 

@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncGenerator
+from collections import defaultdict
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass, field
 from datetime import timedelta
 
+import anyio
 import psycopg
 
 from noeta_pg.client import AsyncClient
@@ -18,54 +21,102 @@ from noeta_pg.errors import NoetaError
 
 _POLL_SECONDS = 2.0
 _PAUSE_SECONDS = 0.05
+_REQUESTS_PAUSE_SECONDS = 0.5
+
+
+@dataclass
+class _Shared:
+    value: str = ""
+    began: float = -math.inf
+    took: float = 0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Store(AsyncClient):
     def __init__(self, dsn: str | None, listen_dsn: str | None) -> None:
         super().__init__(dsn, listen_dsn=listen_dsn)
-        self._shared: dict[str, tuple[float, str]] = {}
-        self._sharing = asyncio.Lock()
+        self._shared = defaultdict[str, _Shared](_Shared)
 
     async def read(self, plan: Plan[T]) -> T:
-        async with self._connection() as conn:
-            return await run(plan, conn)
+        # A viewer who leaves cancels their stream, and to cancel a query midway would cost the connection.
+        with anyio.CancelScope(shield=True):
+            async with self._connection() as conn:
+                result = await run(plan, conn)
+        return result
 
     async def value(self, query: str, *arguments: object) -> str:
         return await self.read(_value(query, arguments))
 
-    async def shared_value(self, query: str) -> str:
+    async def recent_value(self, query: str) -> str:
         """For a query that reads every task: it gets a twentieth of one connection's time, however many ask."""
-        async with self._sharing:
-            fresh_until, value = self._shared.get(query, (-math.inf, ""))
-            if (began := time.monotonic()) > fresh_until:
-                value = await self.value(query)
-                self._shared[query] = began + max(1, 20 * (time.monotonic() - began)), value
-            return value
+        async with (shared := self._shared[query]).lock:
+            if time.monotonic() > shared.began + max(1, 20 * shared.took):
+                await self._read_into(shared, query)
+            return shared.value
+
+    async def fresh_value(self, query: str) -> str:
+        """Never older than the call. It rests between reads, and all who ask meanwhile share the next one."""
+        asked = time.monotonic()
+        async with (shared := self._shared[query]).lock:
+            if shared.began <= asked:
+                rest = min(max(0.1, 5 * shared.took), 5)
+                await asyncio.sleep(max(0, shared.began + rest - time.monotonic()))
+                await self._read_into(shared, query)
+            return shared.value
+
+    async def _read_into(self, shared: _Shared, query: str) -> None:
+        began = time.monotonic()
+        shared.value = await self.value(query)
+        shared.began, shared.took = began, time.monotonic() - began
 
     async def changes(self, task_id: str | None = None, *, requests: bool = False) -> AsyncGenerator[None, None]:
         """Yield at once, when a task's log or the open requests may have changed, and every two seconds besides."""
-        alarm, channels, renew_at = Alarm(), set[str](), -math.inf
+        alarm, renew_at = Alarm(), -math.inf
+        seldom = _Throttle(alarm.ring, _REQUESTS_PAUSE_SECONDS)
+        wakes: dict[str, Callable[[], None]] = {}
+
+        def hear(channel: str, wake: Callable[[], None]) -> None:
+            wakes[channel] = wake
+            self._listener.add(channel, wake)
+
         try:
             while True:
                 if time.monotonic() >= renew_at:
                     # If this fails, the reader finds out why. Until it succeeds, polling does the job.
                     with contextlib.suppress(psycopg.Error, NoetaError):
                         if requests:
-                            self._hear(await self.value("select noeta.request_channel()"), alarm, channels)
+                            hear(await self.value("select noeta.request_channel()"), seldom.ring)
                         if task_id is not None:
                             ttl = timedelta(seconds=TTL_SECONDS)
-                            self._hear(await self.value(WATCH, text("task_id", task_id), ttl), alarm, channels)
+                            hear(await self.value(WATCH, text("task_id", task_id), ttl), alarm.ring)
                         renew_at = time.monotonic() + TTL_SECONDS / 3
                 yield
                 await asyncio.sleep(_PAUSE_SECONDS)
                 await alarm.sleep(_POLL_SECONDS)
         finally:
-            for channel in channels:
-                self._listener.remove(channel, alarm.ring)
+            for channel, wake in wakes.items():
+                self._listener.remove(channel, wake)
 
-    def _hear(self, channel: str, alarm: Alarm, channels: set[str]) -> None:
-        channels.add(channel)
-        self._listener.add(channel, alarm.ring)
+
+class _Throttle:
+    """Passes on rings from another thread: the first at once, and all that come within a pause as one, after it."""
+
+    def __init__(self, wake: Callable[[], None], pause: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._wake = wake
+        self._pause = pause
+        self._not_before = 0.0
+        self._due = False
+
+    def ring(self) -> None:
+        if not self._due:
+            self._due = True
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._loop.call_at, self._not_before, self._pass_on)
+
+    def _pass_on(self) -> None:
+        self._not_before, self._due = self._loop.time() + self._pause, False
+        self._wake()
 
 
 def _value(query: str, arguments: tuple[object, ...]) -> Plan[str]:

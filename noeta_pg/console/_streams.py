@@ -1,7 +1,7 @@
 """Server-sent events. A message's id is a seq of the log, so `Last-Event-ID` resumes with no gap or repeat."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Annotated, Any
 
 import psycopg
@@ -12,6 +12,7 @@ from noeta_pg.console import _queries
 from noeta_pg.console._context import Console
 from noeta_pg.console._paths import TaskId
 from noeta_pg.console._reading import Seq
+from noeta_pg.errors import NoSuchTask
 
 router = APIRouter()
 
@@ -36,10 +37,10 @@ Start = Annotated[int, Depends(_start)]
 async def watch(console: Console, task_id: TaskId, start: Start) -> Response:
     """A task's log as it grows: a `LogEvent` in each message."""
 
-    async def messages(seq: int) -> AsyncIterator[ServerSentEvent]:
+    async def messages(seq: int) -> AsyncGenerator[ServerSentEvent, None]:
         async with contextlib.aclosing(console.store.changes(task_id)) as changes:
             async for _ in changes:
-                with contextlib.suppress(psycopg.OperationalError):  # An EventSource gives up for good on a 503.
+                with contextlib.suppress(psycopg.OperationalError):
                     while (log := await console.store.read(_queries.log(task_id, seq, _PAGE))).events or log.complete:
                         for event_seq, json in log.events:
                             seq = event_seq
@@ -54,7 +55,7 @@ async def watch(console: Console, task_id: TaskId, start: Start) -> Response:
 async def watch_transcript(console: Console, task_id: TaskId, start: Start) -> Response:
     """A conversation as it goes on: a `TranscriptUpdate` in each message."""
 
-    async def messages(seq: int) -> AsyncIterator[ServerSentEvent]:
+    async def messages(seq: int) -> AsyncGenerator[ServerSentEvent, None]:
         live = None
         async with contextlib.aclosing(console.store.changes(task_id)) as changes:
             async for _ in changes:
@@ -69,7 +70,21 @@ async def watch_transcript(console: Console, task_id: TaskId, start: Start) -> R
     return await _unless_over(console, task_id, start, messages(start))
 
 
-async def _unless_over(console: Console, task_id: str, seq: int, messages: AsyncIterator[ServerSentEvent]) -> Response:
+async def _unless_over(
+    console: Console, task_id: str, seq: int, messages: AsyncGenerator[ServerSentEvent, None]
+) -> Response:
     """A 204 is how an EventSource is told not to connect again."""
-    over = (await console.store.read(_queries.log(task_id, seq, 0))).complete
-    return Response(status_code=204) if over else EventSourceResponse(messages)
+    try:
+        if (await console.store.read(_queries.log(task_id, seq, 0))).complete:
+            return Response(status_code=204)
+    except psycopg.OperationalError:
+        if not seq:  # One that is resuming would give up for good on a 503.
+            raise
+
+    async def until_pruned() -> AsyncIterator[ServerSentEvent]:
+        with contextlib.suppress(NoSuchTask):
+            async with contextlib.aclosing(messages):
+                async for message in messages:
+                    yield message
+
+    return EventSourceResponse(until_pruned())

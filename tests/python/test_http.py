@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import socket
 from contextlib import asynccontextmanager
 from urllib.parse import quote
@@ -10,13 +11,15 @@ import httpx2 as httpx
 import jsonschema
 import pytest
 import uvicorn
+from fastapi import FastAPI
+from psycopg.conninfo import make_conninfo
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from noeta_pg import InvalidArgument
 from noeta_pg.console import _queries, _sending, create_app
 from tests.support import connect, until_async
-from tests.support.console import TOKEN, console
+from tests.support.console import TOKEN, console, console_process
 
 APPROVAL = {"wait": {"on": "approval", "ids": ["r"], "detail": {"r": {"prompt": "Go?"}}}}
 
@@ -75,7 +78,7 @@ async def test_every_route_but_the_page_and_the_description_needs_the_token(http
     routes = [(method, path.format(task_id="t")) for path in described for method in described[path]]
     routes += [
         ("get", f"/ui/{name}?task_id=t")
-        for name in ["session", "changes", "attention", "settled", "charts", "task", "inbox"]
+        for name in ["session", "changes", "attention", "fate", "charts", "task", "inbox"]
     ]
     del http.headers["Authorization"]
     for method, path in routes:
@@ -127,6 +130,53 @@ async def test_mounted_behind_other_auth_it_logs_that_user_and_refuses_forged_re
         own = {"Origin": str(http.base_url).removesuffix("/ops/")}
         assert (await http.post("/api/tasks/a%2Fb/answer", json=body, headers=own)).json()["on_behalf_of"] == "ada"
         assert (await http.get("/main.js")).status_code == 200
+
+
+@pytest.mark.parametrize("root_path", ["", "/v1"])
+async def test_it_works_wherever_a_host_puts_it(dsn, db, root_path):
+    claimed(db, "a/b")
+    outer = FastAPI()
+    outer.mount("/ops", create_app(dsn, token=None))
+
+    async def prefixed(scope, receive, send):
+        """The prefix is either the root path, or cut from the path but not from the raw path."""
+        path = root_path + scope.get("path", "").removeprefix("/v1")
+        await outer({**scope, "path": path, "root_path": root_path}, receive, send)
+
+    async with served(prefixed, "/v1") as http:
+        assert (await http.get("/ops")).headers["location"].endswith("/ops/")
+        assert "<title>noeta" in (await http.get("/ops/")).text
+        assert (await http.get("/ops/api/tasks/a%2Fb")).json()["task_id"] == "a/b"
+        for method, path, status in [("GET", "nope", 404), ("POST", "tasks/t/sya", 404), ("GET", "tasks/t/say", 405)]:
+            assert (await http.request(method, f"/ops/api/{path}")).json()["error"]["code"] == f"http_{status}"
+
+
+@pytest.mark.parametrize(("limit", "status"), [("role=pg_monitor", 403), ("default_transaction_read_only=on", 503)])
+async def test_where_it_may_only_read_it_streams_and_says_why_it_cannot_write(server, limit, status):
+    with connect(server.dsn) as db:
+        append = claimed(db)
+        db.execute("select noeta.grant_access('pg_monitor', 'reader')")
+        async with served(create_app(make_conninfo(server.dsn, options=f"-c {limit}"), token=TOKEN)) as http:
+            for path in ["attention", "charts", "task", "inbox", "fate"]:
+                assert (await http.get(f"/ui/{path}?task_id=t&since=2020-01-01T00:00:00Z")).is_success
+            assert (await http.post("/api/tasks/t/cancel")).status_code == status
+            async with http.stream("GET", "/api/tasks/t/events/stream") as stream:
+                events = messages(stream)
+                await anext(events)
+                append("New")
+                assert (await anext(events))[1]["type"] == "New"
+
+
+def test_ctrl_c_ends_it_quietly_while_viewers_are_connected(dsn, db, capfd):
+    claimed(db)
+    headers = {"Authorization": f"Bearer {TOKEN}"}
+    with console_process(dsn) as (process, address), httpx.Client(trust_env=False, headers=headers) as http:
+        with http.stream("GET", f"{address}api/tasks/t/events/stream") as stream:
+            lines = stream.iter_lines()
+            next(lines)
+            process.send_signal(signal.SIGINT)
+            list(lines)
+        assert (process.wait(20), capfd.readouterr().err) == (0, "")
 
 
 async def test_read_only_refuses_every_verb(dsn, db):
@@ -292,6 +342,42 @@ async def test_a_conversation_streams_to_all_its_viewers_through_one_listener(ht
     assert seen == [[([], ""), ([], "Hel"), (["assistant", "task_end"], "")]] * 15
 
 
+async def test_a_conversation_resumes_after_its_last_entry(http, db):
+    claimed(db)(*[{"type": "MessageAdded", "data": {"text": text}} for text in "ab"], end={"outcome": "completed"})
+    async with http.stream("GET", "/api/tasks/t/transcript/stream", headers={"Last-Event-ID": "2"}) as stream:
+        [(seq, update)] = [message async for message in messages(stream)]
+    assert (seq, [entry["text"] for entry in update["entries"]]) == (4, ["b", None])
+    assert (await http.get("/api/tasks/t/transcript/stream", headers={"Last-Event-ID": "4"})).status_code == 204
+
+
+@pytest.mark.parametrize("part", ["events", "transcript"])
+async def test_a_stream_ends_properly_if_its_task_is_pruned(http, db, part):
+    append = claimed(db)
+    async with http.stream("GET", f"/api/tasks/t/{part}/stream") as stream:
+        updates = messages(stream)
+        await anext(updates)
+        append(end={"outcome": "completed"})
+        db.execute("select noeta.prune('0 s')")  # The server shares this thread, so it has read nothing in between.
+        assert [update async for update in updates] == []
+
+
+async def test_viewers_share_their_reads_and_leave_nothing_behind(dsn, db, caplog):
+    claimed(db)
+    app = create_app(dsn, token=TOKEN)
+    store = app.state.context.store
+    async with served(app) as http:
+        for path in ["ui/changes?task_id=t", "api/tasks/t/events/stream", "api/tasks/t/transcript/stream"]:
+            async with http.stream("GET", path) as stream:
+                lines = stream.aiter_lines()
+                await anext(lines)
+                assert store._listener._wanted()
+            await until_async(lambda: not store._listener._wanted())
+        assert "closing connection" not in caplog.text
+
+        [shared] = set(await asyncio.gather(*(store.fresh_value("select random()") for _ in range(20))))
+        assert await store.fresh_value("select random()") != shared
+
+
 async def test_an_outage_is_a_503_and_a_stream_outlasts_it(server):
     async with served(create_app(server.dsn, token=TOKEN)) as http:
         await http.post("/api/tasks", json={"kind": "k", "task_id": "t"})
@@ -300,6 +386,8 @@ async def test_an_outage_is_a_503_and_a_stream_outlasts_it(server):
             assert (await anext(events))[0] == 1
             server.stop("immediate")
             assert (await http.get("/api/tasks")).status_code == 503
+            async with http.stream("GET", "/api/tasks/t/events/stream", headers={"Last-Event-ID": "1"}) as resumed:
+                assert resumed.status_code == 200
             await asyncio.to_thread(server.start)
             with connect(server.dsn) as db:
                 db.execute("""select noeta.append(task_id, epoch, '[{"type": "Back"}]') from noeta.claim('w')""")

@@ -11,13 +11,19 @@ TOKEN = "open-sesame"
 
 
 @contextmanager
-def console(dsn, *flags, token=TOKEN, port=0):
+def console(dsn, *flags, **options):
     """Yield the address that it prints."""
+    with console_process(dsn, *flags, **options) as (_, address):
+        yield address
+
+
+@contextmanager
+def console_process(dsn, *flags, token=TOKEN, port=0):
     command = [sys.executable, "-m", "noeta_pg", "console", f"--port={port}", "--dsn", dsn, *flags]
     environment = {**os.environ, "NOETA_CONSOLE_TOKEN": token}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
         try:
-            yield re.search(r"http://\S+", process.stdout.readline())[0]
+            yield process, re.search(r"http://\S+", process.stdout.readline())[0]
         finally:
             process.terminate()
 

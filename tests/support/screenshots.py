@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 from noeta_pg import Client, schema
@@ -28,19 +27,18 @@ def populate(client):
     client.start("pickup", task_id="pickup-310")
     client.start("payout", task_id="payout-88")
     until(lambda: len(client.requests()) == 2 and client.tasks(stopped=True))
-    time.sleep(1)
 
 
 def main():
     with TemporaryServer() as server, Client(server.dsn) as client:
         schema.install(server.dsn)
         command = [sys.executable, "-m", "noeta_pg", "worker", "tests.support.shop", "--dsn", server.dsn]
-        with subprocess.Popen(command, cwd=ROOT) as worker:
-            try:
-                populate(client)
-            finally:
-                worker.terminate()
         with console(server.dsn) as address, chromium() as browser:
+            with subprocess.Popen(command, cwd=ROOT) as worker:
+                try:
+                    populate(client)
+                finally:
+                    worker.terminate()
             for screen, (width, scheme) in SCREENS.items():
                 page = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme)
                 page.on("pageerror", print)

@@ -14,6 +14,7 @@ from tests.support.processes import Workers
 
 expect.set_options(timeout=20_000)
 
+PHONE = {"width": 360, "height": 700}
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
 
@@ -133,7 +134,7 @@ def test_approvals_questions_and_stopped_tasks_are_answered_by_keyboard(visit, a
 def test_whoever_is_second_is_told_who_was_first_and_no_button_moves(visit, address, db, client):
     for name in "ab":
         hand_back(db, name, wait=approval(prompt=f"Do {name}?"))
-    watching, cut_off = visit(address), visit(address)
+    watching, cut_off = visit(address, viewport=PHONE), visit(address)
     below = button(watching, "Allow").last
     expect(button(cut_off, "Allow")).to_have_count(2)
     expect(button(watching, "Allow")).to_have_count(2)
@@ -141,11 +142,86 @@ def test_whoever_is_second_is_told_who_was_first_and_no_button_moves(visit, addr
     cut_off.route("**/ui/attention", lambda route: route.abort())
     expect(cut_off.get_by_text("Reconnecting")).to_be_visible()
 
-    client.answer("a", "r", "deny", on_behalf_of="Ada")
+    client.answer("a", "r", "deny", data="For a long reason. " * 9, on_behalf_of="Ada")
     expect(watching.get_by_text("Denied by Ada")).to_be_visible()
     assert below.bounding_box() == place
     button(cut_off, "Allow").first.click()
     expect(cut_off.get_by_text("Too late. Denied by Ada")).to_be_visible()
+
+
+def test_a_stale_card_does_not_settle_the_next_stop(visit, address, db, client):
+    hand_back(db, "t", park={"reason": "first"})
+    page = visit(address)
+    expect(page.get_by_role("heading", name="first")).to_be_visible()
+    page.route("**/ui/attention", lambda route: route.abort())
+    expect(page.get_by_text("Reconnecting")).to_be_visible()
+    client.resume("t")
+    [claim] = db.execute("select epoch from noeta.claim('w')")
+    db.execute("select noeta.take('t', %s)", [claim["epoch"]])
+    db.execute("""select noeta.append('t', %s, patch => '{"park": {"reason": "second"}}')""", [claim["epoch"]])
+
+    button(page, "Run it again").click()
+    expect(page.get_by_text("Too late. Resumed by")).to_be_visible()
+    assert client.task("t").stopped == "second"
+    page.unroute("**/ui/attention")
+    button(page, "Cancel task").click()
+    button(page.get_by_role("dialog"), "Cancel task").click()
+    expect(page.get_by_text("Cancelled by you")).to_be_visible()
+
+
+def test_a_card_that_an_older_one_pushes_off_the_list_stays_open(visit, address, db):
+    db.execute("select noeta.start('old', task_id => 'old', queue => 'later')")
+    for n in range(101):
+        hand_back(db, f"t{n}", park={"reason": "because"})
+    page = visit(address)
+    expect(page.get_by_text("1 more will appear")).to_be_visible()
+    db.execute(
+        """select noeta.append('old', epoch, patch => '{"park": {"reason": "r"}}') from noeta.claim('w', 'later')"""
+    )
+    expect(page.get_by_text("102 open")).to_be_visible()
+    expect(page.locator("article:not(.settled)")).to_have_count(101)
+
+
+def test_a_question_may_take_several_choices(visit, address, db, client):
+    question = {"id": "q", "question": "Which?", "multiSelect": True, "options": [{"label": each} for each in "ABC"]}
+    hand_back(db, "t", wait={"on": "question", "ids": ["r"], "detail": {"r": {"questions": [question]}}})
+    page = visit(address)
+    for label in "AC":
+        page.get_by_label(label, exact=True).check()
+    page.get_by_label("Something else").fill("D")
+    button(page, "Answer").click()
+    expect(page.get_by_role("status").filter(has_text="Answered by you")).to_contain_text("A, C, D")
+
+
+def test_odd_and_huge_data_break_no_page_and_are_not_read_again_and_again(visit, address, db):
+    types = ["MessageAdded", "ModelReplied", "ToolFinished", "TurnEnded", "core/notice", "Compacted"]
+    fields = ["text", "parts", "content", "outcome", "error", "summary", "inbox_seq", "origin", "prompt", "tool"]
+    odd = [None, 0, "", [None], {"type": "call", "constructor": 1, "toString": 2}, 10**30]
+    shapes = [dict.fromkeys([*fields, "arguments"], value) for value in odd]
+    events = [{"type": type, "data": data} for type in types for data in odd + shapes]
+    details = {str(n): shape for n, shape in enumerate([*shapes, {"arguments": {"file": "word " * 1_000_000}}])}
+    wait = {"on": "any", "of": [{"on": "approval", "ids": list(details), "detail": details}, {"on": "input"}]}
+    hand_back(db, "t", *events, labels={"title": odd[4]}, wait=wait)
+
+    page = visit(address, viewport=PHONE)
+    for place in ["#/", "#/task?id=t"]:
+        page.goto(address + place)
+        expect(button(page, "Allow")).to_have_count(len(details))
+        expect(button(page, "Cut short. Show all 5,000,000 characters")).to_be_visible()
+    for tab in ["Conversation", "Timers", "Inbox", "Log"]:
+        page.get_by_role("tab", name=tab).click()
+    expect(page.get_by_role("tabpanel")).to_contain_text("Waiting")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    for path in ["ui/attention", "ui/task?task_id=t"]:
+        assert len(page.request.get(address + path, headers={"Authorization": f"Bearer {TOKEN}"}).body()) < 20_000
+
+
+@pytest.mark.parametrize("reply", [{"status": 401}, {"status": 302, "headers": {"Location": "/login"}}])
+def test_a_host_application_that_signs_us_out_does_not_bring_up_the_token_form(visit, address, reply):
+    page = visit(address)
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    page.route("**/ui/*", lambda route: route.fulfill(**reply))
+    expect(page.get_by_text("Reload the page to sign in again")).to_be_visible()
 
 
 def test_a_conversation_streams_and_can_be_steered_stopped_and_cancelled(visit, address, db, client):
@@ -193,7 +269,7 @@ def test_text_from_tasks_is_never_markup_and_fits_a_phone(visit, address, db):
     hand_back(
         db, MARKUP, *events, labels={"title": MARKUP}, wait=approval(prompt=MARKUP, tool=MARKUP, arguments=arguments)
     )
-    page = visit(address, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page = visit(address, viewport=PHONE, color_scheme="dark")
     expect(page.locator(".call")).to_contain_text("10000000000000000000000001")
     expect(page.locator(".call")).to_contain_text("rm \\u202etxt.a")
     for place in ["#/", "#/tasks", f"#/task?{urlencode({'id': MARKUP})}"]:

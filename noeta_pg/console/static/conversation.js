@@ -1,7 +1,7 @@
 // A task's conversation, and the box to add to it.
 
 import { fill, h } from "./dom.js";
-import { badge, block, brief, clock, text } from "./format.js";
+import { badge, block, brief, clock, prose, text } from "./format.js";
 import { get, newKey, send, session, taskPath } from "./server.js";
 
 const ORIGINS = { person: "Message", task: "From a task", timer: "Timer", system: "System" };
@@ -11,13 +11,30 @@ export function conversation(taskId) {
   const live = h("div.entry.assistant.live", { hidden: true });
   const queued = h("div");
   const nothing = h("p.muted.nothing", "Nothing has been said yet.");
-  const scroller = h("div.conversation", { tabindex: 0, "aria-label": "The conversation" }, nothing, said, live, queued);
-  const box = composer(taskId, (seq, message) => seq > heard && unheard.set(seq, queued.appendChild(pending(message))));
+  const scroller = h(
+    "div.conversation",
+    { tabindex: 0, "aria-label": "The conversation" },
+    nothing,
+    said,
+    live,
+    queued,
+  );
+  const box = composer(taskId, showSent);
   const unheard = new Map();
-  let [seq, heard, chat, pinned] = [0, 0, false, true];
+  let seq = 0;
+  let heard = 0;
+  let chat = false;
+  let pinned = true;
+
+  function showSent(inboxSeq, message) {
+    if (inboxSeq <= heard || unheard.has(inboxSeq)) return;
+    unheard.set(inboxSeq, queued.appendChild(pending(message)));
+  }
 
   // It follows the end, until the reader scrolls up.
-  scroller.onscroll = () => (pinned = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40);
+  scroller.onscroll = () => {
+    pinned = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
+  };
   const sizes = new ResizeObserver(() => pinned && scroller.scrollTo(0, scroller.scrollHeight));
   for (const part of [said, live, queued]) sizes.observe(part);
 
@@ -32,9 +49,11 @@ export function conversation(taskId) {
         unheard.get(entry.data.inbox_seq)?.remove();
       }
     }
-    chat ||= task.wait?.on === "input";
+    chat ||= task.arms.some(({ on }) => on === "input");
     // Only an agent logs what it has read. For any other task, a message is done with once it is taken.
-    if (!said.querySelector(".user")) unheard.forEach((node, n) => n <= task.inbox_read_seq && node.classList.add("read"));
+    if (!said.querySelector(".user")) {
+      for (const [inboxSeq, node] of unheard) node.classList.toggle("read", inboxSeq <= task.inbox_read_seq);
+    }
     live.hidden = !update.live;
     fill(live, h("p", text(update.live)));
     nothing.hidden = Boolean(said.hasChildNodes() || update.live || unheard.size);
@@ -45,30 +64,41 @@ export function conversation(taskId) {
 }
 
 function pending(message) {
-  return h("div.entry.user.pending", h("small.muted", "Sent"), h("p", text(message)));
+  return h("div.entry.user.pending", h("small.muted", "Sent"), prose("p", message));
 }
 
 function draw({ role, text: said, data, at }) {
-  const note = (words) => h("p.entry.note.muted", words);
+  const note = (words) => prose("p.entry.note.muted", words);
   const folded = (summary, value) => h("details.entry.tool", h("summary", summary), block(value));
+  const cause = said ? `: ${said}` : ".";
   switch (role) {
     case "user":
-      return h("div.entry.user", h("small.muted", ORIGINS[data.origin], " · ", clock(at)), h("p", text(said ?? "")));
+      return h("div.entry.user", h("small.muted", ORIGINS[data.origin], " · ", clock(at)), prose("p", said ?? ""));
     case "assistant":
       return [
-        said && h("div.entry.assistant", h("p", text(said))),
-        ...data.calls.map((call) => folded([h("code", brief(call.name)), " ", brief(call.arguments, 100)], call.arguments)),
+        said && h("div.entry.assistant", prose("p", said)),
+        ...data.calls.map((call) =>
+          folded([h("code", brief(call.name)), " ", brief(call.arguments, 100)], call.arguments),
+        ),
       ];
     case "tool":
-      return folded([badge(data.outcome === "ok" ? "completed" : "failed", text(data.outcome)), " ", brief(said ?? "", 100)], said ?? "");
+      return folded(
+        [
+          badge(data.outcome === "ok" ? "completed" : "failed", brief(data.outcome ?? "result", 20)),
+          " ",
+          brief(said ?? "", 100),
+        ],
+        said ?? "",
+      );
     case "summary":
       return folded("Older messages were summarised for the model", said);
     case "turn_end":
-      return data.outcome !== "answered" && note(`The turn ${data.outcome === "failed" ? `failed: ${text(said)}` : "was stopped."}`);
+      if (data.outcome === "failed") return note(`The turn failed${cause}`);
+      return data.outcome === "interrupted" && note("The turn was stopped.");
     case "task_end":
-      return note(`The task ${data.outcome === "cancelled" ? "was cancelled" : data.outcome}${said ? `: ${text(said)}` : "."}`);
+      return note(`The task ${data.outcome === "cancelled" ? "was cancelled" : data.outcome}${cause}`);
     default:
-      return note(text(said ?? ""));
+      return note(said ?? "");
   }
 }
 
@@ -83,7 +113,8 @@ function composer(taskId, sent) {
     draft.readOnly = true;
     try {
       sent((await send(taskId, "say", { message, timing }, key)).seq, message);
-      [draft.value, key] = ["", newKey()];
+      draft.value = "";
+      key = newKey();
       fill(problem);
     } catch (error) {
       fill(problem, error.message);
@@ -98,9 +129,23 @@ function composer(taskId, sent) {
     say(event.ctrlKey || event.metaKey ? "now" : "next_turn");
   }
 
-  const draft = h("textarea", { rows: 2, placeholder: "Write a message", "aria-label": "Message", onkeydown, oninput: () => (key = newKey()) });
-  return h("div.composer", draft, problem, h("div.actions",
-    h("button.primary", { onclick: () => say("next_turn"), title: "Enter" }, "Send for next turn"),
-    h("button", { onclick: () => say("now"), title: "Ctrl-Enter: it is read in the running turn" }, "Send now"),
-  ));
+  const draft = h("textarea", {
+    rows: 2,
+    placeholder: "Write a message",
+    "aria-label": "Message",
+    onkeydown,
+    oninput() {
+      key = newKey();
+    },
+  });
+  return h(
+    "div.composer",
+    draft,
+    problem,
+    h(
+      "div.actions",
+      h("button.primary", { onclick: () => say("next_turn"), title: "Enter" }, "Send for next turn"),
+      h("button", { onclick: () => say("now"), title: "Ctrl-Enter: it is read in the running turn" }, "Send now"),
+    ),
+  );
 }

@@ -2,7 +2,8 @@
 
 import { h } from "./dom.js";
 
-const UNITS = [["d", 86400e3], ["h", 3600e3], ["min", 60e3], ["s", 1e3], ["ms", 1]];
+const UNITS = Object.entries({ d: 86400e3, h: 3600e3, min: 60e3, s: 1e3, ms: 1 });
+const MOST_CHARACTERS = 20_000;
 
 export function duration(ms) {
   const [unit, size] = UNITS.find(([, size]) => ms >= size) ?? UNITS.at(-1);
@@ -12,6 +13,7 @@ export function duration(ms) {
 
 function relative(moment) {
   const ms = Date.parse(moment) - Date.now();
+  if (Number.isNaN(ms)) return moment; // Postgres has times that JavaScript lacks, such as infinity.
   if (Math.abs(ms) < 5000) return "just now";
   const [unit, size] = UNITS.find(([, size]) => Math.abs(ms) >= size);
   const amount = `${Math.round(Math.abs(ms) / size)} ${unit}`;
@@ -42,14 +44,33 @@ export function brief(value, most = 160) {
   return line.length > most ? `${line.slice(0, most)}…` : line;
 }
 
+/** An element with a value's text. A browser takes seconds to lay megabytes out, so the rest waits for a click. */
+export function prose(tag, value, attributes = {}) {
+  const whole = text(value);
+  const element = h(tag, attributes, whole.slice(0, MOST_CHARACTERS));
+  if (whole.length <= MOST_CHARACTERS) return element;
+
+  function showAll() {
+    element.textContent = whole;
+    rest.remove();
+  }
+
+  const label = `Cut short. Show all ${whole.length.toLocaleString()} characters`;
+  const rest = h("button.rest", { onclick: showAll }, label);
+  return h("div", element, rest);
+}
+
 export function block(value) {
-  return h("pre", { tabindex: 0 }, text(value));
+  return prose("pre", value, { tabindex: 0 });
 }
 
 /** Label and value pairs, less those with no value. */
 export function facts(pairs) {
   const given = pairs.filter(([, value]) => value != null && value !== false);
-  return h("dl.facts", given.map(([label, value]) => [h("dt", label), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([label, value]) => [h("dt", label), h("dd", value)]),
+  );
 }
 
 export function stateOf(task) {
@@ -61,7 +82,7 @@ export function badge(state, label = state) {
 }
 
 export function nameOf(task) {
-  return brief(task.labels.title ?? task.kind, 120);
+  return brief(task.labels.title || task.kind, 120);
 }
 
 export function taskHref(id) {

@@ -1,8 +1,10 @@
 // The insides of the cards. Each form returns {subject, fields, buttons}, and calls act(verb, body) to send.
 
 import { confirm, h } from "./dom.js";
-import { block, facts, text } from "./format.js";
+import { block, brief, facts, prose, text } from "./format.js";
 import { parse } from "./server.js";
+
+const MOST_ROWS = 50;
 
 export function approvalForm({ detail }, act) {
   const { prompt, tool, arguments: given, ...rest } = detail ?? {};
@@ -10,20 +12,27 @@ export function approvalForm({ detail }, act) {
   const answer = (decision, always = false) => ({
     onclick: () => act("answer", { decision, always, data: reason.value.trim() || null }),
   });
-  const named = given?.constructor === Object ? given : given == null ? {} : { arguments: given };
-  const rows = [...Object.entries(named), ...Object.entries(rest)].map(([key, value]) => [text(key), block(value)]);
+  const rows = [...rowsOf("arguments", given), ...rowsOf("detail", rest)];
+  const toolName = tool != null && h("code", h("strong", brief(tool, 500)));
   return {
     subject: [
-      h("h2", text(prompt ?? (tool ? `Run ${text(tool)}?` : "Go ahead?"))),
-      (tool || rows.length > 0) && h("div.call", tool && h("code", h("strong", text(tool))), facts(rows)),
+      prose("h2", prompt || (tool ? `Run ${brief(tool)}?` : "Go ahead?")),
+      (toolName || rows.length > 0) && h("div.call", toolName, facts(rows)),
     ],
     buttons: [
       h("button.primary", answer("allow"), "Allow"),
       h("button", answer("deny"), "Deny"),
-      tool && h("button.quiet", { ...answer("allow", true), title: "For this tool, in this task" }, "Always allow"),
+      toolName && h("button.quiet", { ...answer("allow", true), title: "For this tool, in this task" }, "Always allow"),
       reason,
     ],
   };
+}
+
+/** A row for each of an object's fields. Any other value is one row. */
+function rowsOf(label, value) {
+  if (value == null) return [];
+  const hasFields = Object.getPrototypeOf(value) === Object.prototype && Object.keys(value).length <= MOST_ROWS;
+  return (hasFields ? Object.entries(value) : [[label, value]]).map(([key, each]) => [prose("span", key), block(each)]);
 }
 
 let groups = 0;
@@ -33,40 +42,51 @@ export function questionForm({ request_id, detail }, act, complain) {
 
   function submit() {
     const missing = questions.find((each) => !each.read());
-    if (!missing) return act("answer", { data: { answers: Object.fromEntries(questions.map((each) => [each.id, each.read()])) } });
+    if (!missing) {
+      const answers = Object.fromEntries(questions.map((each) => [each.id, each.read()]));
+      return act("answer", { data: { answers } });
+    }
     complain("Each question needs an answer.");
     missing.node.querySelector("input").focus();
   }
 
-  const onkeydown = (event) => event.key === "Enter" && !event.isComposing && submit();
+  const onkeydown = (event) => event.key === "Enter" && event.target.matches("input") && !event.isComposing && submit();
   return {
-    fields: h("div", { onkeydown }, questions.map((each) => each.node)),
+    fields: h(
+      "div",
+      { onkeydown },
+      questions.map((each) => each.node),
+    ),
     buttons: h("button.primary", { onclick: submit }, "Answer"),
   };
 }
 
 function question({ id, question, options, multiSelect }) {
   const name = `question-${groups++}`;
-  const choices = (options ?? []).map((option) => ({
-    ...option,
-    input: h("input", { type: multiSelect ? "checkbox" : "radio", name, onchange: () => multiSelect || (other.value = "") }),
-  }));
-  const label = choices.length ? "Something else" : "Your answer";
-  const other = h("input", {
-    placeholder: label,
-    "aria-label": label,
-    oninput: () => multiSelect || choices.forEach(({ input }) => (input.checked = false)),
+  const type = multiSelect ? "checkbox" : "radio";
+  const choices = (options ?? []).map(({ label, description }) => {
+    return { label, description, input: h("input", { type, name, onchange: keepOne }) };
   });
+  const hint = choices.length ? "Something else" : "Your answer";
+  const other = h("input", { placeholder: hint, "aria-label": hint, oninput: keepOne });
+
+  /** A single answer is an option or a text, not both. */
+  function keepOne({ target }) {
+    if (multiSelect) return;
+    if (target !== other) other.value = "";
+    else for (const { input } of choices) input.checked = false;
+  }
 
   function read() {
     const selected = choices.filter(({ input }) => input.checked).map((choice) => choice.label);
     return selected.length || other.value.trim() ? { selected, other: other.value.trim() || null } : null;
   }
 
-  const node = h("fieldset.question",
-    h("legend", h("h2", text(question))),
+  const node = h(
+    "fieldset.question",
+    h("legend", prose("h2", question)),
     choices.map(({ input, label, description }) =>
-      h("label.choice", input, h("span", text(label), description && h("small.muted", text(description)))),
+      h("label.choice", input, h("span", text(label), description != null && prose("small.muted", description))),
     ),
     other,
   );
@@ -86,7 +106,7 @@ export function stoppedForm({ notice, stopped }, act, complain) {
   }
 
   return {
-    subject: [h("h2", text(notice)), h("code.muted", text(stopped))],
+    subject: [prose("h2", notice || "This task has stopped."), h("code.muted", brief(stopped))],
     buttons: [
       h("button.primary", { onclick: () => act("resume", { action: "retry" }) }, "Run it again"),
       h("button", { onclick: useResult }, "It happened"),
@@ -97,5 +117,10 @@ export function stoppedForm({ notice, stopped }, act, complain) {
 }
 
 export function confirmCancel() {
-  return confirm("Cancel this task?", "Its children are cancelled too. That cannot be undone.", "Cancel task", "Keep it");
+  return confirm(
+    "Cancel this task?",
+    "Its children are cancelled too. That cannot be undone.",
+    "Cancel task",
+    "Keep it",
+  );
 }

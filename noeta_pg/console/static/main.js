@@ -1,7 +1,7 @@
 // Signs in, chooses the page, and keeps it fresh. A page is {node, refresh(), taskId}.
 
 import { empty, fill, h } from "./dom.js";
-import { Refusal, follow, get, name, session, token } from "./server.js";
+import { follow, get, name, Refusal, session, token } from "./server.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
 import { waitingPage } from "./waiting.js";
@@ -50,13 +50,15 @@ function listen() {
   if (page && !document.hidden) follow(page.taskId, following.signal, () => refresh(page), fail);
 }
 
-/** One read at a time. Hints that come meanwhile become one more. */
+/** One read at a time, with a rest as long as it took. Hints that come meanwhile become one more. */
 async function refresh(mine) {
+  if (!mine) return;
   mine.stale = true;
   if (mine.reading) return;
   mine.reading = true;
   while (mine.stale && mine === page) {
     mine.stale = false;
+    const began = performance.now();
     try {
       await mine.refresh();
       trouble.textContent = "";
@@ -64,15 +66,18 @@ async function refresh(mine) {
     } catch (error) {
       if (mine === page) fail(error);
     }
+    await new Promise((resolve) => setTimeout(resolve, Math.min(performance.now() - began, 1000)));
   }
   mine.reading = false;
 }
 
 function fail(error) {
   if (!(error instanceof Refusal)) console.error(error);
-  if (error.status === 401) return signIn(token.get() ? error.message : "");
-  if (error.status === 0 || error.status >= 502) trouble.textContent = `Reconnecting… ${error.message}`;
-  else fill(main, empty(error.status === 404 ? "There is no such task" : "Something went wrong", error.message));
+  const { status, ours, message } = error;
+  if (status === 401 && ours) signIn(token.get() ? message : "");
+  else if (status === 401) fill(main, empty("Signed out", message));
+  else if (status === 0 || status >= 502) trouble.textContent = `Reconnecting… ${message}`;
+  else fill(main, empty(status === 404 && ours ? "There is no such task" : "Something went wrong", message));
 }
 
 function signIn(problem) {
@@ -87,13 +92,18 @@ function signIn(problem) {
     token.set(field.value.trim());
     open();
   };
-  fill(main, h("form.card.sign-in", { onsubmit: submit },
-    h("h1", "Sign in"),
-    h("p.muted", "The console printed its token when it started, unless NOETA_CONSOLE_TOKEN sets it."),
-    h("label.field", "Token", field),
-    h("p.problem", { role: "alert" }, problem),
-    h("button.primary", "Sign in"),
-  ));
+  fill(
+    main,
+    h(
+      "form.card.sign-in",
+      { onsubmit: submit },
+      h("h1", "Sign in"),
+      h("p.muted", "The console printed its token when it started, unless NOETA_CONSOLE_TOKEN sets it."),
+      h("label.field", "Token", field),
+      h("p.problem", { role: "alert" }, problem),
+      h("button.primary", "Sign in"),
+    ),
+  );
   field.focus();
 }
 
@@ -109,7 +119,8 @@ function showSession() {
     maxlength: 100,
     oninput: () => name.set(yourName.value.trim()),
   });
-  fill(document.querySelector("#session"),
+  fill(
+    document.querySelector("#session"),
     session.read_only ? h("span.badge", "read-only") : session.names_user ? h("span.muted", session.user) : yourName,
     token.get() && h("button.quiet", { onclick: signOut }, "Sign out"),
   );

@@ -1,7 +1,7 @@
 // The raw log, inbox and timers.
 
 import { h, redraw } from "./dom.js";
-import { badge, block, brief, clock, senderOf, text, when } from "./format.js";
+import { badge, block, brief, clock, senderOf, when } from "./format.js";
 import { get, taskPath } from "./server.js";
 
 const PAGE = 100;
@@ -42,13 +42,13 @@ export function inbox(taskId) {
 
 export function timers() {
   const node = h("div.records");
-  const draw = (timers) => timers.length
-    ? timers.map((timer) => h("p.timer", h("strong", text(timer.name)), when(timer.fire_at), h("span.muted", brief(timer.text ?? ""))))
-    : h("p.muted.nothing", "No timer is set.");
+  const line = ({ name, fire_at, text }) =>
+    h("p.timer", h("strong", brief(name)), when(fire_at), h("span.muted", brief(text ?? "")));
+  const draw = (timers) => (timers.length ? timers.map(line) : h("p.muted.nothing", "No timer is set."));
 
   function refresh({ task, timers }) {
-    const deadline = (task.wait?.of ?? []).concat(task.wait ?? []).flatMap(({ until }) => until ?? []);
-    redraw(node, [...deadline.map((fire_at) => ({ name: "The wait's deadline", fire_at })), ...timers], draw);
+    const deadlines = task.arms.flatMap(({ until }) => (until ? { name: "The wait's deadline", fire_at: until } : []));
+    redraw(node, [...deadlines, ...timers], draw);
   }
 
   return { node, refresh };
@@ -56,8 +56,16 @@ export function timers() {
 
 function row(seq, at, type, summary, whole) {
   const open = () => node.children.length === 1 && node.append(block(whole));
-  const node = h("details", { ontoggle: open, "data-seq": seq },
-    h("summary", h("span.muted", String(seq)), clock(at), h("span", h("strong", brief(type, 40))), h("code.muted", brief(summary))),
+  const node = h(
+    "details",
+    { ontoggle: open, "data-seq": seq },
+    h(
+      "summary",
+      h("span.muted", String(seq)),
+      clock(at),
+      h("span", h("strong", brief(type, 40))),
+      h("code.muted", brief(summary)),
+    ),
   );
   return node;
 }
@@ -72,8 +80,8 @@ function numbered({ length, read, draw, nothing }) {
   async function showEarlier() {
     const before = first;
     const from = Math.max(0, before - PAGE);
-    const page = await read(from);
-    if (first !== before) return;
+    const page = await read(from).catch(() => null); // The page's own refresh reports the trouble.
+    if (!page || first !== before) return;
     rows.prepend(...page.filter(({ seq }) => seq <= before).map(draw));
     first = from;
     earlier.hidden = first === 0;

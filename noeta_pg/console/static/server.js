@@ -1,10 +1,19 @@
 // Talks to the server. Addresses are relative, so that the console works wherever it is mounted.
 
+const UNREACHABLE = "The console's server cannot be reached.";
+const PATIENCE_MS = 60_000;
+
+/** `status` is 0 if there was no reply. `ours` is false if a proxy or a host application replied in our place. */
 export class Refusal extends Error {
-  constructor(status, message) {
+  constructor(status, message, ours = false) {
     super(message);
     this.status = status;
+    this.ours = ours;
   }
+}
+
+function unreachable() {
+  throw new Refusal(0, UNREACHABLE);
 }
 
 function stored(name) {
@@ -20,12 +29,15 @@ async function request(path, parameters, options = {}) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null && value !== ""));
   const bearer = token.get().replace(/[^!-~]/g, "?"); // A header holds only ASCII, and so does the right token.
   const headers = { ...options.headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) };
-  const response = await fetch(query.size ? `${path}?${query}` : path, { ...options, headers }).catch(() => {
-    throw new Refusal(0, "The console's server cannot be reached.");
-  });
+  const settings = { signal: AbortSignal.timeout(PATIENCE_MS), redirect: "manual", ...options, headers };
+  const response = await fetch(query.size ? `${path}?${query}` : path, settings).catch(unreachable);
   if (response.ok) return response;
-  const body = await response.json().catch(() => null);
-  throw new Refusal(response.status, body?.error?.message ?? `The server replied with ${response.status}.`);
+  const { error } = (await response.json().catch(() => null)) ?? {};
+  if (/^(http_\d{3}|[0-9A-Z]{5})$/.test(error?.code)) throw new Refusal(response.status, error.message, true);
+  if (response.type === "opaqueredirect" || response.status === 401) {
+    throw new Refusal(401, "You are no longer signed in. Reload the page to sign in again.");
+  }
+  throw new Refusal(response.status, `The server replied with ${response.status}.`);
 }
 
 /** JSON.parse, but a number too long for JavaScript keeps its digits: it may be the amount to approve. */
@@ -36,16 +48,17 @@ export function parse(json) {
 }
 
 export async function get(path, parameters = {}) {
-  return parse(await (await request(path, parameters)).text());
+  return parse(await (await request(path, parameters)).text().catch(unreachable));
 }
 
 export function taskPath(id, part) {
-  return `api/tasks/${encodeURIComponent(id)}/${part}`;
+  return ["api/tasks", encodeURIComponent(id), part].filter(Boolean).join("/");
 }
 
 export async function send(id, verb, body, key) {
   const headers = { "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
-  return (await request(taskPath(id, verb), {}, { method: "POST", headers, body: JSON.stringify(body) })).json();
+  const response = await request(taskPath(id, verb), {}, { method: "POST", headers, body: JSON.stringify(body) });
+  return response.json().catch(unreachable);
 }
 
 export function newKey() {
@@ -70,7 +83,7 @@ export async function follow(taskId, signal, changed, lost) {
     } catch (error) {
       clearTimeout(watchdog);
       if (signal.aborted) return;
-      lost(error instanceof Refusal ? error : new Refusal(0, "The console's server cannot be reached."));
+      lost(error instanceof Refusal ? error : new Refusal(0, UNREACHABLE));
       await new Promise((resolve) => setTimeout(resolve, 1000));
     }
   }

@@ -17,38 +17,51 @@ export function tasksPage(parameters, refreshNow) {
   const figures = charts();
   const results = h("div", h("p.muted", "Loading…"));
   let typing = null;
-  let restUntil = 0;
+  let rest = { query: null, until: 0 };
 
   function change(name, value) {
     parameters.delete("cursor");
-    value ? parameters.set(name, value) : parameters.delete(name);
+    if (value) parameters.set(name, value);
+    else parameters.delete(name);
     history.replaceState(null, "", `#/tasks?${parameters}`);
     clearTimeout(typing);
-    typing = setTimeout(() => {
-      restUntil = 0;
-      refreshNow();
-    }, 200);
+    typing = setTimeout(refreshNow, 200);
   }
 
-  const field = (name, label) => h("input", {
-    type: "search", name, placeholder: label, "aria-label": label, value: parameters.get(name),
-    oninput: (event) => change(name, event.target.value.trim()),
-  });
-  const state = h("select", { "aria-label": "State", onchange: () => change("state", state.value) },
-    Object.keys(STATES).map((value) => h("option", { value, selected: value === parameters.get("state") }, value || "Any state")),
+  const field = (name, label) =>
+    h("input", {
+      type: "search",
+      name,
+      placeholder: label,
+      "aria-label": label,
+      value: parameters.get(name),
+      oninput: (event) => change(name, event.target.value.trim()),
+    });
+  const state = h(
+    "select",
+    { "aria-label": "State", onchange: () => change("state", state.value) },
+    Object.keys(STATES).map((value) =>
+      h("option", { value, selected: value === parameters.get("state") }, value || "Any state"),
+    ),
   );
-  const filters = h("div.filters", { role: "search" },
-    field("search", "Search ids, kinds and labels"), state, field("kind", "Kind"), field("queue", "Queue"),
+  const filters = h(
+    "div.filters",
+    { role: "search" },
+    field("search", "Search ids, kinds and labels"),
+    state,
+    field("kind", "Kind"),
+    field("queue", "Queue"),
     parameters.has("parent_id") && field("parent_id", "Parent"),
   );
 
   async function list() {
     // A search that reads every task is not repeated at each hint.
-    if (performance.now() < restUntil) return;
+    const query = String(parameters);
+    if (query === rest.query && performance.now() < rest.until) return;
     const began = performance.now();
     const { state, ...given } = Object.fromEntries(parameters);
     const page = await get("api/tasks", { ...given, ...STATES[state], limit: 50 });
-    restUntil = began + Math.max(1000, 20 * (performance.now() - began));
+    rest = { query, until: began + Math.max(1000, 20 * (performance.now() - began)) };
     redraw(results, [page, parameters.size], () => table(page, parameters));
   }
 
@@ -66,15 +79,28 @@ function table({ tasks, next }, parameters) {
   }
   const older = new URLSearchParams({ ...Object.fromEntries(parameters), cursor: next });
   return [
-    h("table.tasks",
-      h("thead", h("tr", ["Task", "State", "Queue", "Started", "Took"].map((label) => h("th", label)))),
-      h("tbody", tasks.map((task) => h("tr",
-        h("td", h("a", { href: taskHref(task.task_id) }, nameOf(task)), h("code.muted", brief(task.task_id, 60))),
-        h("td", badge(stateOf(task))),
-        h("td", brief(task.queue, 30)),
-        h("td", when(task.created_at)),
-        h("td", task.ended_at && duration(Date.parse(task.ended_at) - Date.parse(task.created_at))),
-      ))),
+    h(
+      "table.tasks",
+      h(
+        "thead",
+        h(
+          "tr",
+          ["Task", "State", "Queue", "Started", "Took"].map((label) => h("th", label)),
+        ),
+      ),
+      h(
+        "tbody",
+        tasks.map((task) =>
+          h(
+            "tr",
+            h("td", h("a", { href: taskHref(task.task_id) }, nameOf(task)), h("code.muted", brief(task.task_id, 60))),
+            h("td", badge(stateOf(task))),
+            h("td", brief(task.queue, 30)),
+            h("td", when(task.created_at)),
+            h("td", task.ended_at && duration(Date.parse(task.ended_at) - Date.parse(task.created_at))),
+          ),
+        ),
+      ),
     ),
     next && h("p.more", h("a.button", { href: `#/tasks?${older}` }, "Older")),
   ];

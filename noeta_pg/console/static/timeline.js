@@ -37,10 +37,18 @@ export function timeline(seen) {
     return own.length ? [[state, `${label} ${duration(own.reduce((sum, { ms }) => sum + ms, 0))}`]] : [];
   });
   const part = ({ state, label, ms }) =>
-    h("i", { "data-state": state, title: `${label}, ${duration(ms)}`, style: { flexGrow: Math.max(ms, 1) } }, h("small", label));
+    h(
+      "i",
+      { "data-state": state, title: `${label}, ${duration(ms)}`, style: { flexGrow: Math.max(ms, 1) } },
+      h("small", label),
+    );
   return [
     h("header", h("h2", seen.turns[0].type === "TaskCreated" ? "Timeline" : "Timeline, of late"), legend(...totals)),
     h("div.timeline", { role: "img", "aria-label": totals.map(([, total]) => total).join(", ") }, shown.map(part)),
-    h("div.axis.muted", h("small", clock(shown[0].at)), h("small", seen.task.ended_at ? clock(seen.task.ended_at) : "now")),
+    h(
+      "div.axis.muted",
+      h("small", clock(shown[0].at)),
+      h("small", seen.task.ended_at ? clock(seen.task.ended_at) : "now"),
+    ),
   ];
 }

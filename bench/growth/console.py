@@ -25,6 +25,7 @@ def console(rig):
     with serving.console(rig.dsn) as url, httpx2.Client(base_url=url, headers=headers, trust_env=False) as http:
 
         def ms(path):
+            time.sleep(0.5)  # Viewers share the first page's read, which rests in between.
             since = time.monotonic()
             http.get(path.format(task_id=task_id), timeout=60).raise_for_status()
             return (time.monotonic() - since) * 1000

@@ -149,6 +149,18 @@ def test_whoever_is_second_is_told_who_was_first_and_no_button_moves(visit, addr
     expect(cut_off.get_by_text("Too late. Denied by Ada")).to_be_visible()
 
 
+def test_an_answer_whose_reply_comes_after_the_news_of_it_is_still_ones_own(visit, address, db):
+    hand_back(db, "t", wait=approval())
+    page, held = visit(address), []
+    page.route("**/answer", lambda route: held.append((route, route.fetch())))
+    button(page, "Allow").click()
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    until(lambda: page.evaluate("true") and held)
+    [(route, response)] = held
+    route.fulfill(response=response)
+    expect(page.locator(".outcome")).to_have_text(re.compile("^Allowed by you"))
+
+
 def test_a_stale_card_does_not_settle_the_next_stop(visit, address, db, client):
     hand_back(db, "t", park={"reason": "first"})
     page = visit(address)

@@ -91,12 +91,28 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                     pass
 
     def _unwind_all(self) -> None:
+        unwound = []
         while self._tasks:
             task, context = self._tasks.popitem()
             if not task.done():
                 asyncio._enter_task(self, task)
                 context.run(_unwind, task.get_coro())
                 asyncio._leave_task(self, task)
+                unwound.append(task)
+        if len(unwound) > 1:
+            self._finish(unwound)
+
+    def _finish(self, unwound: list[asyncio.Task[Any]]) -> None:
+        """Let tasks whose coroutines are over become done: until then, AnyIO's task groups keep them in memory."""
+        if any(getattr(task.get_coro(), "cr_frame", None) for task in unwound):
+            return  # One has refused to unwind, and must not run on.
+        for task in unwound:
+            task.cancel()
+        for _ in range(_UNWIND_ATTEMPTS * len(unwound)):
+            if not self._ready:
+                break
+            if not (handle := self._ready.popleft()).cancelled():
+                handle._run()
 
     def _inside(self, work: Callable[[], None]) -> None:
         """Make this the running loop, for as long as `work` takes."""

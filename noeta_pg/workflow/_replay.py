@@ -63,6 +63,10 @@ class Replay:
         await self._settle()
         while self._position < len(self._journal):
             kind, data = self._journal[self._position]
+            if self._is_held_up_before(data):
+                await self.loop.poked()
+                await self._settle()
+                continue
             self._position += 1
             if apply := _APPLY.get(kind):
                 apply(self, data)
@@ -75,6 +79,15 @@ class Replay:
             if self._position >= self._yield_at:
                 self._yield_at = self._position + _YIELD_EVERY
                 await asyncio.sleep(0)
+
+    def _is_held_up_before(self, data: Any) -> bool:
+        """Whether the function has yet to make this entry's call since it awaits something that other tasks share.
+
+        A limit on concurrent runs is such a thing. A task that has been cancelled does not wait for it.
+        """
+        if not isinstance(data, dict) or data.get("op") != len(self._ops) or self.main.done() or self.open_ops():
+            return False
+        return not any(kind == "Cancel" and not item["turn_only"] for kind, item in self._journal)
 
     async def _settle(self) -> None:
         """As in asyncio.run, branches that outlive the function are cancelled, but here only once no effect is cut."""

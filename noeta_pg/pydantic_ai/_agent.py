@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from pydantic_ai import AgentRunResult, UsageLimits
 from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
 
 from noeta_pg._steps import stable_id
@@ -32,6 +33,7 @@ class DurableAgent(Workflow):
 
     `deps` is called with the task's input whenever a worker takes the task up. `retry_safe` names the tools that may
     run again after a crash. `provider_retries` is how often a model call is repeated after a passing failure.
+    `models` names the Model instances, besides the agent's own, that a run may switch to.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class DurableAgent(Workflow):
         retry_safe: Iterable[str] = (),
         usage_limits: UsageLimits | None = None,
         provider_retries: int = 3,
+        models: Mapping[str, Model] | None = None,
     ) -> None:
         if not isinstance(agent, AbstractAgent):
             raise TypeError(f"DurableAgent takes a pydantic_ai.Agent, not {agent!r}")
@@ -63,6 +66,7 @@ class DurableAgent(Workflow):
         self._retry_safe = frozenset(names)
         self._usage_limits = usage_limits
         self._provider_retries = provider_retries
+        self._models = models
         self._memories: WeakKeyDictionary[Context, _Memory] = WeakKeyDictionary()
         self._steps(None).for_agent(agent)  # What cannot be made durable is refused now, not in each task.
 
@@ -97,7 +101,7 @@ class DurableAgent(Workflow):
         return to_jsonable_python(result.output, bytes_mode="base64", inf_nan_mode="null")
 
     def _steps(self, ctx: Context | None) -> Steps:
-        return Steps(ctx, self.kind, self._retry_safe, self._provider_retries)
+        return Steps(ctx, self.kind, self._models, self._retry_safe, self._provider_retries)
 
 
 class _ThreadEach(Executor):

@@ -1,7 +1,7 @@
 """Pydantic AI's interface for durable engines, on a workflow's steps."""
 
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,9 +20,12 @@ from pydantic_ai.durable_exec import (
     ParameterTransports,
     RoleBasedOperationConfig,
     ToolsetCallToolId,
+    is_non_retryable,
     model_error_retry_after,
 )
-from pydantic_ai.toolsets import DynamicToolset
+from pydantic_ai.exceptions import ModelQuotaExceededError, ModelRequestRejectedError
+from pydantic_ai.models import Model
+from pydantic_ai.toolsets import DynamicToolset, WrapperToolset
 
 from noeta_pg.errors import InvalidArgument
 from noeta_pg.workflow import Context
@@ -45,8 +48,15 @@ class Steps(BaseDurabilityCapability[Any]):
         toolset_lifecycles=dict.fromkeys(("function", "mcp", "dynamic"), "enter-outside-durable"),
     )
 
-    def __init__(self, ctx: Context | None, kind: str, retry_safe: frozenset[str], provider_retries: int) -> None:
-        super().__init__(name=kind)
+    def __init__(
+        self,
+        ctx: Context | None,
+        kind: str,
+        models: Mapping[str, Model] | None,
+        retry_safe: frozenset[str],
+        provider_retries: int,
+    ) -> None:
+        super().__init__(name=kind, models=models)
         self._workflow = ctx
         self._retry_safe = retry_safe
         self._provider_retries = provider_retries
@@ -66,6 +76,10 @@ class Steps(BaseDurabilityCapability[Any]):
 
     def get_durable_operation_backend(self) -> "_Backend":
         return _Backend(self._workflow, self.name, self.default_model_id, self._retry_safe, self._provider_retries)
+
+
+# Pydantic AI's errors tell people to pass `models=` to the class of this name.
+Steps.__name__ = "DurableAgent"
 
 
 @dataclass(frozen=True)
@@ -126,6 +140,7 @@ class _Backend(JournalCallableOperationBackend[_Unit]):
                 record = await ctx.step(name, encoded, retry_safe=retry_safe)
                 break
             except ModelAPIError as error:
+                _restore_http_class(error)
                 if attempt >= retries or not _may_pass(error):
                     raise
                 asked = model_error_retry_after(error, maximum=_MAX_PAUSE_SECONDS)
@@ -138,13 +153,21 @@ class _Backend(JournalCallableOperationBackend[_Unit]):
         return {"kind": "tool_content_result", "result": record}  # A CallToolResult, as JSON_CODEC writes it.
 
 
+def _restore_http_class(error: ModelAPIError) -> None:
+    """An HTTP error bears the name of its category, such as ModelRateLimitError, so the log gives back only that."""
+    if hasattr(error, "status_code") and not isinstance(error, ModelHTTPError):
+        error.__class__ = type(type(error).__name__, (type(error), ModelHTTPError), {})
+
+
 def _may_pass(error: ModelAPIError) -> bool:
+    if is_non_retryable(error) or isinstance(error, ModelQuotaExceededError | ModelRequestRejectedError):
+        return False
     return not isinstance(error, ModelHTTPError) or error.status_code in (408, 409, 429) or error.status_code >= 500
 
 
 def _refuse_if_unrecorded(toolset: AbstractToolset[Any]) -> None:
     """Pydantic AI leaves other classes of toolset outside steps, where every replay would call their tools again."""
-    if isinstance(toolset, FunctionToolset | DynamicToolset | ExternalToolset) or _is_mcp(toolset):
+    if isinstance(toolset, FunctionToolset | DynamicToolset | ExternalToolset | WrapperToolset) or _is_mcp(toolset):
         return
     raise UserError(
         f"the calls of a {type(toolset).__name__} would not be recorded: "

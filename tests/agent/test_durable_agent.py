@@ -5,6 +5,7 @@ import gc
 import logging
 import sys
 import threading
+import weakref
 from contextlib import AsyncExitStack
 from datetime import date
 from pathlib import Path
@@ -17,6 +18,7 @@ from pydantic_ai import (
     Agent,
     ApprovalRequired,
     CallDeferred,
+    ConcurrencyLimiter,
     DeferredToolRequests,
     ExternalToolset,
     FunctionToolset,
@@ -31,7 +33,8 @@ from pydantic_ai import (
     UsageLimits,
     UserError,
 )
-from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai.capabilities import HandleDeferredToolCalls, ModelFallback, Toolset
+from pydantic_ai.exceptions import ModelRateLimitError
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import DynamicToolset
@@ -39,6 +42,8 @@ from pydantic_ai.toolsets import DynamicToolset
 from noeta_pg import App, TaskFailed, current_step
 from noeta_pg.cli._asking import describe_request
 from noeta_pg.pydantic_ai import DurableAgent
+from tests.support import providers, until_async
+from tests.support.providers_openai import OpenAIChat
 from tests.support.running import running
 
 
@@ -253,13 +258,14 @@ async def test_every_sort_of_toolset_is_recorded(start, tmp_path):
     transport = StdioTransport(sys.executable, server, {"PIDS": str(tmp_path / "pids")}, log_file=tmp_path / "log")
     toolsets = [
         DynamicToolset(lambda ctx: MCPToolset(transport).prefixed("own"), id="own", per_run_step=False),
-        tools("a", id="a").prefixed("my"),
         DynamicToolset(lambda ctx: Custom(tools("b")), id="b", per_run_step=False),
         MCPToolset(transport, id="mcp").filtered(lambda ctx, tool: tool.name == "echo"),
         tools("c", id="c").approval_required(),
     ]
     first = [call("my_a"), call("b"), call("echo", touch=str(tmp_path / "x")), call("own_echo", n=1)]
-    agent = Script(first, [call("c")]).agent(toolsets=toolsets)
+    agent = Script(first, [call("c")]).agent(
+        toolsets=toolsets, capabilities=[Toolset(tools("a", id="a").prefixed("my"))]
+    )
     try:
         run = await start(agent)
         await run.waiting("t")
@@ -310,6 +316,87 @@ async def test_a_provider_error_is_retried_only_while_it_may_pass(start, statuse
     run = await start(Agent(FunctionModel(reply), name="shop"))
     assert f"status_code: {statuses[calls - 1]}" in (await failure(run))["message"]
     assert len(made) == calls
+
+
+async def test_a_real_clients_error_keeps_its_classes_and_its_streamed_reply_is_recorded(dsn):
+    app = App()
+
+    async def drain(ctx, events):
+        async for _ in events:
+            pass
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await durable.run(ctx, "go", event_stream_handler=drain)
+        except ModelHTTPError as error:
+            caught = [error.status_code, isinstance(error, ModelRateLimitError)]
+        return [*caught, (await durable.run(ctx, "go", event_stream_handler=drain)).output]
+
+    async with OpenAIChat(providers.Status(429, 0), providers.call("gate"), "done") as server, running(app, dsn) as run:
+        model = server.model()
+        model.client.max_retries = 0
+        agent = Agent(model, name="shop")
+        agent.tool_plain(name="gate", requires_approval=True)(lambda: "open")
+        durable = DurableAgent(agent, provider_retries=0)
+        await run.start(flow, None, "t")
+        await answer(run, "allow")
+        assert await run.result("t") == [429, True, "done"]
+
+
+async def test_a_run_falls_back_to_another_model(start):
+    def down(messages, info):
+        raise ModelHTTPError(500, "m")
+
+    spare = Script().model
+    agent = Agent(FunctionModel(down), name="shop", capabilities=[ModelFallback(spare)])
+    run = await start(agent, provider_retries=0, models={"spare": spare})
+    assert await run.result("t") == "hello"
+
+
+async def test_a_replay_waits_for_the_agents_limit_on_concurrent_runs(start):
+    limiter, inside, release = ConcurrencyLimiter(1), asyncio.Event(), asyncio.Event()
+    agent = Script([call("gate")]).agent(max_concurrency=limiter)
+
+    @agent.tool_plain(requires_approval=True)
+    async def gate():
+        inside.set()
+        await release.wait()
+        return "open"
+
+    run = await start(agent)
+    await run.waiting("t")
+    await run.waiting(await run.start("shop", "go", "u"))
+    first, second = await run.requests()
+    await run.answer(first.task_id, first.request_id, "allow")
+    await inside.wait()
+    await run.answer(second.task_id, second.request_id, "allow")
+
+    async def queued():
+        assert not (await run.task(second.task_id)).stopped
+        return limiter.waiting_count
+
+    await until_async(queued)
+    release.set()
+    assert [await run.result(task_id) for task_id in "tu"] == ["open", "open"]
+
+
+async def test_a_waiting_run_is_not_kept_in_memory(start):
+    agent, made = Script([call("gate")]).agent(), weakref.WeakSet()
+    agent.tool_plain(name="gate", requires_approval=True)(lambda: "open")
+
+    def deps(input):
+        made.add(token := threading.Event())
+        return token
+
+    run = await start(agent, deps=deps)
+    await run.waiting("t")
+
+    async def freed():
+        gc.collect()
+        return not made
+
+    await until_async(freed)
 
 
 @pytest.mark.parametrize("during", ["model", "tool", "approval"])

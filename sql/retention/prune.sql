@@ -1,17 +1,18 @@
 create function noeta.prune(older_than interval, max_tasks int default 1000) returns bigint
 language plpgsql as $$
 declare
+  seconds float8 := date_part('epoch', older_than);
   cutoff timestamptz;
   root text;
   tree text[];
   doomed text[] := array[]::text[];
 begin
-  if (older_than >= '0' and older_than <= '1000 years') is not true then
+  if (seconds between 0 and date_part('epoch', interval '1000 years')) is not true then
     raise 'older_than must be from 0 to 1000 years, not %', older_than using errcode = '22023';
   elsif (max_tasks >= 1) is not true then
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
-  cutoff := noeta._now() - older_than;
+  cutoff := noeta._now() - make_interval(secs => seconds);
 
   for root in
     select t.task_id from noeta._task t where t.parent_id is null and t.ended_at <= cutoff order by t.ended_at

@@ -217,8 +217,7 @@ class Fuzzer:
                 for _ in range(self.dice.choice([0, 1, 1, 1, 1, 2, 3])):
                     self.damage(self.types[name], arguments)
                 codes = self.call(name, arguments)
-                # Only the owner can prune, and an age of years one way and days the other overflows there.
-                assert codes <= {None, *DOCUMENTED, *(["22008"] if name == "prune" else [])}
+                assert codes <= {None, *DOCUMENTED}
                 outcomes += codes
             self.all_still_works()
         return outcomes

@@ -12,6 +12,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
+from noeta_pg.client._borrowed import read_plainly, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
@@ -40,9 +41,7 @@ class AsyncClient:
         self, target: str | AsyncConnectionPool[Any] | _Connection | None = None, *, listen_dsn: str | None = None
     ) -> None:
         if not isinstance(target, str | AsyncConnectionPool | psycopg.AsyncConnection | None):
-            raise TypeError(
-                f"AsyncClient takes a DSN, an AsyncConnectionPool or an AsyncConnection, not {type(target).__name__}"
-            )
+            raise wrong_target("AsyncClient takes a DSN, or psycopg's AsyncConnectionPool or AsyncConnection", target)
         self._source: Idle[_Connection] | AsyncConnectionPool[Any] | _Connection
         self._source = Idle(target) if isinstance(target, str | None) else target
         self._listener = Listener.of(self._source, listen_dsn)
@@ -169,6 +168,7 @@ class Alarm:
 async def run(plan: Plan[T], conn: _Connection) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     async with psycopg.AsyncCursor(conn, row_factory=dict_row) as cursor:
+        read_plainly(cursor)
         try:
             query = next(plan)
             while True:

@@ -12,6 +12,7 @@ from psycopg_pool import ConnectionPool
 
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
+from noeta_pg.client._borrowed import read_plainly, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
@@ -47,7 +48,7 @@ class Client:
         listen_dsn: str | None = None,
     ) -> None:
         if not isinstance(target, str | ConnectionPool | psycopg.Connection | None):
-            raise TypeError(f"Client takes a DSN, a ConnectionPool or a Connection, not {type(target).__name__}")
+            raise wrong_target("Client takes a DSN, or psycopg's ConnectionPool or Connection", target)
         self._source: Idle[psycopg.Connection[Any]] | ConnectionPool[Any] | psycopg.Connection[Any]
         self._source = Idle(target) if isinstance(target, str | None) else target
         self._listener = Listener.of(self._source, listen_dsn)
@@ -157,6 +158,7 @@ class Client:
 def _run(plan: Plan[T], conn: psycopg.Connection[Any]) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     with psycopg.Cursor(conn, row_factory=dict_row) as cursor:
+        read_plainly(cursor)
         try:
             query = next(plan)
             while True:

@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: help demo test test-system coverage chaos lint format tidy-console bench real-model screenshots migration reference dump freeze constraints
+.PHONY: help demo test test-system coverage chaos lint format tidy-console bench real-model screenshots migration reference surface dump freeze constraints
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -61,6 +61,9 @@ dump: migration .venv/.dev ## Write this release's populated database into tests
 
 freeze: ## Mark the unreleased migration as released
 	@$(PYTHON) -m tools.migration --freeze
+
+surface: .venv/.dev ## Record the public surface in tests/surface.txt
+	@$(BIN)/python -m tests.support.surface
 
 constraints: .venv/.dev ## Pin the dependencies again (ARGS=--upgrade for the newest)
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \

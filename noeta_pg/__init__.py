@@ -1,7 +1,8 @@
 """Durable tasks that wait for free, in Postgres."""
 
+from noeta_pg._app import App
+from noeta_pg._handler import Event, Handler
 from noeta_pg._steps import StepInfo, current_step
-from noeta_pg.app import App
 from noeta_pg.client import AsyncClient, Client
 from noeta_pg.errors import (
     AccessDenied,
@@ -23,7 +24,6 @@ from noeta_pg.errors import (
     UnreadInput,
     WaitTimeout,
 )
-from noeta_pg.handler import Event, Handler
 from noeta_pg.worker import Claim, KeptClaim, Signal, Worker
 from noeta_pg.workflow import Context, Workflow
 

@@ -22,7 +22,7 @@ declare
 begin
   for each_table in
     select c.oid from pg_catalog.pg_class c
-    where c.relnamespace = 'noeta'::pg_catalog.regnamespace and c.relkind in ('r', 'S') and c.relname <> 'migrations'
+    where c.relnamespace = 'noeta'::pg_catalog.regnamespace and c.relkind in ('r', 'S') and c.relname <> '_migration'
   loop
     perform pg_catalog.pg_extension_config_dump(each_table, '');
   end loop;

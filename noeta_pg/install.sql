@@ -25,7 +25,7 @@ begin
   end if;
 
   select n.oid, c.oid, pg_get_userbyid(coalesce(c.relowner, n.nspowner)) into namespace, ledger, owner
-  from pg_namespace n left join pg_class c on c.relnamespace = n.oid and c.relname = 'migrations'
+  from pg_namespace n left join pg_class c on c.relnamespace = n.oid and c.relname = '_migration'
   where n.nspname = 'noeta';
 
   -- The functions run as their owner, so everything must have the same one, whoever installs or upgrades.
@@ -53,26 +53,26 @@ begin
   ) then
     raise duplicate_schema using message = 'a schema of that name is there already, and is not empty';
   else
-    create table noeta.migrations (
+    create table noeta._migration (
       version int primary key,
       name text not null,
       breaking boolean not null,
       applied_at timestamptz not null default now()
     );
-    comment on table noeta.migrations is
+    comment on table noeta._migration is
       'The migrations applied so far. A release that does not know a breaking one refuses to work here.';
 
     create function noeta.schema_version(out version int, out last_breaking int)
     language sql stable security definer set search_path = pg_catalog, pg_temp
     as 'select coalesce(max(m.version), 0), coalesce(max(m.version) filter (where m.breaking), 0)
-        from noeta.migrations as m';
+        from noeta._migration as m';
     revoke all on function noeta.schema_version from public;
     comment on function noeta.schema_version is
       'The number of the latest migration, and of the latest breaking one (0 if there is none). '
       'A worker written for version N can run here if `last_breaking <= N` and `N <= version`.';
   end if;
 
-  if exists (select from noeta.migrations where breaking and version > {latest}) then
+  if exists (select from noeta._migration where breaking and version > {latest}) then
     raise object_not_in_prerequisite_state
       using message = 'schema noeta has a breaking change that is newer than this script: upgrade noeta-pg';
   end if;
@@ -81,7 +81,7 @@ begin
     raise duplicate_schema using message = 'schema noeta is installed already, by `noeta-pg install`';
   end if;
   if {outside_extension} and exists (select from pg_extension where extname = 'noeta')
-    and not exists (select from noeta.migrations where version = {latest}) then
+    and not exists (select from noeta._migration where version = {latest}) then
     raise object_not_in_prerequisite_state using message =
       'it is an extension there: copy the files of `noeta-pg extension`, and run "alter extension noeta update"';
   end if;

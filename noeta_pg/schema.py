@@ -30,11 +30,11 @@ where n.nspname operator(pg_catalog.=) 'noeta' and p.proname operator(pg_catalog
 _VERSION = "select version, last_breaking from noeta.schema_version()"
 
 _APPLY_ONCE = """
-  if not exists (select from noeta.migrations where version = {version}) then
+  if not exists (select from noeta._migration where version = {version}) then
     execute $noeta_migration$
 {sql}
 $noeta_migration$;
-    insert into noeta.migrations (version, name, breaking) values ({version}, '{name}', {breaking});
+    insert into noeta._migration (version, name, breaking) values ({version}, '{name}', {breaking});
   end if;
 """
 

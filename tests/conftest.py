@@ -28,7 +28,7 @@ from pytest_pgtap.plugin import PgTapFile
 from pytest_postgresql import factories
 
 from noeta_pg import schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tests.support.databases import OWNER, connect, database
 from tools import pgtap
 

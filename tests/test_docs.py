@@ -28,7 +28,7 @@ import pexpect
 import pytest
 from markdown_it import MarkdownIt
 
-from noeta_pg import embedded
+from noeta_pg.embedded._server import Server
 from tests.support import connect, psql, until
 
 ROOT = Path(__file__).parent.parent
@@ -155,7 +155,7 @@ def test_shell_examples_run(page, postgres, dsn, tmp_path):
 
 
 def test_the_quick_start_pays_the_refund(postgres, tmp_path):
-    server = embedded.Server(tmp_path / ".noeta")
+    server = Server(tmp_path / ".noeta")
     try:
         printed = run_shell(README, tmp_path, postgres, lambda: server.dsn, PYTHONUNBUFFERED="1")
         with connect(server.dsn) as db:
@@ -176,7 +176,7 @@ def test_the_quick_start_agent_outlives_its_terminal(postgres, tmp_path):
     def terminal(command):
         return pexpect.spawn("bash", ["-c", command], cwd=tmp_path, env=env, timeout=PATIENCE_SECONDS)
 
-    server = embedded.Server(tmp_path / ".noeta")
+    server = Server(tmp_path / ".noeta")
     try:
         with terminal(chat) as first:
             first.expect("Task ticket-1")

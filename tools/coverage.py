@@ -17,7 +17,7 @@ import pytest
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
-from noeta_pg.embedded import Server
+from noeta_pg.embedded._server import Server
 from tools import debian, plpgsql_check
 from tools.migration import ROOT
 

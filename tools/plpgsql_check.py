@@ -12,7 +12,7 @@ import psycopg
 from psycopg.rows import scalar_row
 
 from noeta_pg import schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tools import debian
 
 # A trigger function is checked once for each table that it is on.

@@ -9,7 +9,7 @@ import psycopg
 from psycopg.rows import class_row
 
 from noeta_pg import schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 
 REFERENCE = Path(__file__).resolve().parent.parent / "docs" / "sql-reference.md"
 

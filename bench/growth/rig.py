@@ -13,7 +13,7 @@ from psycopg.conninfo import make_conninfo
 
 from bench.peers.settings import POSTGRES
 from noeta_pg import Client, schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 
 BULK = 500
 

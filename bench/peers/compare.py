@@ -19,7 +19,7 @@ from uv import find_uv_bin
 from bench.peers import chart, report
 from bench.peers.rows import MEASURES, OURS
 from bench.peers.settings import POSTGRES, SETUPS
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 
 ROOT = Path(__file__).parents[2]
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")

@@ -11,13 +11,13 @@ from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
 from noeta_pg._durations import duration
+from noeta_pg._handler import Event, Handler
 from noeta_pg.agent import _fold
 from noeta_pg.agent._loop import Loop
 from noeta_pg.agent._next import Limits
 from noeta_pg.agent._plugin import Plugin
 from noeta_pg.agent._state import State
 from noeta_pg.agent._tool import Tool, tool
-from noeta_pg.handler import Event, Handler
 from noeta_pg.worker import Claim
 
 log = logging.getLogger("noeta_pg.agent")

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from noeta_pg import _failure
+from noeta_pg._handler import Event
 from noeta_pg.agent._context import PluginContext
 from noeta_pg.agent._plugin import Plugin
 from noeta_pg.agent._state import Json, Usage
-from noeta_pg.handler import Event
 
 log = logging.getLogger("noeta_pg.agent")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json, to_jsonable_python
 
 from noeta_pg import _failure
+from noeta_pg._handler import Event
 from noeta_pg._steps import StepInfo, running_step
 from noeta_pg.agent._changes import Changes
 from noeta_pg.agent._context import ToolContext
@@ -17,7 +18,6 @@ from noeta_pg.agent._plugin import Plugin, Verdict
 from noeta_pg.agent._state import Call, Json, State
 from noeta_pg.agent._tool import RUN_AGAIN, Tool
 from noeta_pg.errors import InvalidArgument, LimitExceeded
-from noeta_pg.handler import Event
 from noeta_pg.worker import Claim, KeptClaim
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from noeta_pg._handler import Event
 from noeta_pg.agent._state import Json
-from noeta_pg.handler import Event
 from noeta_pg.worker import KeptClaim
 
 

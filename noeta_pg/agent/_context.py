@@ -11,6 +11,7 @@ from pydantic_ai.models import Model
 
 from noeta_pg import _json
 from noeta_pg._durations import When, deadline
+from noeta_pg._handler import Event, Handler
 from noeta_pg._steps import stable_id
 from noeta_pg.agent import _model
 from noeta_pg.agent._changes import Changes
@@ -19,7 +20,6 @@ from noeta_pg.agent._plugin import ModelCall, Plugin
 from noeta_pg.agent._state import Call, Json, State, Usage, add_usage
 from noeta_pg.client import AsyncClient
 from noeta_pg.errors import ClaimLost, InvalidArgument
-from noeta_pg.handler import Event, Handler
 from noeta_pg.worker import Claim, KeptClaim
 
 if TYPE_CHECKING:

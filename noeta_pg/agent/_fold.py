@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from noeta_pg._handler import Event
 from noeta_pg.agent._state import Call, Json, Queued, State, Turn, add_usage
-from noeta_pg.handler import Event
 
 #: The signal with which a parent hands its remembered decisions to a new child.
 INHERIT = "core/always"

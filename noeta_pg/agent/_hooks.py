@@ -5,13 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
+from noeta_pg._handler import Event
 from noeta_pg.agent._changes import Changes
 from noeta_pg.agent._context import PluginContext
 from noeta_pg.agent._plugin import ModelCall, Plugin
 from noeta_pg.agent._state import State
 from noeta_pg.agent._tool import Tool
 from noeta_pg.errors import InvalidArgument, LimitExceeded
-from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:

@@ -4,13 +4,13 @@ import logging
 from typing import TYPE_CHECKING
 
 from noeta_pg import _failure
+from noeta_pg._handler import Event
 from noeta_pg.agent._calls import Calls, requests_of, result
 from noeta_pg.agent._hooks import Hooks, PluginFailed
 from noeta_pg.agent._next import Action, AdvanceCall, CallModel, EndTask, EndTurn, RunHooks, Wait, next_action
 from noeta_pg.agent._replies import ContextOverflow, Replies
 from noeta_pg.agent._state import Call, Json, State
 from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, NeedsHuman, TaskCancelled
-from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from noeta_pg.handler import Event, Handler
+from noeta_pg._handler import Event, Handler
 
 if TYPE_CHECKING:
     from noeta_pg.agent._context import PluginContext

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from pydantic_ai.exceptions import ModelContextWindowExceededError
 
 from noeta_pg import _failure
+from noeta_pg._handler import Event
 from noeta_pg.agent import _model
 from noeta_pg.agent._hooks import Hooks
 from noeta_pg.agent._messages import from_response, to_request
 from noeta_pg.agent._plugin import ModelCall
 from noeta_pg.agent._state import Json, Queued, State, Usage, add_usage
-from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any
 import click
 import psycopg
 
+from noeta_pg._dsn import _without_passwords
 from noeta_pg.cli._terminal import plain
-from noeta_pg.dsn import _without_passwords
 from noeta_pg.errors import NoetaError
 
 # Each command's module, in the order of the help. Only the one that runs is imported.

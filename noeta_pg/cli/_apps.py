@@ -9,7 +9,7 @@ from types import ModuleType
 
 import click
 
-from noeta_pg.app import App
+from noeta_pg._app import App
 from noeta_pg.cli._terminal import plain
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import psycopg
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
+from noeta_pg._app import App
 from noeta_pg._steps import in_thread
-from noeta_pg.app import App
 from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, describe_request, put_while_open, resume_hint
 from noeta_pg.cli._editor import Editor
 from noeta_pg.cli._terminal import brief, err, out, plain

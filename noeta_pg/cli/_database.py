@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from noeta_pg import embedded
+from noeta_pg._dsn import parse, resolve
 from noeta_pg.cli._terminal import err
 from noeta_pg.client import Client
-from noeta_pg.dsn import parse, resolve
 from noeta_pg.errors import InvalidArgument
 
 _HELP = "The database. Without it: NOETA_DSN, then libpq's PG* variables, then an embedded Postgres in .noeta/."

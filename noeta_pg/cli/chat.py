@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from noeta_pg.app import App
+from noeta_pg._app import App
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._database import dsn_option
 from noeta_pg.cli._terminal import brief, err, plain

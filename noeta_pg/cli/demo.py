@@ -21,12 +21,12 @@ from rich.table import Table
 from rich.text import Text
 
 from noeta_pg import schema
+from noeta_pg._dsn import resolve
 from noeta_pg._files import EXAMPLES
 from noeta_pg.cli._database import checked
 from noeta_pg.cli._terminal import out, plain
 from noeta_pg.client import Client, LogEvent, Request
-from noeta_pg.dsn import resolve
-from noeta_pg.embedded import Server
+from noeta_pg.embedded._server import Server
 from noeta_pg.errors import NoetaError
 
 _EXAMPLE = EXAMPLES / "duplicates.py"

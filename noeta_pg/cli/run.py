@@ -10,7 +10,7 @@ from typing import Any
 import click
 import psycopg
 
-from noeta_pg.app import App
+from noeta_pg._app import App
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._arguments import VALUE
 from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, put_while_open, resume_hint

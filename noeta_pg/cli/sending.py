@@ -132,24 +132,28 @@ def answer(
 @task_argument
 @click.option("--reason", help="Recorded in the log.")
 @click.option("--turn-only", is_flag=True, help="Stop only an agent's current turn.")
+@_dedupe_option
 @json_option
 @client_option
-def cancel(client: Client, task_id: str, reason: str | None, turn_only: bool, as_json: bool) -> None:
+def cancel(
+    client: Client, task_id: str, reason: str | None, turn_only: bool, dedupe_key: str | None, as_json: bool
+) -> None:
     """Cancel a task and its descendants."""
-    _report(client.cancel(task_id, reason, turn_only), as_json)
+    _report(client.cancel(task_id, reason, turn_only, dedupe_key), as_json)
 
 
 @click.command()
 @task_argument
 @click.option("--result", metavar="VALUE", help="It did take effect: go on with this as its result.")
+@_dedupe_option
 @json_option
 @client_option
-def resume(client: Client, task_id: str, result: str | None, as_json: bool) -> None:
+def resume(client: Client, task_id: str, result: str | None, dedupe_key: str | None, as_json: bool) -> None:
     """Resume a stopped task, running again what was interrupted."""
     if result is None:
-        _report(client.resume(task_id), as_json)
+        _report(client.resume(task_id, dedupe_key=dedupe_key), as_json)
     else:  # Converted here, because null is a result too.
-        _report(client.resume(task_id, "result", VALUE(result)), as_json)
+        _report(client.resume(task_id, "result", VALUE(result), dedupe_key), as_json)
 
 
 def _report(seq: int | None, as_json: bool) -> None:

@@ -12,8 +12,8 @@ from typing import Any, Generic, TypeVar
 import psycopg
 from psycopg.pq import TransactionStatus
 
+from noeta_pg._dsn import parse, resolve
 from noeta_pg.client._sessions import is_read_only
-from noeta_pg.dsn import parse, resolve
 from noeta_pg.errors import NoetaError
 
 MAX_CONNECTIONS = 10

@@ -12,9 +12,9 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
+from noeta_pg._dsn import parse
 from noeta_pg.client._connections import Idle, options
 from noeta_pg.client._sessions import is_pooled, is_read_only
-from noeta_pg.dsn import parse
 
 _LINGER_SECONDS = 10.0
 _RETRY_SECONDS = 1.0

@@ -26,6 +26,8 @@ class Task:
     labels: dict[str, Json]
     parent_id: str | None
     root_id: str
+    group_id: str | None
+    depth: int
     holder: str | None
     epoch: int
     lease_until: datetime | None

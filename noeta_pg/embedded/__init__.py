@@ -9,9 +9,9 @@ from pathlib import Path
 
 from noeta_pg import schema
 from noeta_pg.embedded._binaries import EmbeddedError
-from noeta_pg.embedded._server import Server, TemporaryServer
+from noeta_pg.embedded._server import Server
 
-__all__ = ["EmbeddedError", "Server", "TemporaryServer", "start", "stop"]
+__all__ = ["EmbeddedError", "start", "stop"]
 
 
 def start(folder: str | Path = ".noeta") -> str:

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 
 from noeta_pg import schema
 from noeta_pg.client._connections import options
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from noeta_pg.errors import NoetaError
 
 

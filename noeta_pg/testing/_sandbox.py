@@ -9,8 +9,8 @@ from typing import Any
 import psycopg
 from psycopg.rows import namedtuple_row
 
+from noeta_pg._app import App
 from noeta_pg._json import Json
-from noeta_pg.app import App
 from noeta_pg.client import Client
 from noeta_pg.client._arguments import seconds
 from noeta_pg.errors import InvalidArgument, NoetaError, WaitTimeout
@@ -50,18 +50,18 @@ class Sandbox(Client):
     or the end of a `with` block, drops it.
     """
 
-    def __init__(self, app: App, *, server: str | None = None, queues: Sequence[str] = ("default",)) -> None:
+    def __init__(self, app: App, *, server: str | None = None, queue: str | Sequence[str] = "default") -> None:
         if not isinstance(app, App):
             raise TypeError(f"a sandbox runs an App, not {type(app).__name__}")
-        if isinstance(queues, str) or not queues:
-            raise InvalidArgument(f"queues must be a list of one or more names, not {queues!r}")
-        self._kinds, self._queues = list(app.handlers), list(queues)
+        if not queue:
+            raise InvalidArgument(f"queue must be a name, or a list of one or more, not {queue!r}")
+        self._kinds, self._queues = list(app.handlers), [queue] if isinstance(queue, str) else list(queue)
         with ExitStack() as stack:
             #: The throwaway database.
             self.dsn = stack.enter_context(throwaway_database(server))
             self._db = stack.enter_context(psycopg.connect(self.dsn, autocommit=True, row_factory=namedtuple_row))
             self._clock = Clock(self._db)
-            self._workers = stack.enter_context(in_background(app, self.dsn, queues, self.now))
+            self._workers = stack.enter_context(in_background(app, self.dsn, self._queues, self.now))
             super().__init__(self.dsn)
             self._parts = stack.pop_all()
         self._last_moment = self.now() + _LONGEST
@@ -127,7 +127,7 @@ class Sandbox(Client):
         if task.kind not in self._kinds:
             raise NoetaError(f"task {task.task_id} is of kind {task.kind!r}, and the app has only {self._kinds}")
         if task.queue not in self._queues:
-            raise NoetaError(f"task {task.task_id} is on queue {task.queue!r}: add that to the sandbox's `queues`")
+            raise NoetaError(f"task {task.task_id} is on queue {task.queue!r}: add that to the sandbox's `queue`")
 
     def _rows(self, query: str, *arguments: object) -> list[Any]:
         return self._db.execute(query, arguments).fetchall()

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
-from noeta_pg.app import App
+from noeta_pg._app import App
 from noeta_pg.worker import Worker
 
 #: No move of the clock outruns it, so a claim that is kept through a wait stays kept.

@@ -12,9 +12,9 @@ from typing import Any, Protocol
 import psycopg
 
 from noeta_pg import _json
+from noeta_pg._handler import Event, Handler
 from noeta_pg.client import AsyncClient
 from noeta_pg.errors import ClaimLost, InvalidArgument, LogMoved, NoSuchTask, TaskEnded
-from noeta_pg.handler import Event, Handler
 from noeta_pg.worker._fold import Fold
 from noeta_pg.worker._kept import KeptClaim
 from noeta_pg.worker._kernel import Kernel, Row

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from noeta_pg.handler import Event, Handler
+from noeta_pg._handler import Event, Handler
 from noeta_pg.worker._signals import Signals
 
 # Well inside the kernel's 8 MiB, even once every quote in the text has been escaped.

@@ -12,9 +12,9 @@ from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
 from noeta_pg import schema
+from noeta_pg._dsn import parse
 from noeta_pg.client import AsyncClient
 from noeta_pg.client._sessions import is_read_only
-from noeta_pg.dsn import parse
 from noeta_pg.errors import _refusal
 
 Row = dict[str, Any]

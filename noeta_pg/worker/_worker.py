@@ -14,9 +14,9 @@ from typing import Any, Protocol, Self
 
 import psycopg
 
-from noeta_pg.dsn import resolve
+from noeta_pg._dsn import resolve
+from noeta_pg._handler import Handler
 from noeta_pg.errors import InvalidArgument, NoetaError
-from noeta_pg.handler import Handler
 from noeta_pg.worker._claim import Claim, Host
 from noeta_pg.worker._claimer import Claimer
 from noeta_pg.worker._kernel import Kernel, Row

@@ -6,6 +6,6 @@ does for real what is still open, logs it, and feeds that back: so a first run a
 """
 
 from noeta_pg.workflow._context import Context
-from noeta_pg.workflow._workflow import Workflow, WorkflowFunction
+from noeta_pg.workflow._workflow import Workflow
 
-__all__ = ["Context", "Workflow", "WorkflowFunction"]
+__all__ = ["Context", "Workflow"]

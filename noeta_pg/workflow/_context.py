@@ -9,9 +9,9 @@ from typing import Any
 
 from noeta_pg import _json
 from noeta_pg._durations import When, checked, duration
+from noeta_pg._handler import Handler
 from noeta_pg._steps import stable_id
 from noeta_pg.errors import ChildFailed, InvalidArgument
-from noeta_pg.handler import Handler
 from noeta_pg.workflow._ops import Notice, Spawn, Step, Wait
 from noeta_pg.workflow._replay import NOT_RECORDED, Replay
 

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from typing import Any
 
 from noeta_pg import _failure, _json
+from noeta_pg._handler import Event
 from noeta_pg._steps import StepInfo, call, running_step, stable_id
 from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, TaskCancelled
-from noeta_pg.handler import Event
 from noeta_pg.worker import Claim
 from noeta_pg.workflow._ops import Op, Spawn, Step
 from noeta_pg.workflow._records import announcement, failure, record, wait_for

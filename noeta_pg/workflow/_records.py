@@ -5,7 +5,7 @@ from typing import Any
 
 from noeta_pg import _failure
 from noeta_pg._durations import deadline
-from noeta_pg.handler import Event
+from noeta_pg._handler import Event
 from noeta_pg.workflow._ops import Notice, Op, Spawn, Step, Wait
 
 _MAX_BACKOFF = timedelta(hours=1)

@@ -5,7 +5,7 @@ import marshal
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from noeta_pg.handler import Event, Handler
+from noeta_pg._handler import Event, Handler
 from noeta_pg.worker import Claim
 from noeta_pg.workflow._context import Context
 from noeta_pg.workflow._driver import Driver

@@ -10,7 +10,7 @@ import click
 import psycopg
 
 from noeta_pg import schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tests.chaos.checker import Checker
 from tests.chaos.faults import FAULTS
 from tests.chaos.hosts import libfaketime

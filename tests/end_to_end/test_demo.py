@@ -11,7 +11,7 @@ import pexpect
 import pytest
 
 from noeta_pg import Client
-from noeta_pg.embedded import Server
+from noeta_pg.embedded._server import Server
 from tests.support import until
 from tests.support.processes import NOETA_PG
 

@@ -82,7 +82,7 @@ def no_polling(monkeypatch):
     """Whatever a follower learns, it was notified of."""
     monkeypatch.setattr(_following, "POLL_SECONDS", 600)
     # A busy row would put off the watch until the next poll.
-    monkeypatch.setattr(_following, "_WATCH", _following._WATCH.replace("20ms", "0"))
+    monkeypatch.setattr(_following, "WATCH", _following.WATCH.replace("20ms", "0"))
 
 
 def claim(db, kind="job"):

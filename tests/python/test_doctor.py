@@ -10,7 +10,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from noeta_pg import schema
 from noeta_pg.cli import main
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tests.support import as_superuser, connect
 
 AT_ONCE = "--patience=0.000001"
@@ -58,7 +58,7 @@ def test_a_healthy_database_passes_every_check(dsn, db, task):
 def test_a_schema_that_is_missing_or_too_new(empty_dsn, dsn, db):
     [problem] = findings(empty_dsn).pop("schema")
     assert re.search("not installed .* Run `noeta-pg install`", problem)
-    db.execute("insert into noeta.migrations (version, name, breaking) values (9999, 'future', true)")
+    db.execute("insert into noeta._migration (version, name, breaking) values (9999, 'future', true)")
     [problem] = findings(dsn).pop("schema")
     assert "Upgrade the noeta-pg package" in problem
 

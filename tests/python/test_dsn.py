@@ -2,7 +2,7 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from noeta_pg.dsn import resolve
+from noeta_pg._dsn import resolve
 
 
 def test_the_argument_wins_over_noeta_dsn_which_wins_over_libpq(monkeypatch):

@@ -10,7 +10,8 @@ import pytest
 from psycopg.conninfo import conninfo_to_dict
 
 from noeta_pg import embedded, schema
-from noeta_pg.embedded import EmbeddedError, Server, TemporaryServer, _binaries
+from noeta_pg.embedded import EmbeddedError, _binaries
+from noeta_pg.embedded._server import Server, TemporaryServer
 from tests.support import connect, until
 
 

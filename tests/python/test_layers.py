@@ -11,12 +11,12 @@ PACKAGE = Path(noeta_pg.__file__).parent
 # A part may import from earlier rows only. "__init__" is the package's own public names.
 LAYERS = [
     {"errors", "_files", "_steps"},
-    {"_durations", "_json", "dsn"},
-    {"_failure", "client", "handler"},
+    {"_durations", "_json", "_dsn"},
+    {"_failure", "client", "_handler"},
     {"schema"},
     {"_extension", "embedded", "worker"},
     {"otel", "workflow"},
-    {"app"},
+    {"_app"},
     {"__init__"},
     {"agent", "console", "testing"},
     {"pydantic_ai"},

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from noeta_pg import App, AsyncClient, Client, InvalidArgument, Worker, schema
+from noeta_pg._dsn import parse
 from noeta_pg.cli import main
-from noeta_pg.dsn import parse
 from tests.support import connect, until, until_async
 
 SECRET = "hunter2"

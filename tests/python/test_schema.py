@@ -42,7 +42,7 @@ def check(request):
 
 def ledger(dsn):
     with connect(dsn) as conn:
-        rows = conn.execute("select * from noeta.migrations order by version")
+        rows = conn.execute("select * from noeta._migration order by version")
         return [f"{row['version']:04}_{row['name']}" for row in rows]
 
 
@@ -162,7 +162,7 @@ def test_checking_needs_no_table_access_and_leaves_no_transaction_open(dsn):
         schema.check(conn)
         assert conn.info.transaction_status == TransactionStatus.IDLE
         with pytest.raises(psycopg.errors.InsufficientPrivilege):
-            conn.execute("table noeta.migrations")
+            conn.execute("table noeta._migration")
 
 
 def test_a_superuser_installs_in_the_name_of_the_schemas_owner_and_stays_themselves(empty_dsn):

@@ -136,7 +136,7 @@ async def test_settle_waits_for_a_running_step_even_in_an_async_test(noeta):
 
 
 def test_a_task_that_no_worker_would_take_is_named_at_once(noeta):
-    sandbox = noeta(app, queues=["default", "mail"])
+    sandbox = noeta(app, queue=["default", "mail"])
     task_id = sandbox.start(parent, "mail")
     sandbox.advance(2 * DAY)
     assert sandbox.result(task_id) == [1, 2]

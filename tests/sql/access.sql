@@ -26,7 +26,7 @@ do $$ begin perform noeta.grant_access('pg_monitor', 'approver'); end $$;
 select is(pg_temp.may(), 'answer claim start watch', 'levels add up');
 
 revoke all on function noeta.claim, noeta.answer from pg_monitor;
-insert into noeta.migrations (version, name, breaking) values (9999, 'remakes_both', false);
+insert into noeta._migration (version, name, breaking) values (9999, 'remakes_both', false);
 select is(pg_temp.may(), 'start watch', 'what a migration remakes has no grants');
 set constraints all immediate;
 select is(pg_temp.may(), 'answer claim start watch', 'until it commits');

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from noeta_pg import Client, schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tests.support.console import TOKEN, chromium, console
 from tests.support.waiting import until
 

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from noeta_pg import SchemaError, schema
 from noeta_pg.cli import main
-from noeta_pg.embedded import TemporaryServer
 from noeta_pg.embedded._binaries import major_version, output
+from noeta_pg.embedded._server import TemporaryServer
 from tests.support import OWNER, as_superuser, connect, psql
 from tests.support.databases import database
 from tests.support.releases import later_release, pg_dump
@@ -121,7 +121,7 @@ async def test_a_restored_backup_has_every_row_and_grant_and_its_tasks_finish(
     with database(host) as copy:
         subprocess.run([host.bin / "pg_restore", "--exit-on-error", "--dbname", as_superuser(copy), backup], check=True)
         with connect(fresh) as old, connect(copy) as new:
-            tables = "select tablename from pg_tables where schemaname = 'noeta' and tablename <> 'migrations'"
+            tables = "select tablename from pg_tables where schemaname = 'noeta' and tablename <> '_migration'"
             for table in old.execute(tables).fetchall():
                 rows = f"select t::text from noeta.{table['tablename']} t order by 1"
                 assert new.execute(rows).fetchall() == old.execute(rows).fetchall()

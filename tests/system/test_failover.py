@@ -12,7 +12,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from noeta_pg import App, AsyncClient, Client, Event, Handler, current_step
 from noeta_pg.cli import main
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tests.support import connect, until, until_async
 from tests.support.running import running
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from psycopg.conninfo import make_conninfo
 
 from noeta_pg import Client, schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tests.support import connect, until
 from tests.support.processes import Workers
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from noeta_pg import Client, schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tests.support import connect, until
 from tests.support.processes import Workers
 from tests.support.releases import pg_dump
@@ -65,7 +65,7 @@ def populate(dsn, folder):
 
 
 def dump(server, dsn):
-    text = pg_dump(server, dsn, "--data-only", "--schema=noeta", "--exclude-table=noeta.migrations")
+    text = pg_dump(server, dsn, "--data-only", "--schema=noeta", "--exclude-table=noeta._migration")
     rows = text[text.index("COPY ") : text.rindex("\\.\n") + 3]
     kept = [line for line in rows.split("\n") if line and not line.startswith("--")]
     return "\n".join([f"-- Migration {schema._latest()}. Written by `make dump`.", "\\encoding utf8", *kept, ""])

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from noeta_pg import Client, schema
-from noeta_pg.embedded import TemporaryServer
+from noeta_pg.embedded._server import TemporaryServer
 from tools.real_model import llama
 
 TASK = "refund"

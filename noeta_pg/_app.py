@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from noeta_pg.handler import Handler
-from noeta_pg.workflow import Workflow, WorkflowFunction
+from noeta_pg._handler import Handler
+from noeta_pg.workflow._workflow import Workflow, WorkflowFunction
 
 _H = TypeVar("_H", bound=Handler[Any])
 

@@ -31,8 +31,9 @@ def _needs_extra(ctx: click.Context, param: click.Parameter, target: str) -> str
 def chat(dsn: str, target: str, agent: str | None, task_id: str | None, worker: bool) -> None:
     """Talk to an agent, and answer its approvals and questions.
 
-    AGENT can be left out if APP has only one. Esc or Ctrl-C stops a turn, and Ctrl-D leaves the conversation in the
-    database, for `chat --id`. From a pipe, each line is a message, and the replies go to standard output.
+    APP is a file or a module, and AGENT can be left out if it has only one. Esc or Ctrl-C stops a turn, and Ctrl-D
+    leaves the conversation in the database, for `chat --id`. From a pipe, each line is a message, and the replies go
+    to standard output.
     """
     from noeta_pg.cli._conversation import converse
 

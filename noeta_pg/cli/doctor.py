@@ -76,7 +76,7 @@ class _Patient:
 
 
 @click.command()
-@click.option("--listen-dsn", envvar="NOETA_LISTEN_DSN", callback=checked, help="The one that workers are given.")
+@click.option("--listen-dsn", envvar="NOETA_LISTEN_DSN", callback=checked, help="As given to the workers.")
 @click.option("--patience", type=SECONDS, default=60, metavar="SECONDS", help="How long is too long to be left.")
 @click.option("--deep", is_flag=True, help="Also run noeta.check(), which reads every log.")
 @json_option

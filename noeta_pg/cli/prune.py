@@ -24,7 +24,10 @@ def _age(ctx: click.Context, param: click.Parameter, text: str) -> str:
 @json_option
 @dsn_option
 def prune(dsn: str, age: str, batch: int, as_json: bool) -> None:
-    """Delete, for good, the trees whose every task ended at least AGE ago."""
+    """Delete old tasks, for good.
+
+    A root task and its descendants go together, once all of them ended at least AGE ago. Only the schema's owner can.
+    """
     total = 0
     with psycopg.connect(dsn, **options(dsn)) as conn:
         schema.check(conn)

@@ -34,8 +34,8 @@ from noeta_pg.worker import Worker
 def run(dsn: str, target: str, kind: str | None, input: Any, task_id: str | None, as_json: bool) -> None:
     """Run one task here: show its log, and ask its approvals and questions.
 
-    KIND can be left out if APP has only one. INPUT is JSON or plain text. Ctrl-C leaves the task in the database, for
-    `run --id` or any worker. The exit status is 1 if it fails or is cancelled.
+    APP is a file or a module, and KIND can be left out if it has only one. INPUT is JSON or plain text. Ctrl-C leaves
+    the task in the database, for `run --id` or any worker. The exit status is 1 if it fails or is cancelled.
     """
     app = load_app(target)
     log_to_stderr(logging.ERROR)

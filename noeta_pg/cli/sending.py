@@ -144,7 +144,7 @@ def cancel(
 
 @click.command()
 @task_argument
-@click.option("--result", metavar="VALUE", help="It did take effect: go on with this as its result.")
+@click.option("--result", metavar="VALUE", help="The interrupted step did take effect: take this as its result.")
 @_dedupe_option
 @json_option
 @client_option

@@ -25,7 +25,7 @@ from noeta_pg.worker import Worker
 @click.option("--grace", type=click.FloatRange(min=0), default=10, metavar="SECONDS", help="Time to finish on SIGTERM.")
 @click.option("--listen/--no-listen", default=True, help="Hear of work by LISTEN, or only poll.")
 @click.option("--listen-dsn", envvar="NOETA_LISTEN_DSN", callback=checked, help="For LISTEN, if --dsn is a pooler.")
-@click.option("--name", help="The holder that the views show.")
+@click.option("--name", help="Its name, which its tasks show as their holder.")
 @click.option("--health-port", type=click.IntRange(1, 65535), help="Serve GET /health on this port.")
 @click.option("--health-host", default="127.0.0.1", help="The address to serve it on.")
 @click.option("--otel", is_flag=True, help="Report to the process's OpenTelemetry providers.")

@@ -41,7 +41,7 @@ format: .venv/.dev ## Format the Python
 tidy-console: ## Format and lint the console's JavaScript and CSS (needs Node)
 	npx --yes @biomejs/biome@2.6.11 check --write --error-on-warnings
 
-bench: .venv/.dev ## Measure throughput and latency
+bench: .venv/.dev ## Run the benchmarks (ARGS=--help lists them)
 	$(BIN)/python -m bench $(ARGS)
 
 real-model: .venv/.dev ## Run an agent on a small local model, killing its workers (needs micromamba)

@@ -15,7 +15,7 @@ demo: .venv/.demo ## Watch a task wait, outlive its worker and finish
 
 test: .venv/.dev ## Run the tests (NOETA_PG_BIN chooses the Postgres)
 	@$(BIN)/python -m tools.pgtap
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/system $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --ignore tests/system $(ARGS)
 
 test-system: .venv/.dev ## Run the tests that are slow, or need other programs
 	$(BIN)/pytest --numprocesses 2 tests/system $(ARGS)

@@ -34,6 +34,8 @@ def _load(source: str) -> ModuleType:
     is_file = source.endswith(".py") or "/" in source
     if is_file and not Path(source).is_file():
         raise click.ClickException(f"There is no file {source}")
+    if not is_file and not all(source.split(".")):
+        raise click.ClickException(f"{source!r} is neither a file, such as shop/flows.py, nor a module, as shop.flows")
     try:
         return _load_file(Path(source).resolve()) if is_file else importlib.import_module(source)
     except Exception as error:

@@ -1,9 +1,12 @@
 """`noeta-pg console`."""
 
 import contextlib
+import errno
+import importlib
 import os
 import secrets
 import socket
+from typing import Any
 
 import click
 import psycopg
@@ -15,7 +18,18 @@ from noeta_pg.cli._terminal import out
 _LOOPBACK = ["localhost", "127.0.0.1", "[::1]"]
 
 
-@click.command()
+class _NeedsExtra(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Look for the extra first, so that no embedded server is started in vain."""
+        try:
+            importlib.import_module("uvicorn")
+            importlib.import_module("noeta_pg.console")
+        except ImportError:
+            raise click.ClickException("console needs an extra: install noeta-pg[console]") from None
+        return super().invoke(ctx)
+
+
+@click.command(cls=_NeedsExtra)
 @click.option("--port", type=click.IntRange(0, 65535), default=8400, help="0 takes any that is free.")
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--allow-host", multiple=True, metavar="NAME", help="Another name by which it is reached. Repeatable.")
@@ -29,12 +43,10 @@ def console(
 
     They need a token: NOETA_CONSOLE_TOKEN, or else a new one, which is printed.
     """
-    try:
-        from noeta_pg.console import create_app
-    except ImportError as error:
-        raise click.ClickException(str(error)) from None
     import uvicorn
     from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+    from noeta_pg.console import create_app
 
     with psycopg.connect(dsn, autocommit=True) as conn:
         schema.check(conn)
@@ -45,7 +57,8 @@ def console(
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise click.ClickException(f"Cannot listen on {host}, port {port}: {error.strerror}") from None
+        cause = "Address already in use. Try another --port." if error.errno == errno.EADDRINUSE else error.strerror
+        raise click.ClickException(f"Cannot listen on {host}, port {port}: {cause}") from None
     # asyncio does this only for sockets of its own making. Without it, each reply stalls for 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     name = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host

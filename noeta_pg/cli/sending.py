@@ -112,7 +112,7 @@ def answer(
     The first answer wins. A later one is told what that was, and exits with 1.
     """
     if (text is None) == (data is None):
-        raise click.UsageError("Give either ANSWER or --data.")
+        raise click.UsageError("Give TASK, REQUEST, and either ANSWER or --data. `noeta-pg requests` lists the ids.")
     kinds = {request.request_id: request.kind for request in client.requests(task_id)}
     decision = decision_in(text or "") if kinds.get(request_id) != "question" else None
     if decision:

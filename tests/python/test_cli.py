@@ -1,6 +1,7 @@
 """The commands that need no terminal, called in this process."""
 
 import json
+import socket
 import sys
 
 import pytest
@@ -117,6 +118,7 @@ def test_the_second_to_answer_is_told_what_won(cli, db, hand_back):
     hand_back("t", wait=approval())
     assert "allow or deny" in cli("answer", "t", "r", "maybe", status=1)
     assert "no open request" in cli("answer", "t", "typo", "allow", status=1)
+    assert "TASK, REQUEST" in cli("answer", "t", "allow", status=2)
     cli("answer", "t", "r", " No ", "--reason", "too much")
     assert "answered already: deny" in cli("answer", "t", "r", "allow", status=1)
     assert [(item["decision"], item["data"]) for item in inbox(db)] == [("deny", {"reason": "too much"})]
@@ -186,6 +188,8 @@ def test_a_bad_dsn_gives_a_message_without_its_password(cli, tmp_path):
     [
         ("", "other.py", "There is no file other.py"),
         ("", "no.such.module", "There is no module no.such.module"),
+        ("", ".", "'.' is neither a file"),
+        ("", "", "'' is neither a file"),
         ("x = 1", "mine.py", "has no App"),
         ("from noeta_pg import App\na, b = App(), App()", "mine.py", "mine.py:a, mine.py:b"),
         ("from noeta_pg import App\napp = App()", "mine.py:ap", "mine.py:app"),
@@ -201,3 +205,19 @@ def test_an_app_that_cannot_be_loaded_is_explained(cli, tmp_path, monkeypatch, s
     shown = cli("worker", target, status=1)
     assert message in shown
     assert "noeta_pg/" not in shown
+
+
+@pytest.mark.parametrize("missing", ["noeta_pg.console._app", "uvicorn"])
+def test_the_console_names_its_extra_before_it_starts_a_database(monkeypatch, missing):
+    monkeypatch.setitem(sys.modules, missing, None)
+    monkeypatch.delitem(sys.modules, "noeta_pg.console", raising=False)
+    monkeypatch.setattr("noeta_pg.cli._database.resolve", lambda dsn: pytest.fail("it looked for a database"))
+    assert "noeta-pg[console]" in CliRunner().invoke(main, ["console"]).output
+    assert CliRunner().invoke(main, ["console", "--help"]).exit_code == 0
+
+
+def test_a_console_whose_port_is_taken_says_so_once(cli):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        shown = cli("console", "--port", str(port), status=1)
+    assert shown == f"Error: Cannot listen on 127.0.0.1, port {port}: Address already in use. Try another --port.\n"

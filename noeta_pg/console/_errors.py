@@ -36,6 +36,9 @@ async def _http(_: Request, error: HTTPException) -> JSONResponse:
 async def _malformed(_: Request, error: RequestValidationError) -> JSONResponse:
     if isinstance(error.body, bytes):
         return refusal(415, "Send the body as JSON, with `Content-Type: application/json`.")
+    if (first := error.errors()[0])["type"] == "json_invalid":
+        cause = f"{first['ctx']['error'].removesuffix(' at')}, at character {first['loc'][1] + 1}"
+        return refusal(422, f"The body is not valid JSON: {cause}", "22023")
     problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]]
     return refusal(422, "; ".join(problems), "22023")
 

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
 
 from noeta_pg.client import LogEvent, Request, Task
 from noeta_pg.console import _queries
@@ -16,30 +17,34 @@ Limit = Annotated[int, Query(ge=1, le=1000)]
 Seq = Annotated[int, Query(ge=0, lt=2**62)]
 
 
+class _Filters(BaseModel):
+    # A mistyped filter that was ignored would list everything.
+    model_config = ConfigDict(extra="forbid")
+
+    limit: Limit = 100
+
+
+class _TaskFilters(_Filters):
+    search: str | None = Field(None, description="Part of an id, a kind or a label.", max_length=512)
+    status: Status | None = None
+    outcome: Outcome | None = None
+    kind: str | None = None
+    queue: str | None = None
+    stopped: bool | None = None
+    parent_id: str | None = None
+    cursor: str | None = None
+
+
+class _RequestFilters(_Filters):
+    task_id: str | None = None
+    tree: str | None = Field(None, description="A task's id: that task and its descendants.")
+
+
 @router.get("/tasks", response_model=TaskList)
-async def tasks(
-    console: Console,
-    search: Annotated[str | None, Query(description="Part of an id, a kind or a label.", max_length=512)] = None,
-    status: Status | None = None,
-    outcome: Outcome | None = None,
-    kind: str | None = None,
-    queue: str | None = None,
-    stopped: bool | None = None,
-    parent_id: str | None = None,
-    cursor: str | None = None,
-    limit: Limit = 100,
-) -> JsonText:
+async def tasks(console: Console, query: Annotated[_TaskFilters, Query()]) -> JsonText:
     """The tasks that match every filter given, newest first."""
-    filters = {
-        "search": search,
-        "status": status,
-        "outcome": outcome,
-        "kind": kind,
-        "queue": queue,
-        "stopped": stopped,
-        "parent_id": parent_id,
-    }
-    return JsonText(await console.store.read(_queries.tasks(filters, cursor, limit)))
+    filters = query.model_dump(exclude={"cursor", "limit"})
+    return JsonText(await console.store.read(_queries.tasks(filters, query.cursor, query.limit)))
 
 
 @router.get("/tasks/{task_id}", response_model=Task)
@@ -62,11 +67,6 @@ async def transcript(console: Console, task_id: TaskId, after_seq: Seq = 0) -> J
 
 
 @router.get("/requests", response_model=list[Request])
-async def requests(
-    console: Console,
-    task_id: str | None = None,
-    tree: Annotated[str | None, Query(description="A task's id: that task and its descendants.")] = None,
-    limit: Limit = 100,
-) -> JsonText:
+async def requests(console: Console, query: Annotated[_RequestFilters, Query()]) -> JsonText:
     """The open approvals and questions, oldest first."""
-    return JsonText(await console.store.read(_queries.requests(task_id, tree, limit)))
+    return JsonText(await console.store.read(_queries.requests(query.task_id, query.tree, query.limit)))

@@ -255,6 +255,7 @@ async def test_bad_input_is_refused_with_its_cause(http, db):
         ("t/answer", '{"request_id": "r", "decision": "allow"}', 409, "no open request"),
         ("t/say", '{"mesage": "hi"}', 422, "mesage"),
         ("t/say", '{"message": ', 422, "JSON"),
+        ("t/say", "{'message': 1}", 422, "double quotes, at character 2"),
         ("t/say", '{"message": "hi", "wake": "no"}', 422, "wake"),
         ("t/signal", '{"name": "n", "data": NaN}', 422, "JSON"),
         ("t/signal", '{"name": "n", "data": ' + "[" * 300 + "]" * 300 + "}", 413, "nested"),
@@ -265,6 +266,9 @@ async def test_bad_input_is_refused_with_its_cause(http, db):
     assert "Content-Type" in (await http.post("/api/tasks/t/say", data={"message": "hi"})).text
     for query in ["limit=0", "status=done", "cursor=zz", "cursor=00"]:
         assert (await http.get(f"/api/tasks?{query}")).status_code == 422
+    for path, mistyped in [("tasks", "state"), ("requests", "task")]:  # Ignored, it would list everything.
+        reply = await http.get(f"/api/{path}", params={mistyped: "t"})
+        assert (reply.status_code, f"query.{mistyped}:" in reply.text) == (422, True)
     assert inbox(db) == []
 
     odd = '{"message": "\\u0000 \\ud83d"}'

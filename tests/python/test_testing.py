@@ -221,3 +221,12 @@ def test_a_users_pytest_needs_no_set_up_and_leaves_nothing_behind(tmp_path, monk
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert "2 passed" in done.stdout, done.stdout + done.stderr
     assert (done.stderr, list(scratch.iterdir())) == ("", [])
+
+
+def test_a_test_server_that_refuses_is_reported_without_its_password(tmp_path):
+    (tmp_path / "test_mine.py").write_text(USERS_TESTS)
+    env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "NOETA_TEST_DSN": f"password=hunter2 host={tmp_path}"}
+    command = [sys.executable, "-m", "pytest", "-p", "noeta_pg"]
+    shown = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True).stdout
+    assert "NOETA_TEST_DSN must name a running Postgres" in shown
+    assert "hunter2" not in shown

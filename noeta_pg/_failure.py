@@ -42,7 +42,10 @@ def describe_fully(error: BaseException) -> dict[str, Any]:
 
 def rebuild(record: dict[str, Any]) -> StepFailed:
     """Return the exception that a failed step raises in its workflow, on the first run and on every replay."""
-    kind = next(filter(None, map(_step_failed_as, record["classes"])), StepFailed)
+    kind, bases = StepFailed, list[type[Exception]]()
+    for base in filter(None, map(_imported, record["classes"])):
+        if not issubclass(kind, base) and (wider := _step_failed_as(*bases, base)):
+            kind, bases = wider, [*bases, base]
     error = kind.__new__(kind)
     error.args = (record["message"],)
     for name, value in record["attributes"].items():
@@ -78,12 +81,11 @@ def _imported(path: str) -> type[Exception] | None:
     return found if isinstance(found, type) and issubclass(found, Exception) else None
 
 
-def _step_failed_as(path: str) -> type[StepFailed] | None:
-    original = _imported(path)
-    if original is None or issubclass(original, StopIteration | StopAsyncIteration):  # A future cannot carry these.
+def _step_failed_as(*bases: type[Exception]) -> type[StepFailed] | None:
+    if issubclass(bases[-1], StopIteration | StopAsyncIteration):  # A future cannot carry these.
         return None
     try:
-        kind: type[StepFailed] = type(original.__name__, (StepFailed, original), {"__module__": original.__module__})
+        kind: type[StepFailed] = type(bases[0].__name__, (StepFailed, *bases), {"__module__": bases[0].__module__})
         kind.__new__(kind)
     except Exception:  # A final class, or one that cannot exist without its arguments.
         return None

@@ -87,6 +87,24 @@ async def test_a_step_raises_the_same_exception_on_a_replay(app, dsn):
     assert seen == [("declined: 51", 51, True)] * 2
 
 
+async def test_a_steps_exception_whose_class_cannot_be_found_keeps_all_its_bases(app, dsn):
+    class Local(ConnectionError, ValueError, LookupError):
+        pass
+
+    def fail():
+        raise Local(111, "refused")
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            await ctx.step("fail", fail)
+        except StepFailed as error:
+            return [error.errno, *(isinstance(error, base) for base in Local.__bases__)]
+
+    async with running(app, dsn) as run:
+        assert await run.result(await run.start(flow)) == [111, True, True, True]
+
+
 @dataclasses.dataclass(frozen=True)
 class FrozenError(Exception):
     errno: int

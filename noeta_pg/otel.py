@@ -93,16 +93,23 @@ class _Observer:
         span = self._tracer.start_span(step.name if step else "transaction")
         try:
             with trace.use_span(span, end_on_exit=True, record_exception=False, set_status_on_exception=False):
-                yield
+                try:
+                    yield
+                except Exception as error:
+                    span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+                    raise
         finally:
             self._activities.record(time.monotonic() - since, {"kind": claim._handler.kind})
 
-    def appended(self, claim: Claim, patch: dict[str, Any]) -> None:
+    def appended(self, claim: Claim, events: list[dict[str, Any]], patch: dict[str, Any]) -> None:
         traced: _Traced = claim.local[self]
         span, in_flight, traced.handed_back = traced.span, traced.in_flight, not claim.held
         kind, finished = claim._handler.kind, set(patch.get("finish") or ())
+        failures = dict(_failures(events, finished))
         for key in list(in_flight) if not claim.held else finished & in_flight.keys():
             activity, since = in_flight.pop(key)
+            if key in failures:
+                activity.set_status(trace.StatusCode.ERROR, failures[key])
             activity.end()
             finished.discard(key)
             self._activities.record(time.monotonic() - since, {"kind": kind})
@@ -120,6 +127,18 @@ class _Observer:
             self._ended.add(1, {"kind": kind, "outcome": end["outcome"]})
             if end["outcome"] == "failed":  # Its message may hold users' data, so that stays in the log.
                 span.set_status(trace.StatusCode.ERROR)
+
+
+def _failures(events: list[dict[str, Any]], finished: set[str]) -> Iterator[tuple[str, str | None]]:
+    """The activities that these events say have failed, each with its exception's class if the event has that."""
+    for event in events:
+        match event["type"], event["data"]:
+            case "StepFinished", {"op": op, "error": {"type": str(name)}}:
+                yield str(op), name
+            case "ModelFailed", {"error": {"type": str(name)}}:
+                yield from ((key, name) for key in finished)
+            case "ToolFinished", {"call_id": str(key), "outcome": "failed"}:
+                yield key, None
 
 
 def _number(text: str, size: int) -> int:

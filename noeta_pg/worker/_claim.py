@@ -32,7 +32,7 @@ class Observer(Protocol):
 
     def claimed(self, claim: "Claim") -> AbstractContextManager[None]: ...
     def transacting(self, claim: "Claim") -> AbstractContextManager[None]: ...
-    def appended(self, claim: "Claim", patch: dict[str, Any]) -> None: ...
+    def appended(self, claim: "Claim", events: list[dict[str, Any]], patch: dict[str, Any]) -> None: ...
 
 
 @dataclass
@@ -203,7 +203,7 @@ class Claim:
             if leaving:
                 self._close()
             if self._host.observer:
-                self._host.observer.appended(self, patch)
+                self._host.observer.appended(self, listed, patch)
             if leaving:
                 return
             if row:

@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from noeta_pg import App, TaskFailed, Worker
+from noeta_pg import App, TaskFailed, Worker, current_step
 from noeta_pg.agent import Agent, tool
 from noeta_pg.agent.plugins import Subagents
 from noeta_pg.otel import instrument
@@ -128,9 +128,42 @@ async def test_a_failure_is_marked_and_its_message_stays_out(otel, app):
     async with otel.running(app) as run:
         with pytest.raises(TaskFailed, match="a secret"):
             await run.result(await run.start("failing"))
-    assert [span.name for span in otel.spans if not span.status.is_ok] == ["failing"]
+    assert [span.name for span in otel.spans if not span.status.is_ok] == ["book", "failing"]
     assert not any("secret" in span.to_json() for span in otel.spans)
     assert otel.points("noeta.tasks.ended") == {"failing failed": 1}
+
+
+async def test_only_the_attempts_that_raise_are_marked(otel):
+    app = App()
+
+    def flaky():
+        if current_step().attempt == 1:
+            raise ValueError("a secret")
+
+    @app.workflow
+    async def flow(ctx):
+        await asyncio.gather(ctx.step("flaky", flaky, retries=1, backoff=0), ctx.step("sound", str))
+
+    async with otel.running(app) as run:
+        await run.result(await run.start(flow))
+    assert [span.status.is_ok for span in otel.spans if span.name == "flaky"] == [False, True]
+    assert [(span.name, span.status.description) for span in otel.spans if not span.status.is_ok] == [
+        ("flaky", "ValueError")
+    ]
+    assert not any("secret" in span.to_json() for span in otel.spans)
+
+
+async def test_a_tool_call_or_model_call_that_fails_is_marked(otel):
+    app, pay = App(), tool(lambda: 1 / 0, name="pay")
+    app.add(Agent("agent", model=Scripted(call("pay"), ValueError("a secret")), tools=[pay], retries=0))
+    async with otel.running(app) as run:
+        await run.logged(await run.start("agent", "hello", "t"), "TurnEnded")
+    assert [(span.name, span.status.is_ok) for span in otel.spans if span.name != "agent"] == [
+        ("a model call", True),
+        ("pay", False),
+        ("a model call", False),
+    ]
+    assert not any("secret" in span.to_json() for span in otel.spans)
 
 
 async def test_a_lost_claim_is_marked_and_counted(otel, app, db):

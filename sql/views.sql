@@ -46,6 +46,7 @@ comment on view noeta.events is
 | `TaskWoken` | `wait_seq`, the `Waiting` that it closes, and `inbox_seq`, where that was met |
 | `StepAttemptAbandoned` | `baseline_seq`, `in_flight`, `action` (`redrive` or `park`), `reason` (`claim_lost`, `effect_in_flight` or `crash_loop`) |
 | `core/notice` | `origin` (`system`), `reason`, `text` |
+| `core/sent` | nothing. It marks an append that had `after_seq`, and children or deliveries, but no events |
 | `core/timer` | `name`, `at`, `text` |
 | `TaskEnded` | `outcome`, `result` or `error`, `usage` |';
 

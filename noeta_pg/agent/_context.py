@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -176,7 +175,7 @@ class PluginContext:
         return await _model.complete(call, prompt, {} if usage is None else usage, agent._retries, agent._backoff)
 
     async def _post(self, item: Json) -> None:
-        await self._claim.append(deliver=[{"task_id": self.task_id, "item": item, "dedupe_key": secrets.token_hex(12)}])
+        await self._claim.append(deliver=[{"task_id": self.task_id, "item": item}])
 
     def _report(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and not isinstance(error := task.exception(), ClaimLost | None):

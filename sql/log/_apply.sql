@@ -27,6 +27,12 @@ begin
     task.snapshot_seq := task.seq;
   end if;
 
+  -- after_seq shows a repeat only if the log has moved, and neither a child nor a delivery moves it.
+  if events = '[]' and patch -> 'after_seq' <> 'null'
+    and (patch -> 'children' not in ('null', '[]') or patch -> 'deliver' not in ('null', '[]')) then
+    task := noeta._log(task, 'core/sent', '{}');
+  end if;
+
   if patch -> 'children' <> 'null' then
     task := noeta._spawn(task, noeta._field(id, patch, 'children', 'array'));
   end if;

@@ -11,8 +11,10 @@ begin
       task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}')
     );
     type := noeta._id(task.task_id, 'an event''s type', event -> 'type');
-    if type in ('TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/timer')
-    then
+    if type in (
+      'TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/sent',
+      'core/timer'
+    ) then
       raise 'task %: only the kernel logs %', task.task_id, type using errcode = '22023';
     end if;
     task.seq := task.seq + 1;

@@ -23,7 +23,7 @@ $$;
 comment on function noeta.append is
 'The holder''s only write: adds `events`, each `{"type", "data"}`, to the log and applies `patch`, all or nothing. It is
 fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. The types `TaskCreated`, `InputTaken`,
-`Waiting`, `TaskWoken`, `StepAttemptAbandoned`, `TaskEnded` and `core/timer` are the kernel''s, and refused.
+`Waiting`, `TaskWoken`, `StepAttemptAbandoned`, `TaskEnded`, `core/sent` and `core/timer` are the kernel''s, and refused.
 
 | Patch key | Meaning |
 |---|---|

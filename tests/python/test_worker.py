@@ -1,15 +1,18 @@
 """What a worker promises, seen from inside its process. Kills and freezes are in tests/end_to_end."""
 
 import asyncio
+import socket
 import threading
 import time
 
+import httpx2 as httpx
 import psycopg
 import pytest
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg import App, Handler, SchemaError, Worker
+from noeta_pg.cli._health import serving_health
 from noeta_pg.worker._kernel import Kernel
 from tests.support import connect, until_async
 from tests.support.running import running
@@ -156,6 +159,16 @@ async def test_what_a_transaction_sets_lasts_through_its_deferred_triggers_and_n
     assert db.execute("select tenant from orders").fetchall() == [{"tenant": "acme"}]
 
 
+async def test_health_is_served_on_ipv6_loopback(dsn):
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as probe:
+        port = probe.getsockname()[1]
+    async with running(Gated().app, dsn) as run, httpx.AsyncClient(trust_env=False) as http:
+        await until_async(lambda: run.worker.health()["listening"])
+        with serving_health(run.worker, "::1", port):
+            reply = await http.get(f"http://[::1]:{port}/health")
+        assert (reply.status_code, reply.json()) == (200, run.worker.health())
+
+
 async def test_a_killed_listener_is_reported_and_replaced(dsn, db):
     signals = []
     listener = "select pid from pg_stat_activity where datname = current_database() and query like 'listen %'"
@@ -179,7 +192,8 @@ async def test_a_task_that_was_locked_when_it_became_due_is_claimed_without_a_po
             assert await run.result("t") == "quick"
 
 
-async def test_an_append_whose_reply_is_lost_happens_once(dsn, monkeypatch):
+@pytest.fixture
+def lost_replies(monkeypatch):
     append_many = Kernel.append_many
 
     async def lose_the_reply(self, *arguments):
@@ -187,12 +201,36 @@ async def test_an_append_whose_reply_is_lost_happens_once(dsn, monkeypatch):
         raise psycopg.OperationalError("the connection is lost")
 
     monkeypatch.setattr(Kernel, "append_many", lose_the_reply)
+
+
+async def test_an_append_whose_reply_is_lost_happens_once(dsn, lost_replies):
     gated = Gated(retry_safe=False)
     gated.gate.set()
     async with running(gated.app, dsn) as run:
         assert await run.result(await run.start("gated", task_id="t")) == "done"
         assert await run.types("t") == ["TaskCreated", "StepStarted", "StepFinished", "TaskEnded"]
     assert gated.calls == ["t"]
+
+
+async def test_an_append_that_logs_nothing_and_whose_reply_is_lost_happens_once(dsn, db, lost_replies):
+    app = App()
+
+    class Sending(Handler):
+        kind = "sending"
+        initial = fold = lambda *_: None
+
+        async def step(self, state, claim):
+            hello = {"task_id": "receiver", "item": {"type": "Say", "message": "hello"}}
+            for _ in range(2):
+                await claim.append(deliver=[hello, hello | {"dedupe_key": "mine"}], children=[{"kind": "child"}])
+            await claim.append(end={"outcome": "completed"})
+
+    app.add(Sending())
+    async with running(app, dsn) as run:
+        await run.start("other", task_id="receiver")
+        await run.result(await run.start("sending"))
+        assert (await run.task("receiver")).inbox_seq == 3
+    assert db.execute("select count(*) from noeta.tasks where kind = 'child'").fetchone() == {"count": 2}
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])

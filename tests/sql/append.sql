@@ -18,7 +18,9 @@ select has(
 );
 
 select refuses(format($$put('a', '{}', '[{"type": "%s"}]')$$, type), '22023', type || ' is the kernel''s')
-from unnest('{TaskCreated,InputTaken,Waiting,TaskWoken,StepAttemptAbandoned,TaskEnded,core/timer}'::text[]) type;
+from unnest(
+  '{TaskCreated,InputTaken,Waiting,TaskWoken,StepAttemptAbandoned,TaskEnded,core/sent,core/timer}'::text[]
+) type;
 select refuses(format($$put('a', '{}', %L)$$, events), '22023', 'events cannot be ' || events)
 from unnest(array['{}', '[1]', '[null]', '[{}]', '[{"type": 1}]', '[{"type": "E", "typo": 1}]']) events;
 select refuses_patch('a', patch::jsonb, '22023', 'a patch cannot be ' || patch)

@@ -1191,7 +1191,7 @@ begin
     exists (select from noeta._task t where t.queue = claim.queue and t.status = 'ready' and t.lane > 0)
   into any_due, any_keyed;
   if any_due then
-    perform noeta._promote(queue, kinds, max_tasks);
+    perform noeta._promote(queue, kinds, max_tasks, spare => 1000);
     now := noeta._now();
   end if;
 
@@ -1200,17 +1200,17 @@ begin
     passed_before := cardinality(passed);
     changed := null;
 
-    candidates := array[]::noeta._task[];
     if any_keyed or any_due then
       candidates := noeta._admit(queue, kinds, max_tasks - cardinality(claimed), passed);
+    else
+      candidates := array(
+        select t from noeta._task t
+        where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
+          and t.task_id <> all(passed)
+        order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed)
+        for no key update skip locked
+      );
     end if;
-    candidates := candidates || array(
-      select t from noeta._task t
-      where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
-        and t.task_id <> all(passed)
-      order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed) - cardinality(candidates)
-      for no key update skip locked
-    );
 
     foreach task in array candidates loop
       -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
@@ -1601,21 +1601,23 @@ end
 $$;
 
 -- sql/scheduling/_admit.sql
--- Locks and returns those tasks with a concurrency key that are among a queue's next "most", and that their limits
--- let run.
+-- Locks and returns a queue's next "most" tasks, when some have a concurrency key: those that their limits let run.
+-- Lanes get turns in the order of their tasks. A turn that one cannot use, because its task is locked, goes to a task
+-- from further back.
 create function noeta._admit(queue text, kinds text[], most int, passed text[]) returns noeta._task[]
 language plpgsql as $$
 declare
   turn record;
   stripe int;
-  held bigint;
+  held bigint := 0;
   task noeta._task;
   admitted noeta._task[] := array[]::noeta._task[];
+  admitted_lanes bigint[] := array[]::bigint[];
 begin
   for turn in
     select next.lane, count(*) as tasks
     from (
-      select open.lane
+      select open.lane, row_number() over (order by head.priority desc, head.ready_at) as place
       from (
         select 0::bigint as lane, most::bigint as room
         union all
@@ -1626,28 +1628,33 @@ begin
           and (kinds is null or t.kind = any(kinds))
         order by t.priority desc, t.ready_at limit least(open.room, most)
       ) head
-      order by head.priority desc, head.ready_at limit most
     ) next
-    where next.lane <> 0
-    group by next.lane
+    group by next.lane, next.place > most
+    order by min(next.place)
   loop
-    -- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
-    stripe := ((turn.lane >> 1) % 256)::int;
-    continue when not pg_try_advisory_xact_lock(hashtext('noeta.lanes'), stripe);
-    insert into noeta._stripe values (stripe)
-    on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
+    exit when cardinality(admitted) = most;
 
-    held := noeta._held_in(turn.lane);
+    -- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
+    if turn.lane <> 0 then
+      stripe := ((turn.lane >> 1) % 256)::int;
+      continue when not pg_try_advisory_xact_lock(hashtext('noeta.lanes'), stripe);
+      insert into noeta._stripe values (stripe)
+      on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
+      held := noeta._held_in(turn.lane) + cardinality(array_positions(admitted_lanes, turn.lane));
+    end if;
+
     for task in
       select t.* from noeta._task t
       where t.queue = _admit.queue and t.status = 'ready' and t.lane = turn.lane
         and (kinds is null or t.kind = any(kinds)) and t.task_id <> all(passed)
-      order by t.priority desc, t.ready_at limit turn.tasks
+      order by t.priority desc, t.ready_at limit least(turn.tasks, most - cardinality(admitted))
       for no key update skip locked
     loop
-      exit when held >= task.concurrency_limit;
+      exit when turn.lane <> 0 and held >= task.concurrency_limit;
       held := held + 1;
       admitted := array_append(admitted, task);
+      admitted_lanes := array_append(admitted_lanes, turn.lane);
+      passed := array_append(passed, task.task_id);
     end loop;
   end loop;
   return admitted;
@@ -1744,7 +1751,7 @@ $$;
 comment on function noeta.append is
 'The holder''s only write: adds `events`, each `{"type", "data"}`, to the log and applies `patch`, all or nothing. It is
 fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. The types `TaskCreated`, `InputTaken`,
-`Waiting`, `TaskWoken`, `StepAttemptAbandoned`, `TaskEnded` and `core/timer` are the kernel''s, and refused.
+`Waiting`, `TaskWoken`, `StepAttemptAbandoned`, `TaskEnded`, `core/sent` and `core/timer` are the kernel''s, and refused.
 
 | Patch key | Meaning |
 |---|---|
@@ -2028,6 +2035,12 @@ begin
     task.snapshot_seq := task.seq;
   end if;
 
+  -- after_seq shows a repeat only if the log has moved, and neither a child nor a delivery moves it.
+  if events = '[]' and patch -> 'after_seq' <> 'null'
+    and (patch -> 'children' not in ('null', '[]') or patch -> 'deliver' not in ('null', '[]')) then
+    task := noeta._log(task, 'core/sent', '{}');
+  end if;
+
   if patch -> 'children' <> 'null' then
     task := noeta._spawn(task, noeta._field(id, patch, 'children', 'array'));
   end if;
@@ -2132,8 +2145,10 @@ begin
       task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}')
     );
     type := noeta._id(task.task_id, 'an event''s type', event -> 'type');
-    if type in ('TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/timer')
-    then
+    if type in (
+      'TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/sent',
+      'core/timer'
+    ) then
       raise 'task %: only the kernel logs %', task.task_id, type using errcode = '22023';
     end if;
     task.seq := task.seq + 1;
@@ -2169,7 +2184,7 @@ declare
 begin
   if task.holder is not null and task.new_events is not null then
     foreach entry in array task.new_events loop
-      if entry.type in ('core/timer', 'Waiting') then
+      if entry.type in ('core/sent', 'core/timer', 'Waiting') then
         records := array_append(records, to_jsonb(entry));
       end if;
     end loop;
@@ -2939,7 +2954,7 @@ begin
   while lapsed + due < max_tasks loop
     queue := noeta._next_queue(queue);
     exit when queue is null;
-    done := noeta._promote(queue, null, max_tasks - lapsed - due);
+    done := noeta._promote(queue, null, max_tasks - lapsed - due, spare => 0);
     lapsed := lapsed + done.lapsed;
     due := due + done.due;
   end loop;
@@ -2968,13 +2983,15 @@ language sql stable as $$
 $$;
 
 -- sql/recovery/_promote.sql
--- Makes a queue's lapsed claims and due waits ready, oldest first, and counts them.
-create function noeta._promote(queue text, kinds text[], max_tasks int, out lapsed int, out due int)
+-- Makes a queue's lapsed claims and due waits ready, oldest first, and counts them. A task with a concurrency key may
+-- find no room, so up to "spare" of those do not count towards max_tasks: they must not hold up the tasks behind them.
+create function noeta._promote(queue text, kinds text[], max_tasks int, spare int, out lapsed int, out due int)
 language plpgsql as $$
 declare
   now timestamptz := noeta._now();
   task noeta._task;
   changed noeta._task[];
+  keyed int := 0;
 begin
   lapsed := 0;
   due := 0;
@@ -2995,7 +3012,8 @@ begin
       lapsed := lapsed + (task.holder is null)::int;
     end if;
     changed := array_append(changed, task);
-    exit when lapsed + due >= max_tasks;
+    keyed := keyed + (task.lane <> 0)::int;
+    exit when lapsed + due - least(keyed, spare) >= max_tasks;
   end loop;
 
   if changed is not null then
@@ -4034,6 +4052,7 @@ comment on view noeta.events is
 | `TaskWoken` | `wait_seq`, the `Waiting` that it closes, and `inbox_seq`, where that was met |
 | `StepAttemptAbandoned` | `baseline_seq`, `in_flight`, `action` (`redrive` or `park`), `reason` (`claim_lost`, `effect_in_flight` or `crash_loop`) |
 | `core/notice` | `origin` (`system`), `reason`, `text` |
+| `core/sent` | nothing. It marks an append that had `after_seq`, and children or deliveries, but no events |
 | `core/timer` | `name`, `at`, `text` |
 | `TaskEnded` | `outcome`, `result` or `error`, `usage` |';
 

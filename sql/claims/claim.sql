@@ -37,7 +37,7 @@ begin
     exists (select from noeta._task t where t.queue = claim.queue and t.status = 'ready' and t.lane > 0)
   into any_due, any_keyed;
   if any_due then
-    perform noeta._promote(queue, kinds, max_tasks);
+    perform noeta._promote(queue, kinds, max_tasks, spare => 1000);
     now := noeta._now();
   end if;
 
@@ -46,17 +46,17 @@ begin
     passed_before := cardinality(passed);
     changed := null;
 
-    candidates := array[]::noeta._task[];
     if any_keyed or any_due then
       candidates := noeta._admit(queue, kinds, max_tasks - cardinality(claimed), passed);
+    else
+      candidates := array(
+        select t from noeta._task t
+        where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
+          and t.task_id <> all(passed)
+        order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed)
+        for no key update skip locked
+      );
     end if;
-    candidates := candidates || array(
-      select t from noeta._task t
-      where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
-        and t.task_id <> all(passed)
-      order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed) - cardinality(candidates)
-      for no key update skip locked
-    );
 
     foreach task in array candidates loop
       -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.

@@ -1,10 +1,12 @@
--- Makes a queue's lapsed claims and due waits ready, oldest first, and counts them.
-create function noeta._promote(queue text, kinds text[], max_tasks int, out lapsed int, out due int)
+-- Makes a queue's lapsed claims and due waits ready, oldest first, and counts them. A task with a concurrency key may
+-- find no room, so up to "spare" of those do not count towards max_tasks: they must not hold up the tasks behind them.
+create function noeta._promote(queue text, kinds text[], max_tasks int, spare int, out lapsed int, out due int)
 language plpgsql as $$
 declare
   now timestamptz := noeta._now();
   task noeta._task;
   changed noeta._task[];
+  keyed int := 0;
 begin
   lapsed := 0;
   due := 0;
@@ -25,7 +27,8 @@ begin
       lapsed := lapsed + (task.holder is null)::int;
     end if;
     changed := array_append(changed, task);
-    exit when lapsed + due >= max_tasks;
+    keyed := keyed + (task.lane <> 0)::int;
+    exit when lapsed + due - least(keyed, spare) >= max_tasks;
   end loop;
 
   if changed is not null then

@@ -13,7 +13,7 @@ begin
   while lapsed + due < max_tasks loop
     queue := noeta._next_queue(queue);
     exit when queue is null;
-    done := noeta._promote(queue, null, max_tasks - lapsed - due);
+    done := noeta._promote(queue, null, max_tasks - lapsed - due, spare => 0);
     lapsed := lapsed + done.lapsed;
     due := due + done.due;
   end loop;

@@ -1,5 +1,7 @@
 """A concurrency limit is exact, however claims overlap."""
 
+import pytest
+
 from tests.races.kernel import COMPLETED, outcome
 
 ONE = {"key": "tenant", "limit": 1}
@@ -13,6 +15,27 @@ def test_a_claim_that_has_not_committed_counts_and_holds_up_no_other_task(a, imp
         assert a.claim("q")
         assert [claim["task_id"] for claim in impatient.claims("other")] == ["free"]
     assert impatient.claims("other") == []
+
+
+@pytest.mark.parametrize("options", [{}, {"concurrency": {"key": "another", "limit": 1}}], ids=["plain", "keyed"])
+def test_a_locked_task_gives_its_turn_to_those_with_a_key_within_their_limit(a, impatient, options):
+    a.start("locked", "q", **options)
+    for task_id in "123":
+        a.start(task_id, "q", concurrency={"key": "tenant", "limit": 2})
+    with a.conn.transaction():
+        a.signal("locked")
+        with impatient.conn.transaction(force_rollback=True):
+            assert [claim["task_id"] for claim in impatient.claims("q", 2)] == ["1", "2"]
+        assert [[claim["task_id"] for claim in impatient.claims("q", 1)] for _ in range(3)] == [["1"], ["2"], []]
+
+
+def test_a_locked_tasks_turn_takes_no_key_past_its_limit(a, impatient):
+    a.start("locked", "q")
+    a.start("wide", "q", concurrency={"key": "tenant", "limit": 5})
+    a.start("narrow", "q", concurrency=ONE)
+    with a.conn.transaction():
+        a.signal("locked")
+        assert [claim["task_id"] for claim in impatient.claims("q", 2)] == ["wide"]
 
 
 def test_an_old_snapshot_cannot_claim_past_the_limit(a, b):

@@ -71,4 +71,12 @@ select is(
   'with more keys than a claim compares, each gets its turn'
 );
 
+do $$ begin
+  perform add('night' || n, jsonb_build_object(
+    'start_at', noeta._now() + '1 min', 'concurrency', '{"key": "nightly", "limit": 1}'::jsonb
+  ), 'timed') from generate_series(1, 50) n;
+  perform add('alarm', jsonb_build_object('start_at', noeta._now() + '2 min'), 'timed'), skip_ahead('3 min');
+end $$;
+select is(next(2, 'timed'), 'alarm night1', 'tasks that fall due at a full key hold up no later timer');
+
 select * from finish();

@@ -33,6 +33,21 @@ from unnest(array[
 
 select has(put('a', '{"after_seq": 3}', '[{"type": "Three"}]'), '{"seq": 4}', 'after_seq lets an append through once');
 select refuses($$put('a', '{"after_seq": 3}', '[{"type": "Three"}]')$$, 'NT004', 'and refuses its retry');
+do $$ begin perform running('silent'); perform running('listener'); end $$;
+select is(
+  put('silent', '{"after_seq": 1, "deliver": [{"task_id": "listener", "item": {"type": "Say", "message": "m"}}]}')
+    #>> '{records,0,type}',
+  'core/sent', 'an append that only delivers moves the log'
+);
+select refuses_patch(
+  'silent', '{"after_seq": 1, "deliver": [{"task_id": "listener", "item": {"type": "Say", "message": "m"}}]}',
+  'NT004', 'so that its retry is refused'
+);
+do $$ begin perform put('silent', '{"after_seq": 2, "children": [{"kind": "unserved"}]}'); end $$;
+select refuses_patch(
+  'silent', '{"after_seq": 2, "children": [{"kind": "unserved"}]}', 'NT004', 'as is the retry of one that only starts a child'
+);
+select has(put('silent', '{"after_seq": 3, "deliver": [], "children": []}'), '{"seq": 3}', 'one that sends nothing logs nothing');
 
 -- The fence
 select refuses($$noeta.append('nobody', 1)$$, 'NT001', 'there must be a task');

@@ -86,7 +86,7 @@ async def test_everything_works_and_leaves_the_sessions_as_they_were(pooled, dsn
     listen_dsn, signals = dsn if direct else None, []
     if direct:  # Only a notification can be in time. So a watch must not give way to a lock, and leave it to a poll.
         monkeypatch.setattr(_following, "POLL_SECONDS", 60)
-        monkeypatch.setattr(_following, "_WATCH", _following._WATCH.replace("20ms", "20s"))
+        monkeypatch.setattr(_following, "WATCH", _following.WATCH.replace("20ms", "20s"))
     options = {"listen_dsn": listen_dsn, "poll": 60 if direct else 0.1, "on_signal": signals.append}
 
     def watch():

@@ -4,6 +4,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+SLOW := tests/system tests/model
 
 .PHONY: help demo test test-system coverage chaos lint format tidy-console bench real-model screenshots migration reference surface dump freeze constraints
 
@@ -15,10 +16,10 @@ demo: .venv/.demo ## Watch a task wait, outlive its worker and finish
 
 test: .venv/.dev ## Run the tests (NOETA_PG_BIN chooses the Postgres)
 	@$(BIN)/python -m tools.pgtap
-	$(BIN)/pytest --numprocesses 4 --ignore tests/system $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist worksteal $(SLOW:%=--ignore %) $(ARGS)
 
 test-system: .venv/.dev ## Run the tests that are slow, or need other programs
-	$(BIN)/pytest --numprocesses 2 tests/system $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(SLOW) $(ARGS)
 
 coverage: .venv/.dev ## Measure the branch coverage of the PL/pgSQL (needs Debian's Postgres)
 	@$(BIN)/python -m tools.pgtap

@@ -1701,24 +1701,23 @@ end
 $$;
 
 -- sql/scheduling/_announce_room.sql
--- A task of this lane has been handed back. Tells the workers of each queue in which another is ready.
-create function noeta._announce_room(lane bigint) returns void
+-- Tasks of these lanes have been handed back. Tells the workers of each queue in which another is ready.
+create function noeta._announce_room(lanes bigint[]) returns void
 language plpgsql as $$
 declare
   name text := '';
-  ready boolean;
+  freed bigint;
 begin
   loop
-    select t.queue, exists (
-      select from noeta._task same
-      where same.queue = t.queue and same.status = 'ready' and same.lane = _announce_room.lane
-    )
-    into name, ready
-    from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;
+    select t.queue into name from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;
     exit when not found;
-    if ready then
-      perform noeta._notify(noeta.queue_channel(name), 'ready');
-    end if;
+    -- A probe for each. With "= any", or as a subquery of the query above, the plan may read the whole backlog.
+    foreach freed in array lanes loop
+      if exists (select from noeta._task t where t.queue = name and t.status = 'ready' and t.lane = freed) then
+        perform noeta._notify(noeta.queue_channel(name), 'ready');
+        exit;
+      end if;
+    end loop;
   end loop;
 end
 $$;
@@ -1878,6 +1877,7 @@ declare
   task noeta._task;
   tasks noeta._task[];
   ended noeta._task[];
+  freed_lanes bigint[];
 begin
   -- Find every row that will be written, and lock them in order.
   for i in 0 .. last loop
@@ -1912,14 +1912,17 @@ begin
       coalesce(nullif(append -> 'patch', 'null'), '{}')
     );
     tasks[i + 1] := task;
-    if task.lane <> 0 and task.holder is null then
-      perform noeta._announce_room(task.lane);
+    if task.lane <> 0 and task.holder is null and array_position(freed_lanes, task.lane) is null then
+      freed_lanes := array_append(freed_lanes, task.lane);
     end if;
     if task.status = 'ended' and (task.parent_id is not null or task.has_children) then
       ended := array_append(ended, task);
     end if;
   end loop;
   perform noeta._save(tasks);
+  if freed_lanes is not null then
+    perform noeta._announce_room(freed_lanes);
+  end if;
 
   -- A child's last words reach its parent before the news of its end.
   if cardinality(deliveries) > 0 then

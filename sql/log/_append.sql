@@ -15,6 +15,7 @@ declare
   task noeta._task;
   tasks noeta._task[];
   ended noeta._task[];
+  freed_lanes bigint[];
 begin
   -- Find every row that will be written, and lock them in order.
   for i in 0 .. last loop
@@ -49,14 +50,17 @@ begin
       coalesce(nullif(append -> 'patch', 'null'), '{}')
     );
     tasks[i + 1] := task;
-    if task.lane <> 0 and task.holder is null then
-      perform noeta._announce_room(task.lane);
+    if task.lane <> 0 and task.holder is null and array_position(freed_lanes, task.lane) is null then
+      freed_lanes := array_append(freed_lanes, task.lane);
     end if;
     if task.status = 'ended' and (task.parent_id is not null or task.has_children) then
       ended := array_append(ended, task);
     end if;
   end loop;
   perform noeta._save(tasks);
+  if freed_lanes is not null then
+    perform noeta._announce_room(freed_lanes);
+  end if;
 
   -- A child's last words reach its parent before the news of its end.
   if cardinality(deliveries) > 0 then

@@ -1,21 +1,20 @@
--- A task of this lane has been handed back. Tells the workers of each queue in which another is ready.
-create function noeta._announce_room(lane bigint) returns void
+-- Tasks of these lanes have been handed back. Tells the workers of each queue in which another is ready.
+create function noeta._announce_room(lanes bigint[]) returns void
 language plpgsql as $$
 declare
   name text := '';
-  ready boolean;
+  freed bigint;
 begin
   loop
-    select t.queue, exists (
-      select from noeta._task same
-      where same.queue = t.queue and same.status = 'ready' and same.lane = _announce_room.lane
-    )
-    into name, ready
-    from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;
+    select t.queue into name from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;
     exit when not found;
-    if ready then
-      perform noeta._notify(noeta.queue_channel(name), 'ready');
-    end if;
+    -- A probe for each. With "= any", or as a subquery of the query above, the plan may read the whole backlog.
+    foreach freed in array lanes loop
+      if exists (select from noeta._task t where t.queue = name and t.status = 'ready' and t.lane = freed) then
+        perform noeta._notify(noeta.queue_channel(name), 'ready');
+        exit;
+      end if;
+    end loop;
   end loop;
 end
 $$;

@@ -158,6 +158,35 @@ def test_a_full_keys_backlog_costs_other_tasks_nothing(a, meter):
     assert_no_scan(alone, meter.measure(claim_beside))
 
 
+def work_off(kernel, name):
+    """Tasks make room: in a key that has nothing ready, and, by ending and by waiting, in one with a backlog."""
+    kernel.append(kernel.running(f"lone {name}", concurrency={"key": "lone", "limit": 1}), end=COMPLETED)
+    first, second = kernel.claims("backlog")
+    kernel.call("append_many", [{"task_id": first["task_id"], "epoch": first["epoch"], "patch": {"end": COMPLETED}}])
+    kernel.append(second, wait=GO)
+    kernel.call("next_due", "backlog")
+
+
+@pytest.mark.parametrize("analysed", ["never", "empty", "full"])
+def test_no_call_scans_the_tasks_that_are_ready(a, meter, analysed):
+    def measure(name):
+        meter.conn.execute("discard plans")  # As for a worker that starts when the backlog is already there.
+        for each in (f"warm {name}", name):
+            costs = meter.measure(work_off, each) + meter.measure(live_a_life, each)
+        return costs
+
+    if analysed == "empty":
+        analyse(a)
+    for n in range(8):
+        a.start(f"seed{n}", "backlog", concurrency={"key": "k", "limit": 2})
+    few = measure("few")
+
+    a.conn.execute(COPY.format(table="_task") + " and seed.status = 'ready'")
+    if analysed == "full":
+        analyse(a)
+    assert_no_scan(few, measure("many"))
+
+
 def take_a_turn(kernel, claim, request_id):
     kernel.append(claim, "step", snapshot={"n": 1}, wait={"on": "approval", "ids": [request_id]})
     kernel.call("answer", "t", request_id, "allow")

@@ -1,4 +1,4 @@
-"""Other tasks' throughput beside a concurrency key that is at its limit, with 100,000 tasks ready."""
+"""Concurrency keys with 100,000 tasks ready: other tasks' throughput beside one at its limit, and a key's own."""
 
 import time
 
@@ -29,4 +29,9 @@ def keys(rig):
     assert rig.value("select count(*) from noeta.claim('a slow worker', max_tasks => 5, lease => '1 hour')") == 1
     figures |= measure("beside the full key")
     assert rig.value("select count(*) from noeta.tasks where status = 'ready'") == 100_000
+
+    ids = rig.start("noop", 100_000, options={"concurrency": {"key": "busy", "limit": 200}})
+    since = time.time()
+    with rig.workers():
+        figures["tasks/s from one key's backlog, with a limit of 200"] = len(ids) / rig.seconds_to_end(ids, since)
     return figures

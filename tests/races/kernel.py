@@ -82,6 +82,10 @@ class Kernel:
         events = {"events": [{"type": name} for name in types]} if types else {}
         return self.call("append", claim["task_id"], claim["epoch"], patch=patch, **events)[0]
 
+    def complete_many(self, claims):
+        ends = [{"task_id": c["task_id"], "epoch": c["epoch"], "patch": {"end": COMPLETED}} for c in claims]
+        return self.call("append_many", ends)
+
     def take(self, claim):
         return self.call("take", claim["task_id"], claim["epoch"])[0]
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.races.kernel import COMPLETED, EFFECT, GO, outcome
+from tests.races.kernel import EFFECT, GO, outcome
 
 
 def ids(claims):
@@ -95,10 +95,9 @@ def test_a_redrive_needs_no_lock_on_the_parent(a, impatient, skip_ahead):
 def test_append_many_refuses_only_the_appends_whose_rows_are_busy(a, impatient):
     parent = a.running("parent")
     claims = [parent, a.spawn(parent, "child"), a.running("free")]
-    appends = [{"task_id": c["task_id"], "epoch": c["epoch"], "patch": {"end": COMPLETED}} for c in claims]
     with a.conn.transaction():
         a.signal("parent")
-        rows = impatient.call("append_many", appends)
+        rows = impatient.complete_many(claims)
     assert [(row["status"], row["error_code"]) for row in rows] == [(None, "55P03"), (None, "55P03"), ("ended", None)]
 
 

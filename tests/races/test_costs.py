@@ -97,7 +97,7 @@ def live_a_life(kernel, name):
     children = [{"task_id": f"{name}.{n}", "kind": "k", "group": "g"} for n in range(2)]
     kernel.append(kernel.claim("q"), children=children, wait={"on": "group", "ids": ["g"], "only": True})
     first, second = kernel.claims("q")
-    kernel.call("append_many", [{"task_id": first["task_id"], "epoch": first["epoch"], "patch": {"end": COMPLETED}}])
+    kernel.complete_many([first])
     kernel.signal(name, dedupe_key="key")
     kernel.call("deliver_many", [{"task_id": second["task_id"], "item": {"type": "Say", "message": "hello"}}])
     kernel.take(second)
@@ -159,21 +159,24 @@ def test_a_full_keys_backlog_costs_other_tasks_nothing(a, meter):
 
 
 def work_off(kernel, name):
-    """Tasks make room: in a key that has nothing ready, and, by ending and by waiting, in one with a backlog."""
+    """Tasks make room: in a key that has nothing ready, and, by ending and by waiting, in one with a backlog.
+
+    Then another lives its life, on a queue of its own.
+    """
     kernel.append(kernel.running(f"lone {name}", concurrency={"key": "lone", "limit": 1}), end=COMPLETED)
     first, second = kernel.claims("backlog")
-    kernel.call("append_many", [{"task_id": first["task_id"], "epoch": first["epoch"], "patch": {"end": COMPLETED}}])
+    kernel.complete_many([first])
     kernel.append(second, wait=GO)
     kernel.call("next_due", "backlog")
+    live_a_life(kernel, name)
 
 
 @pytest.mark.parametrize("analysed", ["never", "empty", "full"])
 def test_no_call_scans_the_tasks_that_are_ready(a, meter, analysed):
     def measure(name):
         meter.conn.execute("discard plans")  # As for a worker that starts when the backlog is already there.
-        for each in (f"warm {name}", name):
-            costs = meter.measure(work_off, each) + meter.measure(live_a_life, each)
-        return costs
+        work_off(meter, f"warm {name}")
+        return meter.measure(work_off, name)
 
     if analysed == "empty":
         analyse(a)
@@ -220,8 +223,7 @@ def fan_out(kernel, on, size):
         if claims[0]["task_id"] == name:
             assert len(claims[0]["inputs"]) == size
             return
-        ends = [{"task_id": c["task_id"], "epoch": c["epoch"], "patch": {"end": COMPLETED}} for c in claims]
-        kernel.call("append_many", ends)
+        kernel.complete_many(claims)
     pytest.fail("the parent never woke")
 
 

@@ -61,13 +61,11 @@ def test_making_room_notifies_each_queue_in_which_the_key_has_a_task_ready(a, b)
 
 
 def test_a_batch_makes_room_in_each_of_its_keys(a, b):
-    ends = []
+    claims = [a.running(key, concurrency={"key": key, "limit": 1}) for key in "xy"]
     for key in "xy":
-        claim = a.running(key, concurrency={"key": key, "limit": 1})
-        ends.append({"task_id": key, "epoch": claim["epoch"], "patch": {"end": COMPLETED}})
         a.start(f"after {key}", concurrency={"key": key, "limit": 1})
     channels = [b.value("queue_channel", f"after {key}") for key in "xy"]
     for channel in channels:
         b.conn.execute(f"listen {channel}")
-    a.call("append_many", ends)
+    a.complete_many(claims)
     assert [notice.channel for notice in b.conn.notifies(timeout=20, stop_after=2)] == channels

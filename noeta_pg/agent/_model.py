@@ -1,7 +1,6 @@
 """Calls a model through Pydantic AI."""
 
 import asyncio
-import random
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
@@ -24,11 +23,8 @@ from pydantic_ai.tools import ToolDefinition
 from noeta_pg._steps import in_thread
 from noeta_pg.agent._messages import adapt_ids
 from noeta_pg.agent._plugin import ModelCall
+from noeta_pg.agent._retries import MAX_BACKOFF, pause_before_retry, without_sdk_retries
 from noeta_pg.agent._state import USAGE_KEYS, Usage, add_usage
-
-_MAX_BACKOFF = timedelta(minutes=5)
-_MAX_RETRY_AFTER = 24 * 3600
-_FINAL_STATUSES = set(range(400, 500)) - {408, 409, 429}
 
 # A model has a pool of HTTP connections, which is worth keeping, and belongs to one event loop.
 _by_name: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Model]] = weakref.WeakKeyDictionary()
@@ -64,8 +60,7 @@ class Stream:
         async with model_request_stream(
             model,
             messages,
-            # An SDK's own retries would multiply the agent's, go unlogged, and hold a worker while they wait.
-            model_settings={"max_retries": 0, **(model.settings or {}), **call.settings},
+            model_settings=without_sdk_retries(model, call.settings),
             model_request_parameters=ModelRequestParameters(function_tools=tools),
         ) as self._response:
             async for event in self._response:
@@ -95,7 +90,7 @@ async def complete(call: ModelCall, prompt: str, usage: Usage, retries: int, bac
             await stream.read(call, [ModelRequest([UserPromptPart(prompt)], instructions=call.instructions)])
         except Exception as error:
             pause = pause_before_retry(error, failures, retries, backoff)
-            if pause is None or pause > _MAX_BACKOFF:
+            if pause is None or pause > MAX_BACKOFF:
                 raise
         else:
             if not stream.text.strip():
@@ -105,29 +100,6 @@ async def complete(call: ModelCall, prompt: str, usage: Usage, retries: int, bac
             add_usage(usage, stream.usage())
         failures += 1
         await asyncio.sleep(pause.total_seconds())
-
-
-def pause_before_retry(error: BaseException, failures: int, retries: int, backoff: timedelta) -> timedelta | None:
-    """Return how long to wait after an error that `failures` others came before, or None to give up."""
-    least = _pause_after(error)
-    if least is None or failures >= retries:
-        return None
-    # The jitter keeps the tasks that one outage hit from all coming back at once.
-    pause: timedelta = min(backoff * 2 ** min(failures, 20), _MAX_BACKOFF) * random.uniform(1, 1.25)
-    return max(least, pause)
-
-
-def _pause_after(error: BaseException) -> timedelta | None:
-    """Return the least time to wait before calling again, or None if the same call would only fail the same way."""
-    if isinstance(error, ExceptionGroup):  # From a FallbackModel.
-        return min((pause for pause in map(_pause_after, error.exceptions) if pause is not None), default=None)
-    if isinstance(error, exceptions.ModelRequestRejectedError | exceptions.ModelQuotaExceededError):
-        return None
-    if isinstance(error, exceptions.ModelHTTPError) and error.status_code in _FINAL_STATUSES:
-        return None
-    if isinstance(error, exceptions.ModelAPIError):
-        return timedelta(seconds=min(error.retry_after or 0, _MAX_RETRY_AFTER))
-    return timedelta() if isinstance(error, ConnectionError | TimeoutError) else None
 
 
 def _check(response: ModelResponse) -> None:

@@ -10,6 +10,7 @@ from noeta_pg.agent import _model
 from noeta_pg.agent._hooks import Hooks
 from noeta_pg.agent._messages import from_response, to_request
 from noeta_pg.agent._plugin import ModelCall
+from noeta_pg.agent._retries import pause_before_retry
 from noeta_pg.agent._state import Json, Queued, State, Usage, add_usage
 from noeta_pg.worker import Claim
 
@@ -89,7 +90,7 @@ class Replies:
 
     async def _failed(self, error: Exception, activity: str, stream: _model.Stream) -> None:
         assert self._state.turn
-        pause = _model.pause_before_retry(error, self._state.turn.failures, self._agent._retries, self._agent._backoff)
+        pause = pause_before_retry(error, self._state.turn.failures, self._agent._retries, self._agent._backoff)
         retry_at = None if pause is None else (self._claim.now() + pause).isoformat()
 
         described = _failure.describe(error)

@@ -1,7 +1,8 @@
 """An MCP server on the official SDK: `python mcp_server.py stdio|stdio-handshake|http`.
 
 Over HTTP it prints its port on loopback. /mcp speaks both eras of the protocol, /handshake only the earlier, and
-/locked wants a token. Over stdio it adds its pid to the file that PIDS names.
+/locked wants a token. `?pages=` names one of PAGES.
+Over stdio it adds its pid to the file that PIDS names.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ import time
 from pathlib import Path
 
 import uvicorn
-from mcp import MCPError, types
+from mcp import MCPError, UrlElicitationRequiredError, types
 from mcp.server.lowlevel import Server
 from mcp.server.runner import serve_loop
 from mcp.server.stdio import stdio_server
@@ -23,9 +24,27 @@ from starlette.responses import Response
 TOOLS = ["ask", "block", "die", "echo", "environment", "fail", "files.read", "hang", "refuse", "whoami"]
 
 
+# For each cursor, a page and the next cursor.
+PAGES = {
+    "two": {None: (TOOLS[:5], "more"), "more": (TOOLS[5:], None)},
+    "empty-leads-on": {None: (TOOLS[:5], ""), "": ([], "more"), "more": (TOOLS[5:], None)},
+    "empty-starts-over": {None: (TOOLS, ""), "": (TOOLS, "")},
+    "empty-is-refused": {None: (TOOLS, "")},
+}
+
+# The statuses that a session's next requests get, before they reach the server.
+upcoming = {}
+
+
+def session_of(ctx):
+    return ctx.request.headers["mcp-session-id"]
+
+
 async def list_tools(ctx, params):
-    """In two pages."""
-    names, cursor = (TOOLS[5:], None) if params and params.cursor else (TOOLS[:5], "more")
+    pages = PAGES[ctx.request.query_params.get("pages", "two") if ctx.request else "two"]
+    if (cursor := params and params.cursor) not in pages:
+        raise MCPError(types.INVALID_PARAMS, "no such cursor")
+    names, cursor = pages[cursor]
     tools = [types.Tool(name=name, description=f"Does {name}.", input_schema={"type": "object"}) for name in names]
     return types.ListToolsResult(tools=tools, next_cursor=cursor)
 
@@ -63,6 +82,19 @@ async def call_tool(ctx, params):
         Path(arguments["touch"]).touch()
     if "linger" in arguments:  # The process will not end with its input.
         threading.Thread(target=time.sleep, args=[100], daemon=False).start()
+    if "visit" in arguments and not Path(arguments["until"]).exists():
+        visit = types.ElicitRequestURLParams(message="Sign in.", url=arguments["visit"], elicitation_id="1")
+        upcoming[session_of(ctx)] = arguments.get("then", [])
+        raise UrlElicitationRequiredError([visit])
+    if "then" in arguments:
+        upcoming[session_of(ctx)] = arguments["then"] if "visit" not in arguments else []
+    if "count" in arguments:
+        with Path(arguments["count"]).open("a") as count:
+            count.write("x")
+    if "result" in arguments:
+        return types.CallToolResult.model_validate(arguments["result"])
+    if "session" in arguments:
+        return text(session_of(ctx))
     match params.name:
         case "ask":
             return await ask(ctx, params, arguments["forms"])
@@ -84,7 +116,7 @@ async def call_tool(ctx, params):
                 if "touch" in arguments:
                     Path(arguments["touch"]).unlink()
         case "refuse":
-            raise MCPError(types.INVALID_PARAMS, "order must be a number")
+            raise MCPError(arguments.get("code", types.INVALID_PARAMS), "order must be a number")
         case "whoami":
             return text(os.getpid())
     return text(arguments)
@@ -112,6 +144,8 @@ def over_http():
             await Response(status_code=400)(scope, receive, send)
         elif path == "/locked" and headers.get(b"authorization") != b"Bearer s3cret":
             await Response(status_code=401)(scope, receive, send)
+        elif scope.get("method") == "POST" and (statuses := upcoming.get(headers.get(b"mcp-session-id", b"").decode())):
+            await Response(status_code=statuses[0] if statuses == [404] else statuses.pop(0))(scope, receive, send)
         else:
             await inner({**scope, "path": "/mcp"} if path in ("/handshake", "/locked") else scope, receive, send)
 

@@ -143,6 +143,56 @@ async def test_a_missing_failing_or_dead_server_gives_a_clear_error_and_then_wor
     await until_async(lambda: not stdio.living)
 
 
+@pytest.mark.parametrize("pages", ["empty-leads-on", "empty-starts-over", "empty-is-refused"])
+async def test_every_tool_is_offered_once_whatever_a_server_means_by_an_empty_cursor(talk, pages):
+    chat, model = await talk(era=f"mcp?pages={pages}")
+    assert await chat.endings() == ["answered"]
+    assert len(model.requests[0][1].function_tools) == 10
+
+
+async def test_an_error_from_the_server_or_a_gateway_does_not_cost_the_session(talk):
+    refusals = [use("refuse", code=code) for code in (-32603, -32601, -32000, -32001, -32042, 7)]
+    first, last = use("echo", session=True), use("echo", session=True)
+    chat, model = await talk([first, *refusals, use("echo", then=[503]), use("echo"), last], era="handshake")
+    await chat.turns()
+    assert await chat.outcomes() == ["ok", *["failed"] * 6, "ok", "failed", "ok"]
+    assert model.results[1:7] == ["MCPError: order must be a number"] * 6
+    assert "HTTP 503" in model.results[-2]
+    assert model.results[0] == model.results[-1]
+
+
+async def test_a_call_that_meets_an_expired_session_runs_once_in_a_new_one(talk, tmp_path):
+    """The tool is on the list's second page, so the SDK lists again after each call, and is the first to meet a 404."""
+    counted = {"session": True, "count": str(tmp_path / "count")}
+    chat, model = await talk([use("whoami", then=[404], **counted), use("whoami", **counted)], era="handshake")
+    await chat.turns()
+    assert (await chat.outcomes(), len(set(model.results))) == (["ok", "ok"], 2)
+    assert (tmp_path / "count").read_text() == "xx"
+
+
+async def test_a_session_that_is_refused_with_a_400_is_replaced_for_the_next_call(talk):
+    chat, _ = await talk([use("echo", then=[400, 400]), use("echo"), use("echo")], era="handshake")
+    await chat.turns()
+    assert await chat.outcomes() == ["ok", "failed", "ok"]
+
+
+async def test_structured_content_is_shown_unless_the_text_says_the_same(talk):
+    cases = [
+        (["Found 1."], {"city": "Zürich"}, 'Found 1.\n{"city": "Zürich"}'),
+        (['{\n "n": 1}'], {"n": 1}, '{\n "n": 1}'),
+        (["7"], {"result": "7"}, "7"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+        (["Left:"], 0, "Left:\n0"),
+    ]
+    results = [
+        {"content": [{"type": "text", "text": text} for text in texts], "structuredContent": structured}
+        for texts, structured, _ in cases
+    ]
+    chat, model = await talk([use("echo", result=result) for result in results])
+    await chat.turns()
+    assert model.results == [shown for _, _, shown in cases]
+
+
 async def test_a_call_that_hangs_times_out_and_the_next_one_works(talk, tmp_path, monkeypatch):
     busy, loop = tmp_path / "busy", asyncio.get_running_loop()
     chat, model = await talk([use("hang", touch=str(busy)), use("echo")], timeout=20)
@@ -238,6 +288,40 @@ async def test_a_person_can_decline_a_form_confirm_an_empty_one_and_be_sent_to_a
     assert (await answer(chat, "Accept"))[0]["question"].endswith(f"\n{url}/pay")
     await chat.turns()
     assert replies(model) == [["decline", "accept", "accept"]]
+
+
+@ERAS
+async def test_a_forms_defaults_are_shown_and_a_skipped_field_sends_its_own(talk, era):
+    schema = form(
+        "sure",
+        "note",
+        "extras",
+        seats={"type": "integer", "default": 0},
+        sure={"type": "boolean", "default": False},
+        colour={"type": "string", "oneOf": [{"const": "r", "title": "Red"}], "default": "r"},
+        note={"type": "string"},
+        extras={"type": "array", "items": {"type": "string", "enum": ["ham"]}, "default": ["ham"]},
+    )
+    chat, model = await talk(use("ask", forms=[schema]), era=era)
+    asked = await answer(chat, *["(skip)"] * 4, "(none)")
+    await chat.turns()
+    assert [one["question"].split()[-1] for one in asked] == ["0)", "No)", "Red)", "note", "ham)"]
+    assert replies(model) == [[{"seats": 0, "sure": False, "colour": "r", "extras": []}]]
+
+
+@pytest.mark.parametrize("meanwhile", [[], [404]])
+async def test_a_call_that_needs_a_visit_shows_the_url_and_is_made_again_after_it(talk, url, tmp_path, meanwhile):
+    visited = tmp_path / "visited"
+    needy = use("echo", visit=f"{url}/login", until=str(visited), then=meanwhile, count=str(tmp_path / "count"))
+    chat, model = await talk(needy, needy, era="handshake")
+    assert (await answer(chat, "(decline)"))[0]["question"].endswith(f"\n{url}/login")
+    await answer(chat, "Accept")  # Too soon.
+    await chat.request()
+    visited.touch()
+    await answer(chat, "Accept")
+    await chat.turns()
+    assert (await chat.outcomes(), (tmp_path / "count").read_text()) == (["failed", "ok"], "x")
+    assert f"declined to visit {url}/login" in model.results[0]
 
 
 async def test_an_unattended_task_cannot_be_asked_and_keeps_nothing(talk):

@@ -1,5 +1,6 @@
 """A server's form as the kernel's questions, and their answers as the form filled in."""
 
+import json
 from typing import Any
 
 import jsonschema
@@ -23,11 +24,14 @@ def questions(server: str, params: types.ElicitRequestParams, problem: str) -> l
     for name, field in schema.get("properties", {}).items():
         many = field.get("type") == "array"
         options = list(_choices(field))
-        if name not in schema.get("required", ()):
+        optional, has_default = name not in schema.get("required", ()), field.get("default") is not None
+        if optional or has_default:
             options.append(_SKIP)
-        elif many and not field.get("minItems"):  # The kernel takes no empty answer.
+        if many and (has_default or not optional) and not field.get("minItems"):  # The kernel takes no empty answer.
             options.append(_NONE)
         text = ": ".join(filter(None, [field.get("title") or name, field.get("description")]))
+        if has_default:
+            text += f" (default, if skipped: {_label(field, field['default'])})"
         asked.append({"question": text, "options": options, "multiSelect": many})
 
     first, *rest = asked or [{"question": getattr(params, "url", ""), "options": [_ACCEPT]}]
@@ -49,6 +53,8 @@ def reply(params: types.ElicitRequestParams, answers: dict[str, Json]) -> types.
     for number, (name, field) in enumerate(schema["properties"].items(), 1):
         if _SKIP not in (answer := answers[f"q{number}"])["selected"]:
             content[name] = _value(field.get("title") or name, field, answer)
+        elif field.get("default") is not None:
+            content[name] = field["default"]
     return types.ElicitResult(action="accept", content=content)
 
 
@@ -65,6 +71,13 @@ def _choices(field: Json) -> Json:
         return dict(zip(map(str, field.get("enumNames") or field["enum"]), field["enum"], strict=False))
     listed = field.get("oneOf") or field.get("anyOf") or ()
     return {str(choice.get("title", choice["const"])): choice["const"] for choice in listed if "const" in choice}
+
+
+def _label(field: Json, value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(_label(field, item) for item in value) or _NONE
+    unlisted = value if value and isinstance(value, str) else json.dumps(value)
+    return next((label for label, choice in _choices(field).items() if choice == value), unlisted)
 
 
 def _value(title: str, field: Json, answer: Json) -> Any:

@@ -1,10 +1,11 @@
 """A server's tools, as the agent's."""
 
+import contextlib
 import hashlib
 import inspect
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from mcp import types
 
 from noeta_pg.agent import Outcome, Plugin, PluginContext, Tool, ToolContext, ToolOutput, ask, read_answer
 from noeta_pg.agent.plugins._mcp import _forms, _transports
-from noeta_pg.agent.plugins._mcp._connection import Connection, Elicitation
+from noeta_pg.agent.plugins._mcp._connection import Connection, Elicitation, SessionExpired
 
 Input = dict[str, Any]
 
@@ -53,16 +54,21 @@ class Mcp(Plugin):
     async def tools(self, ctx: PluginContext) -> Sequence[Tool]:
         """Listed once a process, so that a task that only talks starts no server."""
         if self._tools is None:
-            listed = await self._connection(ctx).list_tools()
+            try:
+                listed = await self._connection(ctx).list_tools()
+            except SessionExpired:
+                listed = await self._new_connection(ctx).list_tools()
             self._tools = [_ServerTool(self, tool) for tool in sorted(listed, key=lambda tool: tool.name)]
         return self._tools
 
     def _connection(self, ctx: PluginContext) -> Connection:
         """Each claim has its own, so no server state passes between tasks, and each question has one possible asker."""
         connections = ctx.local["connections"] = [c for c in ctx.local.get("connections", ()) if not c.closed]
-        if not (connection := next((c for c in connections if not c.busy), None)):
-            connection = Connection(self._name, self._transport(), self._timeout, partial(ctx.background, keep=False))
-            connections.append(connection)
+        return next((c for c in connections if not c.busy), None) or self._new_connection(ctx)
+
+    def _new_connection(self, ctx: PluginContext) -> Connection:
+        connection = Connection(self._name, self._transport, self._timeout, partial(ctx.background, keep=False))
+        ctx.local["connections"].append(connection)
         return connection
 
 
@@ -84,7 +90,7 @@ class _ServerTool(Tool):
 
     async def run(self, input: Input, ctx: ToolContext) -> ToolOutput:
         connection = self._plugin._connection(ctx)
-        return self._output(ctx, connection, await connection.call(self._own_name, input))
+        return await self._reply(input, ctx, connection, connection.call(self._own_name, input))
 
     async def resume(self, input: Input, ctx: ToolContext, outcome: Outcome) -> ToolOutput:
         if ctx.call_id not in ctx.local:  # A retry, after the worker that had passed the answer on was lost.
@@ -94,7 +100,17 @@ class _ServerTool(Tool):
             reply = _forms.reply(elicitation.params, read_answer(outcome) or {})
         except ValueError as problem:
             return self._output(ctx, connection, elicitation, str(problem))
-        return self._output(ctx, connection, await connection.go_on(elicitation, reply))
+        return await self._reply(input, ctx, connection, connection.go_on(elicitation, reply))
+
+    async def _reply(
+        self, input: Input, ctx: ToolContext, connection: Connection, coming: Awaitable[Any]
+    ) -> ToolOutput:
+        try:
+            came = await coming
+        except SessionExpired:  # The call never ran, so it is safe to make in a new session.
+            connection = self._plugin._new_connection(ctx)
+            came = await connection.call(self._own_name, input)
+        return self._output(ctx, connection, came)
 
     def _output(
         self, ctx: ToolContext, connection: Connection, came: types.CallToolResult | Elicitation, problem: str = ""
@@ -103,8 +119,26 @@ class _ServerTool(Tool):
             ctx.local[ctx.call_id] = connection, came
             park = ask(_forms.questions(self._plugin._name, came.params, problem))
             return ToolOutput(park=park, kept=ctx.keep(on_lost=connection.close))
-        text = "\n".join(map(_text_of, came.content))
-        return ToolOutput(text or came.structured_content, error=came.is_error)
+        return ToolOutput(_content(came), error=came.is_error)
+
+
+def _content(result: types.CallToolResult) -> Any:
+    """The text, and then the structured content unless the text has said it already."""
+    texts, structured = list(map(_text_of, result.content)), result.structured_content
+    if not any(texts):
+        return structured
+    if structured is not None and not _is_said(structured, texts):
+        texts.append(json.dumps(structured, ensure_ascii=False))
+    return "\n".join(texts)
+
+
+def _is_said(structured: Any, texts: list[str]) -> bool:
+    values: list[Any] = list(texts)
+    for number, text in enumerate(texts):
+        with contextlib.suppress(ValueError, RecursionError):
+            values[number] = json.loads(text)
+    # The SDK's servers put what is not an object under "result", and send a list as one block for each item.
+    return any(structured in (said, {"result": said}) for said in (*texts, *values, texts, values))
 
 
 def _text_of(block: types.ContentBlock) -> str:

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import httpx2
@@ -20,7 +21,17 @@ exec "$@"
 """
 
 
-def choose(server: str | Sequence[str], headers: Mapping[str, str], env: Mapping[str, str]) -> Callable[[], Any]:
+@dataclass
+class Status:
+    """The HTTP status of a connection's last request. The SDK's errors would not tell a stale token from an outage."""
+
+    code: int = 200
+
+    def __str__(self) -> str:
+        return f"HTTP {self.code} {httpx2.codes.get_reason_phrase(self.code)}"
+
+
+def choose(server: str | Sequence[str], headers: Mapping[str, str], env: Mapping[str, str]) -> Callable[[Status], Any]:
     """Check the settings, and return what makes a transport for each connection."""
     for name, value in headers.items():
         if not (isinstance(value, str) and re.fullmatch(r"[\t -~]*", value.strip())):
@@ -31,11 +42,11 @@ def choose(server: str | Sequence[str], headers: Mapping[str, str], env: Mapping
 
     if isinstance(server, str) and (url := server.strip()).lower().startswith(("http://", "https://")):
         if not env:
-            return lambda: _http(url, {name: value.strip() for name, value in headers.items()})
+            return lambda status: _http(url, {name: value.strip() for name, value in headers.items()}, status)
     elif not (command := shlex.split(server) if isinstance(server, str) else [str(word) for word in server]):
         raise ValueError("an MCP server is given as a URL or a command")
     elif not headers:
-        return lambda: _stdio(command, dict(env))
+        return lambda _: _stdio(command, dict(env))
     raise ValueError("headers are for a URL, which starts with http:// or https://, and env is for a command")
 
 
@@ -49,22 +60,14 @@ async def _stdio(command: list[str], env: dict[str, str]) -> AsyncIterator[Any]:
 
 
 @asynccontextmanager
-async def _http(url: str, headers: dict[str, str]) -> AsyncIterator[Any]:
-    status = 200
-
+async def _http(url: str, headers: dict[str, str], status: Status) -> AsyncIterator[Any]:
     async def note(response: httpx2.Response) -> None:
-        nonlocal status
         if response.request.method == "POST":
-            status = response.status_code
+            status.code = response.status_code
 
     timeout = httpx2.Timeout(30, read=None)
-    try:
-        async with (
-            httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]}) as client,
-            streamable_http_client(url, http_client=client) as streams,
-        ):
-            yield streams
-    except Exception as error:
-        if status > 400:  # The SDK's error would not tell a stale token from an outage.
-            raise ConnectionError(f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}") from error
-        raise
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [note]}) as client,
+        streamable_http_client(url, http_client=client) as streams,
+    ):
+        yield streams

@@ -1,14 +1,16 @@
 """Run users' functions, sync or async, without blocking the worker's loop."""
 
 import asyncio
-import contextlib
 import contextvars
 import inspect
-import threading
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import Any
+
+from noeta_pg._orms import connections_released
+from noeta_pg._threads import Starter
 
 _NAMESPACE = uuid.UUID("6f0c1f0e-5a43-4b56-9c7a-0e6e6f657461")
 
@@ -51,25 +53,30 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return await result if inspect.isawaitable(result) else result
 
 
+class StepThreads(Executor):
+    """Runs each function in a new thread, with the caller's context variables. Its threads keep no process alive."""
+
+    _starter = Starter()
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        def run() -> Any:
+            with connections_released():
+                return function(*args, **kwargs)
+
+        step, context = running_step.get(None), contextvars.copy_context()
+        return self._starter.submit(step.task_id if step else object(), lambda: context.run(run))
+
+
 async def in_thread(function: Callable[[], Any]) -> Any:
-    """Run a function in a thread of its own. A cancelled caller leaves it to finish, and drops its result.
+    """Run a function in a thread of its own. If it has begun, a cancelled caller leaves it to finish unheard."""
 
-    asyncio.to_thread would cap the steps running at once at a few, and its threads keep a process from exiting.
-    """
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-
-    def run() -> None:
-        outcome: tuple[Any, BaseException | None]
+    def outcome() -> tuple[Any, BaseException | None]:
         try:
-            outcome = function(), None
-        except BaseException as error:
-            outcome = None, error
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(lambda: None if done.cancelled() else done.set_result(outcome))
+            return function(), None
+        except BaseException as error:  # As a value, since a future refuses some exceptions, and replaces others.
+            return None, error
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="noeta-step", daemon=True).start()
-    result, error = await done
+    result, error = await asyncio.wrap_future(StepThreads().submit(outcome))
     if error is not None:
         raise error
     return result

@@ -10,6 +10,7 @@ from socketserver import ThreadingTCPServer
 
 import click
 
+from noeta_pg import _forks
 from noeta_pg.worker import Worker
 
 
@@ -45,6 +46,7 @@ def serving_health(worker: Worker, host: str, port: int) -> Iterator[None]:
         server = Server((host, port), Handler)
     except OSError as error:
         raise click.ClickException(f"Cannot serve health checks on {host}:{port}: {error.strerror}") from None
+    _forks.withhold(server)
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="noeta-pg health", daemon=True).start()
         try:

@@ -16,6 +16,7 @@ from noeta_pg.client._borrowed import read_plainly, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
+from noeta_pg.client._loops import PerLoop
 from noeta_pg.client._plan import Plan, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
 from noeta_pg.errors import NoetaError
@@ -45,8 +46,8 @@ class AsyncClient:
         self._source: Idle[_Connection] | AsyncConnectionPool[Any] | _Connection
         self._source = Idle(target) if isinstance(target, str | None) else target
         self._listener = Listener.of(self._source, listen_dsn)
-        self._calls = asyncio.Semaphore(MAX_CONNECTIONS)
-        self._watchers = asyncio.Semaphore(MAX_FOR_WATCHERS)
+        self._calls = PerLoop(lambda: asyncio.Semaphore(MAX_CONNECTIONS))
+        self._watchers = PerLoop(lambda: asyncio.Semaphore(MAX_FOR_WATCHERS))
         self._closed = False
 
     start = _method(_verbs.start)
@@ -117,7 +118,7 @@ class AsyncClient:
 
     async def _follow(self, follower: Follower, plan: Plan[T]) -> T | None:
         try:
-            async with self._watchers, self._connection() as conn:
+            async with self._watchers(), self._connection() as conn:
                 if conn is self._source:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
@@ -132,7 +133,7 @@ class AsyncClient:
         if self._closed:
             raise NoetaError("This client has been closed.")
         if isinstance(source, Idle):
-            async with self._calls:
+            async with self._calls():
                 conn = source.take() or await psycopg.AsyncConnection.connect(source.dsn, **source.options)
                 try:
                     yield conn

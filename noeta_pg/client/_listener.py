@@ -12,6 +12,7 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
+from noeta_pg import _forks
 from noeta_pg._dsn import parse
 from noeta_pg.client._connections import Idle, options
 from noeta_pg.client._sessions import is_pooled, is_read_only
@@ -25,12 +26,16 @@ class Listener:
 
     def __init__(self, dsn: str | None) -> None:
         self._dsn = dsn
+        self._closed = False
+        self._pooled: bool | None = None
+        self._reset()
+        _forks.in_child(self, Listener._reset)
+
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._wakes: dict[str, set[Callable[[], None]]] = {}
         self._thread: threading.Thread | None = None
         self._bell: socket.socket | None = None
-        self._closed = False
-        self._pooled: bool | None = None
 
     @classmethod
     def of(cls, source: object, listen_dsn: str | None) -> Self:

@@ -10,6 +10,7 @@ import psycopg
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
+from noeta_pg import _forks
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
 from noeta_pg.client._borrowed import read_plainly, wrong_target
@@ -52,9 +53,9 @@ class Client:
         self._source: Idle[psycopg.Connection[Any]] | ConnectionPool[Any] | psycopg.Connection[Any]
         self._source = Idle(target) if isinstance(target, str | None) else target
         self._listener = Listener.of(self._source, listen_dsn)
-        self._calls = threading.Semaphore(MAX_CONNECTIONS)
-        self._watchers = threading.Semaphore(MAX_FOR_WATCHERS)
         self._closed = False
+        self._renew_limits()
+        _forks.in_child(self, Client._renew_limits)
 
     start = _method(_verbs.start)
     start_many = _method(_verbs.start_many)
@@ -124,6 +125,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _renew_limits(self) -> None:
+        self._calls = threading.Semaphore(MAX_CONNECTIONS)
+        self._watchers = threading.Semaphore(MAX_FOR_WATCHERS)
 
     def _follow(self, follower: Follower, plan: Plan[T]) -> T | None:
         try:

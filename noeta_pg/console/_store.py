@@ -16,6 +16,7 @@ from noeta_pg.client import AsyncClient
 from noeta_pg.client._arguments import text
 from noeta_pg.client._async import Alarm, run
 from noeta_pg.client._following import TTL_SECONDS, WATCH
+from noeta_pg.client._loops import PerLoop
 from noeta_pg.client._plan import Plan, Query, T
 from noeta_pg.errors import NoetaError
 
@@ -35,7 +36,7 @@ class _Shared:
 class Store(AsyncClient):
     def __init__(self, dsn: str | None, listen_dsn: str | None) -> None:
         super().__init__(dsn, listen_dsn=listen_dsn)
-        self._shared = defaultdict[str, _Shared](_Shared)
+        self._shared = PerLoop(lambda: defaultdict[str, _Shared](_Shared))
 
     async def read(self, plan: Plan[T]) -> T:
         # A viewer who leaves cancels their stream, and to cancel a query midway would cost the connection.
@@ -49,7 +50,7 @@ class Store(AsyncClient):
 
     async def recent_value(self, query: str) -> str:
         """For a query that reads every task: it gets a twentieth of one connection's time, however many ask."""
-        async with (shared := self._shared[query]).lock:
+        async with (shared := self._shared()[query]).lock:
             if time.monotonic() > shared.began + max(1, 20 * shared.took):
                 await self._read_into(shared, query)
             return shared.value
@@ -57,7 +58,7 @@ class Store(AsyncClient):
     async def fresh_value(self, query: str) -> str:
         """Never older than the call. It rests between reads, and all who ask meanwhile share the next one."""
         asked = time.monotonic()
-        async with (shared := self._shared[query]).lock:
+        async with (shared := self._shared()[query]).lock:
             if shared.began <= asked:
                 rest = min(max(0.1, 5 * shared.took), 5)
                 await asyncio.sleep(max(0, shared.began + rest - time.monotonic()))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -11,7 +11,7 @@ import psycopg
 from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-from noeta_pg import schema
+from noeta_pg import _forks, schema
 from noeta_pg._dsn import parse
 from noeta_pg.client import AsyncClient
 from noeta_pg.client._sessions import is_read_only
@@ -72,7 +72,7 @@ class Kernel:
         # Users' transactions get connections of their own, so that they can never starve a renewal.
         theirs: dict[str, Any] = {"min_size": 0, "max_size": min(concurrency, 10), "kwargs": options(dsn)}
         self.async_transactions = AsyncConnectionPool(dsn, **theirs, **_pooling(timeout=2))
-        self.sync_transactions = ConnectionPool(dsn, **theirs, **_pooling(timeout=2))
+        self.sync_transactions = ConnectionPool(dsn, **theirs, **_pooling(timeout=2, configure=_forks.withhold))
         self.transactions = asyncio.Semaphore(theirs["max_size"])
         self.client = AsyncClient(self.async_transactions)
 
@@ -82,8 +82,10 @@ class Kernel:
             await schema.check_async(conn)
         await self._pool.open()
         await self.async_transactions.open()
+        _forks.serving.add(self)
 
     async def close(self) -> None:
+        _forks.serving.discard(self)
         await self.client.close()
         await self._pool.close(timeout=1)
         await self.async_transactions.close(timeout=1)
@@ -163,6 +165,10 @@ def options(dsn: str) -> dict[str, Any]:
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
 
 
-def _pooling(timeout: float) -> dict[str, Any]:
+async def _withhold(conn: psycopg.AsyncConnection[Any]) -> None:
+    _forks.withhold(conn)
+
+
+def _pooling(timeout: float, configure: Callable[[Any], object] = _withhold) -> dict[str, Any]:
     # The pool gives up soon, because its own retries would back off for minutes. Each caller asks again.
-    return {"open": False, "timeout": timeout, "reconnect_timeout": timeout / 2}
+    return {"open": False, "timeout": timeout, "reconnect_timeout": timeout / 2, "configure": configure}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import psycopg
 from psycopg import sql
 
+from noeta_pg import _forks
 from noeta_pg._steps import in_thread
 from noeta_pg.client._sessions import is_pooled
 from noeta_pg.worker._claim import Host
@@ -63,6 +64,7 @@ class Listener:
             raise psycopg.NotSupportedError("a transaction pooler passes on no notifications: give a direct listen_dsn")
 
         conn = await psycopg.AsyncConnection.connect(self._dsn, **options(self._dsn))
+        _forks.withhold(conn)
         try:
             async with asyncio.timeout(10):
                 rows = await (await conn.execute(_CHANNELS, self._names)).fetchall()

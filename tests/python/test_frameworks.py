@@ -9,7 +9,6 @@ import psycopg
 import psycopg2
 import pytest
 from django import db as django_db
-from django.apps import apps
 from django.conf import settings
 from django.db import transaction
 from psycopg.conninfo import conninfo_to_dict
@@ -18,6 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
 
 from noeta_pg import AsyncClient, Client, NoetaError, NoSuchTask
+from tests.support.orms import set_up_django
 
 URL = "postgresql+psycopg://"
 OWN_JSON = {"json_deserializer": lambda raw: ("theirs", json.loads(raw))}
@@ -72,9 +72,7 @@ def async_session(dsn):
 
 @contextmanager
 def django(dsn, use_tz=True):
-    if not settings.configured:
-        settings.configure(TIME_ZONE="Asia/Kathmandu")
-        apps.populate([])
+    set_up_django()
     settings.USE_TZ = use_tz
     options = conninfo_to_dict(dsn)
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": options["dbname"], "OPTIONS": options}

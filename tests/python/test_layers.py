@@ -10,6 +10,8 @@ PACKAGE = Path(noeta_pg.__file__).parent
 
 # A part may import from earlier rows only. "__init__" is the package's own public names.
 LAYERS = [
+    {"_forks", "_orms"},
+    {"_threads"},
     {"errors", "_files", "_steps"},
     {"_durations", "_json", "_dsn"},
     {"_failure", "client", "_handler"},

@@ -19,6 +19,13 @@ begin
       using message = 'noeta-pg needs Postgres 14 or later, and this is ' || current_setting('server_version');
   end if;
 
+  if current_setting('server_encoding') <> 'UTF8' then
+    raise feature_not_supported using message = format(
+      'database "%s" has the encoding %s, which cannot hold all text: create one with "encoding UTF8 template template0"',
+      current_database(), current_setting('server_encoding')
+    );
+  end if;
+
   -- "create schema if not exists" would need the right to create schemas even when there is one.
   if not exists (select from pg_namespace where nspname = 'noeta') then
     create schema noeta;
@@ -64,8 +71,7 @@ begin
 
     create function noeta.schema_version(out version int, out last_breaking int)
     language sql stable security definer set search_path = pg_catalog, pg_temp
-    as 'select coalesce(max(m.version), 0), coalesce(max(m.version) filter (where m.breaking), 0)
-        from noeta._migration as m';
+    as 'select 0, 0';  -- Replaced below, as it is in a schema that 0.1.0 installed.
     revoke all on function noeta.schema_version from public;
     comment on function noeta.schema_version is
       'The number of the latest migration, and of the latest breaking one (0 if there is none). '
@@ -98,12 +104,22 @@ begin
           execute format('alter view %s owner to %I', each_view, owner);
         end loop;
       end if;
-{migrations}
+
+      -- A migration with steps left has a next_step. It does not count as applied, but may be breaking already.
+      if not exists (select from pg_attribute where attrelid = 'noeta._migration'::regclass and attname = 'next_step') then
+        alter table noeta._migration add column next_step int, add column last_key text;
+        create or replace function noeta.schema_version(out version int, out last_breaking int)
+        language sql stable security definer set search_path = pg_catalog, pg_temp
+        as 'select coalesce(max(m.version) filter (where m.next_step is null), 0),
+              coalesce(max(m.version) filter (where m.breaking), 0)
+            from noeta._migration as m';
+      end if;
+{steps}
       exit;
     exception when lock_not_available or deadlock_detected then
       if attempt = attempts then
-        raise lock_not_available
-          using message = 'a long transaction has its tables in use: `noeta-pg doctor` lists those. Nothing changed';
+        raise lock_not_available using message = 'a long transaction has its tables in use: '
+          '`noeta-pg doctor` lists those. Nothing changed since the last step that was committed';
       end if;
       perform pg_sleep(least(attempt * 0.25, 2));
     end;

@@ -1,7 +1,8 @@
 """Write the unreleased migration from sql/ or, with --freeze, mark it as released.
 
 The first migration is sql/manifest.sql, with each file in the place of the line that includes it. A later one is a part
-written by hand, followed by the functions and views whose files have changed since the last freeze.
+written by hand, followed by the functions and views whose files have changed since the last freeze, and then by any
+further steps that were written by hand. noeta_pg/_migration.py describes steps.
 """
 
 import hashlib
@@ -14,11 +15,21 @@ ROOT = Path(__file__).resolve().parent.parent
 
 HEADER = "-- Written by `make migration` from sql/, which is the place to read and to edit.\n\n"
 DIVIDER = "-- Above this line, write by hand. Below it, `make migration` writes from sql/.\n"
+COMMENTS_ONLY = "-- comments only\n"
 SETTINGS = "sql/settings.sql"
 
 INCLUDE = re.compile(r"^\\ir[ \t]+(\S+).*$", re.MULTILINE)
 REPLACEABLE = re.compile(r"^create (function|view) ", re.MULTILINE)
 IRREPLACEABLE = re.compile(r"^(create (?!function |view )|alter |insert |do )", re.MULTILINE)
+STEP = re.compile(r"^(?=-- step(?::.*)? *$)", re.MULTILINE)
+
+# A function's body, between $$, is read as code. Any other quoted text is one token, whatever it holds.
+TOKEN = re.compile(
+    r"""--[^\n]* | /\*.*?\*/
+    | [eE]'(?:[^'\\]|\\.|'')*' | '(?:[^']|'')*' | "[^"]*" | (\$[a-zA-Z_]\w*\$).*?\1
+    | \w+ | \S""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def expand(root: Path) -> tuple[str, dict[str, str]]:
@@ -64,13 +75,20 @@ def draft(root: Path = ROOT) -> tuple[Path, str, list[str]] | None:
     if not (changed or removed or path.exists()):
         return None
 
-    by_hand = path.read_text(encoding="utf-8").partition(DIVIDER)[0] if path.exists() else ""
+    above, _, below = (path.read_text(encoding="utf-8") if path.exists() else "").partition(DIVIDER)
+    later_steps = "".join(STEP.split(below)[1:])
+    reworded = [name for name in changed if frozen["code"].get(name) == _digest(_code(sources[name]))]
+    left = [name for name in changed if name not in reworded and IRREPLACEABLE.search(sources[name])] + removed
+    left = [name for name in left if name != SETTINGS]
+
+    text = COMMENTS_ONLY if changed == reworded and not (removed or _code(above + later_steps)) else ""
     # Replacing a function resets its settings, so those always follow.
-    written = [*(name for name in changed if not IRREPLACEABLE.search(sources[name])), SETTINGS]
-    text = "".join(
-        f"\n-- {name}\n" + REPLACEABLE.sub(r"create or replace \1 ", sources[name]) + "\n" for name in written
-    )
-    return path, f"{by_hand.strip()}\n\n{DIVIDER}{text}".lstrip(), [n for n in changed + removed if n not in written]
+    for name in [*(name for name in changed if name != SETTINGS), SETTINGS]:
+        if name == SETTINGS or not IRREPLACEABLE.search(sources[name]):
+            text += f"\n-- {name}\n" + REPLACEABLE.sub(r"create or replace \1 ", sources[name]) + "\n"
+        elif name in reworded:
+            text += f"\n-- {name}\n" + "".join(f"{each}\n" for each in _split(sources[name])[1])
+    return path, f"{above.strip()}\n\n{DIVIDER}{text}\n{later_steps}".strip() + "\n", left
 
 
 def write(root: Path = ROOT) -> None:
@@ -93,15 +111,37 @@ def freeze(root: Path = ROOT) -> None:
         sys.exit(f"{path.relative_to(root)} is stale: run `make reference` and the tests first")
     frozen = _frozen(root)
     frozen["migrations"][path.name] = _digest(text)
-    frozen["sources"] = {name: _digest(source) for name, source in expand(root)[1].items()}
+    sources = expand(root)[1]
+    frozen["sources"] = {name: _digest(source) for name, source in sources.items()}
+    frozen["code"] = {name: _digest(_code(source)) for name, source in sources.items()}
     (root / "migrations" / "frozen.json").write_text(json.dumps(frozen, indent=2) + "\n", encoding="utf-8")
     print(f"Froze {path.relative_to(root)}")
 
 
 def _frozen(root: Path) -> dict[str, dict[str, str]]:
-    """The digests of the released migrations, and of the files in sql/ as they were at the last release."""
+    """The digests of the released migrations, and of the files in sql/ at the last release: whole, and code alone."""
     record = root / "migrations" / "frozen.json"
     return json.loads(record.read_text(encoding="utf-8")) if record.exists() else {"migrations": {}, "sources": {}}
+
+
+def _split(sql: str) -> tuple[list[str], list[str]]:
+    """Return the tokens of the code, and the text of each `comment on` statement."""
+    code, comments = list[str](), list[str]()
+    statement: list[re.Match[str]] = []
+    for token in TOKEN.finditer(sql):
+        if not token[0].startswith(("--", "/*")):
+            statement.append(token)
+        if token[0] == ";":
+            if [each[0] for each in statement[:2]] == ["comment", "on"]:
+                comments.append(sql[statement[0].start() : token.end()])
+            else:
+                code += [each[0] for each in statement]
+            statement = []
+    return code + [each[0] for each in statement], comments
+
+
+def _code(sql: str) -> str:
+    return " ".join(_split(sql)[0])
 
 
 def _digest(text: str) -> str:

@@ -23,9 +23,10 @@ def install(dsn: str, as_json: bool) -> None:
 
 
 @click.command()
-def sql() -> None:
-    """Print what `install` runs, for psql or a migration tool."""
-    click.echo(schema.script(), nl=False)
+@click.option("--in-steps", is_flag=True, help="For psql alone: build indexes concurrently, and commit each batch.")
+def sql(in_steps: bool) -> None:
+    """Print what `install` runs, as one statement, for psql or a migration tool."""
+    click.echo(schema._script_in_steps() if in_steps else schema.script(), nl=False)
 
 
 @click.command()

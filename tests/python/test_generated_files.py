@@ -2,9 +2,9 @@
 
 import pytest
 
-from noeta_pg import schema
+from noeta_pg import SchemaError, schema
 from tests.support import psql
-from tests.support.releases import frozen_copy, later_release, pg_dump
+from tests.support.releases import frozen_copy, later_release, pg_dump, release_in_steps
 from tools import migration, reference
 
 
@@ -39,6 +39,48 @@ def test_a_later_migration_has_only_what_changed_and_keeps_what_was_written_by_h
     assert migration.draft(tmp_path) == (path, text, ["sql/tables.sql"])
     migration.freeze(tmp_path)
     assert migration.draft(tmp_path) is None
+
+
+def test_steps_before_and_after_the_written_part_are_kept(tmp_path):
+    path = release_in_steps(tmp_path)
+    text = path.read_text()
+    assert text.index("-- step: index") < text.index("-- sql/settings.sql") < text.index("-- step: batches")
+    assert migration.draft(tmp_path) == (path, text, [])
+
+
+def edit(root, name, old, new):
+    path = root / "sql" / name
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def test_reworded_comments_reach_the_database_but_no_worker_insists_on_them(dsn, db, tmp_path, monkeypatch):
+    root = frozen_copy(tmp_path)
+    edit(root, "access/grant_access.sql", "-- The views call", "-- It's the views;\n  -- they call")
+    edit(root, "access/grant_access.sql", "'Lets a role", "'Allows -- yes; a role")
+    edit(root, "settings.sql", "-- Every", "-- Each")
+    edit(root, "tables.sql", "create table", "comment on table noeta._migration is 'New.';\n-- New.\ncreate table")
+    migration.write(root)
+    assert migration.draft(root)[2] == []
+    monkeypatch.setattr(schema, "MIGRATIONS", root / "migrations")
+    schema.check(db)
+
+    assert schema.install(dsn)
+    comments = "obj_description('noeta.grant_access'::regproc) as a, obj_description('noeta._migration'::regclass) as b"
+    assert [text[:6] for text in db.execute(f"select {comments}").fetchone().values()] == ["Allows", "New."]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("must be reader", "must be  reader"), ("must be reader", "must -- be reader"), ("access <> ", "access = ")],
+)
+def test_any_other_change_is_insisted_on(db, tmp_path, monkeypatch, old, new):
+    root = frozen_copy(tmp_path)
+    edit(root, "access/grant_access.sql", old, new)
+    migration.write(root)
+    monkeypatch.setattr(schema, "MIGRATIONS", root / "migrations")
+    with pytest.raises(SchemaError, match="to upgrade it"):
+        schema.check(db)
 
 
 def test_a_stale_migration_is_not_frozen_and_a_frozen_one_cannot_change(tmp_path):

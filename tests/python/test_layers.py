@@ -13,7 +13,7 @@ LAYERS = [
     {"_forks", "_orms"},
     {"_threads"},
     {"errors", "_files", "_steps"},
-    {"_durations", "_json", "_dsn"},
+    {"_durations", "_json", "_dsn", "_migration"},
     {"_failure", "client", "_handler"},
     {"schema"},
     {"_extension", "embedded", "worker"},

@@ -3,9 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 
-from noeta_pg import schema
+from noeta_pg import App, Worker, schema
 from noeta_pg.errors import SchemaError
 from tests.support import OWNER, as_superuser, connect, connect_async, psql, until_blocked
 from tests.support.roles import as_role
@@ -20,7 +21,7 @@ def add_migration(tmp_path, monkeypatch):
     monkeypatch.setattr(schema, "MIGRATIONS", folder)
 
     def add(sql):
-        path = folder / f"{len(list(folder.iterdir())) + 1:04}_later.sql"
+        path = folder / f"{len(list(folder.glob('*.sql'))) + 1:04}_later.sql"
         path.write_text(sql)
         return path
 
@@ -151,6 +152,31 @@ async def test_a_newer_schema_is_accepted_until_a_migration_is_breaking(dsn, db,
         schema.install(dsn)
     with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState, match="upgrade noeta-pg"):
         db.execute(schema.script())
+
+
+@pytest.mark.parametrize("encoding", ["LATIN1", "WIN1251", "EUC_JP", "SQL_ASCII"])
+async def test_a_database_that_cannot_hold_all_text_is_refused_by_its_encodings_name(postgres, encoding, check):
+    name = encoding.lower()
+    dsn = make_conninfo(postgres.dsn, dbname=name)
+    app = App()
+
+    @app.workflow
+    async def nothing(ctx):
+        pass
+
+    with connect(postgres.dsn) as admin:
+        admin.execute(f"create database {name} template template0 encoding {encoding}")
+        try:
+            with pytest.raises(SchemaError, match=f"is {encoding}, which cannot hold all text"):
+                schema.install(dsn)
+            with connect(dsn) as db, pytest.raises(psycopg.errors.FeatureNotSupported, match=f"encoding {encoding}"):
+                db.execute(schema.script())
+            with pytest.raises(SchemaError, match=encoding):
+                await check(dsn)
+            with pytest.raises(SchemaError, match=encoding):
+                await Worker(app, dsn).run()
+        finally:
+            admin.execute(f"drop database {name} with (force)")
 
 
 def test_checking_needs_no_table_access_and_leaves_no_transaction_open(dsn):

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 
+from noeta_pg import schema
 from tools import migration
 
 _BY_HAND = """
@@ -11,6 +12,25 @@ alter table noeta._task add column note text;
 drop function noeta.claim;
 drop function noeta.answer;
 drop view noeta.timers;
+"""
+
+_IN_STEPS = f"""
+alter table noeta._task add column note text;
+create view noeta.early_notes as select note from noeta._task;
+
+-- step: index
+-- For finding notes.
+create index _task_note on noeta._task (note) where note is not null;
+
+-- step
+{migration.DIVIDER}
+-- step: batches
+with batch as (
+  update noeta._task set note = concat(note, '+')
+  where task_id in (select task_id from noeta._task where task_id > $1 order by task_id limit 10)
+  returning task_id
+)
+select max(task_id) from pg_advisory_xact_lock(hashtext($1)), batch;
 """
 
 
@@ -47,6 +67,30 @@ def later_release(folder, breaking=False):
     path.write_text("-- breaking\n" * breaking + _BY_HAND)
     migration.write(root)
     return path
+
+
+def release_in_steps(folder):
+    """Return the path of a migration that adds a column, indexes it, and then adds a "+" to it in batches of ten.
+
+    A batch waits for the advisory lock on the hash of the key before it.
+    """
+    root = frozen_copy(folder)
+    path = root / "migrations" / f"{len(list(root.glob('migrations/*.sql'))) + 1:04}_steps.sql"
+    path.write_text(_IN_STEPS)
+    migration.write(root)
+    return path
+
+
+def add_tasks(db):
+    db.execute("select noeta.start('k', null, 't' || to_char(n, 'FM00')) from generate_series(1, 35) n")
+
+
+def assert_noted(db):
+    """`release_in_steps` is complete, and has done each row of `add_tasks` once."""
+    schema.check(db)
+    assert db.execute("select note, count(*) from noeta._task group by 1").fetchall() == [{"note": "+", "count": 35}]
+    indexes = db.execute("select indisvalid from pg_index where indexrelid::regclass::text ~ '_task_note'")
+    assert indexes.fetchall() == [{"indisvalid": True}]
 
 
 def pg_dump(server, dsn, *options):

@@ -15,7 +15,7 @@ from noeta_pg.embedded._binaries import major_version, output
 from noeta_pg.embedded._server import TemporaryServer
 from tests.support import OWNER, as_superuser, connect, psql
 from tests.support.databases import database
-from tests.support.releases import later_release, pg_dump
+from tests.support.releases import add_tasks, assert_noted, later_release, pg_dump, release_in_steps
 from tests.support.roles import as_role, rights
 from tests.upgrades.finishing import DUMPS, finish, restore
 
@@ -92,6 +92,16 @@ def test_neither_kind_of_install_is_laid_over_the_other(host, fresh, tmp_path, m
     monkeypatch.setattr(schema, "MIGRATIONS", later_release(tmp_path).parent)
     with pytest.raises(SchemaError, match="alter extension noeta update"):
         schema.install(fresh)
+
+
+def test_an_update_builds_indexes_and_fills_columns_in_its_one_transaction(host, fresh, tmp_path, monkeypatch):
+    with connect(fresh) as db:
+        db.execute("create extension noeta")
+        add_tasks(db)
+        monkeypatch.setattr(schema, "MIGRATIONS", release_in_steps(tmp_path).parent)
+        write_files(host)
+        db.execute("alter extension noeta update")
+        assert_noted(db)
 
 
 @pytest.mark.parametrize("upgraded", [False, True], ids=["as installed", "upgraded"])

@@ -10,8 +10,9 @@ import pytest
 from noeta_pg import App, Client, SchemaError, Worker, schema
 from noeta_pg.worker import _worker
 from tests.support import connect, until, until_async
+from tests.support.pgbouncer import pgbouncer
 from tests.support.processes import Workers
-from tests.support.releases import later_release
+from tests.support.releases import add_tasks, assert_noted, later_release, release_in_steps
 from tests.support.roles import as_role
 from tests.upgrades import app as stories
 from tests.upgrades.finishing import finish, restore
@@ -95,6 +96,22 @@ async def test_a_running_worker_stops_only_for_a_migration_that_is_breaking(dsn,
         await until_async(lambda: len(checks) > 1)
         worker.stop()
         await serving
+
+
+def test_an_upgrade_through_a_transaction_pooler_leaves_no_lock_or_setting_in_its_sessions(
+    dsn, db, tmp_path, monkeypatch
+):
+    add_tasks(db)
+    monkeypatch.setattr(schema, "MIGRATIONS", release_in_steps(tmp_path).parent)
+    with pgbouncer(dsn, size=2) as pooled, ThreadPoolExecutor() as threads:
+        assert sum(map(len, threads.map(schema.install, [pooled] * 3))) == 1
+        assert not db.execute("select from pg_locks where locktype = 'advisory'").rowcount
+        with connect(pooled) as a, connect(pooled) as b, a.transaction(), b.transaction():
+            assert not any(
+                each.execute("select from pg_settings where source = 'session' and name ~ 'path|timeout'").rowcount
+                for each in (a, b)
+            )
+    assert_noted(db)
 
 
 async def test_the_generator_still_makes_a_dump_that_finishes(postgres, dsn, empty_dsn, tmp_path):

@@ -23,7 +23,7 @@ from noeta_pg.worker import Claim
 log = logging.getLogger("noeta_pg.agent")
 
 _STATE = TypeAdapter(State)
-_STATE_VERSION = 1  # Of _state.py and _fold.py.
+_STATE_VERSION = 2  # Of _state.py and _fold.py.
 
 
 class Agent(Handler[State]):

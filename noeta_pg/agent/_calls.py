@@ -5,13 +5,15 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_json
 
 from noeta_pg import _failure
 from noeta_pg._handler import Event
 from noeta_pg._steps import StepInfo, running_step
+from noeta_pg.agent import _shown
 from noeta_pg.agent._changes import Changes
 from noeta_pg.agent._context import ToolContext
+from noeta_pg.agent._gate import Gate
 from noeta_pg.agent._hooks import Hooks, attempt
 from noeta_pg.agent._parking import Outcome, Park, ToolOutput, wait_for
 from noeta_pg.agent._plugin import Plugin, Verdict
@@ -35,12 +37,13 @@ class Calls:
         self._claim = claim
         self._state: State = claim.state
         self._hooks = hooks
+        self._gate = Gate(agent, claim, hooks)
         self._kept: dict[str, KeptClaim] = {}
 
     async def close_lost(self) -> None:
         """End the calls whose parks depended on an earlier holder's process. Nobody should be asked on their behalf."""
         calls = self._state.turn.calls if self._state.turn else []
-        if lost := [c for c in calls if c.kept and c.status in ("parked", "woken") and c.call_id not in self._kept]:
+        if lost := [c for c in calls if c.kept and not c.unfinished and c.call_id not in self._kept]:
             await self._claim.append(*(result(call, "unknown", _UNKNOWN) for call in lost), withdraw=requests_of(lost))
 
     def withdraw_kept(self) -> None:
@@ -49,36 +52,35 @@ class Calls:
 
     async def advance(self, call: Call) -> None:
         if call.status == "denied":
-            await self._claim.append(result(call, "denied", _why_denied(call)))
+            await self._deny(call, _why_denied(call), Changes())
         elif call.choice and call.choice["action"] == "result":
             await self._claim.append(result(call, "ok", _as_text(call.choice.get("data"))))
         elif call.choice and call.choice["action"] == "unknown":
             await self._give_up(call)
         else:
             await self._with_its_tool(call)
+        if self._state.turn and call not in self._state.turn.calls and (kept := self._kept.pop(call.call_id, None)):
+            kept._lose()  # It has its result, and was never resumed.
 
     async def _with_its_tool(self, call: Call) -> None:
         try:
             tool, plugin, input = await self._look_up(call)
         except _BadCall as problem:
-            # A call that is running got past this before, so the code has changed.
-            await (self._give_up(call) if call.status == "running" else self._fail(call, str(problem)))
+            # A call that has started got past this before, so the code has changed.
+            await (self._give_up(call) if call.unfinished else self._fail(call, str(problem)))
             return
 
-        if call.status == "new":
-            changes = Changes()
-            event, error = await attempt(self._gate, call, tool, input, changes)
-            if error:
-                log.warning("the gate denies %s in task %r", tool.name, self._claim.task_id, exc_info=error)
-                event = result(call, "denied", f"Denied, because the check before this call failed: {_named(error)}")
-            if event:
-                await self._claim.append(*changes.events, event, **changes.patch())
+        as_before = None if call.held_to is None else _shown.restore(tool, _arguments(call), input, call.held_to)
+        input = input if as_before is None else as_before
+        if call.status == "running" and not (call.choice or (call.retry_safe and tool.retry_safe)):
+            if call.approved and as_before is None:
+                await self._stop(call, " Its arguments are no longer those that were approved.")
             else:
-                await self._run(call, tool, plugin, input, changes)
-        elif call.status == "running" and not (call.choice or (call.retry_safe and tool.retry_safe)):
-            await self._recover(call, tool, plugin, input)
+                await self._recover(call, tool, plugin, input)
+        elif call.status == "woken" and not (tool._resumes and (call.requests or as_before is None)):
+            await self._run(call, tool, plugin, input, Changes())  # It only goes on with what the gate let through.
         else:
-            await self._run(call, tool, plugin, input, Changes())
+            await self._run_if_allowed(call, tool, plugin, input)
 
     async def _look_up(self, call: Call) -> tuple[Tool, Plugin | None, Json]:
         tools = await self._hooks.tools()
@@ -86,33 +88,33 @@ class Calls:
             raise _BadCall(f"There is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
         tool, plugin = tools[call.name]
         try:
-            return tool, plugin, tool.parse(call.arguments.strip() or "{}")
+            return tool, plugin, tool.parse(_arguments(call))
         except Exception as error:
             raise _BadCall(f"Invalid arguments: {error}") from None
 
-    async def _gate(self, call: Call, tool: Tool, input: Json, changes: Changes) -> Event | None:
-        """Return the event that denies the call or asks about it, or None to let it run. Plugins add to `changes`."""
-        needed = await tool.needs_approval(input)
-        verdict = Verdict("ask", needed if isinstance(needed, str) else "") if needed else Verdict("allow")
-        for plugin in self._agent.plugins:
-            ctx = self._hooks.context(plugin)
-            verdict = await plugin.gate(ctx, tool, input, verdict)
-            if not isinstance(verdict, Verdict) or verdict.decision not in ("allow", "ask", "deny"):
-                raise ValueError(f"plugin {plugin.name} gave {verdict!r}, which is no verdict")
-            changes.extend(ctx._changes)
+    async def _run_if_allowed(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
+        changes = Changes()
+        verdict: Verdict
+        verdict, error = await attempt(self._gate.judge, call, tool, input, changes)
+        if error:
+            log.warning("the gate denies %s in task %r", tool.name, self._claim.task_id, exc_info=error)
+            await self._deny(call, f"Denied, because the check before this call failed: {_named(error)}", changes)
+        elif verdict.decision == "deny":
+            await self._deny(call, f"Denied: {verdict.text}" if verdict.text else "Denied.", changes)
+        elif verdict.decision == "ask":
+            await self._claim.append(*changes.events, **changes.patch())
+        elif call.status == "new":
+            await self._run(call, tool, plugin, input, changes)
+        else:
+            changes.abandon()  # What the plugins ask for was done the first time.
+            await self._run(call, tool, plugin, input, Changes())
 
-        if verdict.decision == "ask" and (always := self._state.always.get(tool.name)):
-            verdict = Verdict("allow") if always == "allow" else Verdict("deny", "the user always denies this tool")
-        if verdict.decision == "allow":
-            return None
-        if verdict.decision == "deny":
-            return result(call, "denied", f"Denied: {verdict.text}" if verdict.text else "Denied.")
-        # As they will be passed, which is what the person is to judge.
-        arguments = to_jsonable_python(input, inf_nan_mode="strings", bytes_mode="base64", fallback=repr)
-        detail = {"prompt": verdict.text or f"Run {tool.name}?", "tool": tool.name, "arguments": arguments}
-        timeout = self._agent._approval_timeout if tool.approval_timeout is None else tool.approval_timeout
-        wait = wait_for(Park("approval", detail=detail, timeout=timeout), call.next_request_id, self._claim.now())
-        return Event("ApprovalAsked", {"call_id": call.call_id, "wait": wait})
+    async def _deny(self, call: Call, why: str, of_gate: Changes) -> None:
+        if call.unfinished:
+            events = self._unknown(call, f"{_UNKNOWN} It was not run again. {why}")
+        else:
+            events = [result(call, "denied", f"The call began, but was not resumed. {why}" if call.parked else why)]
+        await self._claim.append(*of_gate.events, *events, **of_gate.patch())
 
     async def _run(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json, of_gate: Changes) -> None:
         # A tool that can recover is no effect to the kernel, which would park it unasked. But like any approved call
@@ -133,6 +135,10 @@ class Calls:
         ctx = ToolContext(self._agent, self._claim, plugin, call)
         if kept := self._kept.pop(call.call_id, None):
             ctx._changes.kept.append(kept)
+        shown = None
+        if tool._resumes:  # Now, since the tool may change its input.
+            with contextlib.suppress(Exception):  # One that cannot be shown goes through the gate again instead.
+                shown = _shown.show(input)
         if call.parked:
             assert call.wait
             outcome = Outcome(call.wait["on"], _in_order(call), call.timed_out, call.data)
@@ -142,7 +148,7 @@ class Calls:
         if error:
             await self._fail(call, _named(error))
         else:
-            await self._record(call, ctx, output)
+            await self._record(call, ctx, output, shown)
         if kept and kept is not self._kept.get(call.call_id):
             kept.let_go()
 
@@ -150,31 +156,38 @@ class Calls:
         ctx = ToolContext(self._agent, self._claim, plugin, call)
         output, error = await _as_step(call, tool.recover, input, ctx)
         if output is RUN_AGAIN:
-            await self._run(call, tool, plugin, input, Changes())
+            await self._run_if_allowed(call, tool, plugin, input)
         elif output is not None:
             await self._record(call, ctx, output)
         else:
-            text = f"Interrupted during {call.name}, which may or may not have taken effect."
-            text += f" Looking that up failed: {_named(error)[:500]}" if error else ""
-            await self._claim.append(park={"reason": "effect_in_flight", "text": text})
+            await self._stop(call, f" Looking that up failed: {_named(error)[:500]}" if error else "")
+
+    async def _stop(self, call: Call, more: str) -> None:
+        text = f"Interrupted during {call.name}, which may or may not have taken effect.{more}"
+        await self._claim.append(park={"reason": "effect_in_flight", "text": text})
 
     async def _fail(self, call: Call, why: str) -> None:
         await self._claim.append(result(call, "failed", why), finish=[call.call_id])
 
     async def _give_up(self, call: Call) -> None:
+        await self._claim.append(*self._unknown(call, _UNKNOWN))
+
+    def _unknown(self, call: Call, why: str) -> list[Event]:
         """Tell the model that the outcome is unknown. The calls behind this one may count on it, so they do not run."""
         assert self._state.turn
         text = "Not run, because the outcome of an earlier call is unknown."
         skipped = [result(later, "interrupted", text) for later in self._state.turn.calls if later.status == "new"]
-        await self._claim.append(result(call, "unknown", _UNKNOWN), *skipped)
+        return [result(call, "unknown", why), *skipped]
 
-    async def _record(self, call: Call, ctx: ToolContext, output: Any) -> None:
+    async def _record(self, call: Call, ctx: ToolContext, output: Any, shown: Json | None = None) -> None:
         """Commit the result or the park together with all that the tool asked of its context."""
         if not isinstance(output, ToolOutput):
             output = ToolOutput(park=output) if isinstance(output, Park) else ToolOutput(output)
         try:
             if output.park:
                 event = self._parked(call, ctx, output.park)
+                if shown is not None:
+                    event.data["arguments"] = shown
                 if output.kept:
                     self._kept[call.call_id], event.data["kept"] = output.kept, True
             else:
@@ -216,6 +229,10 @@ async def _as_step(
     if error:
         log.info("tool %s raised in task %r", call.name, ctx.task_id, exc_info=error)
     return output, error
+
+
+def _arguments(call: Call) -> str:
+    return call.arguments.strip() or "{}"
 
 
 def _in_order(call: Call) -> list[Json]:

@@ -70,6 +70,8 @@ def _answer(state: State, item: Json) -> None:
             call.status = "woken"
             continue
         call.status = "allowed" if item["decision"] == "allow" else "denied"
+        if call.status == "allowed" and (begun := call.begun):
+            call.wait, call.items, call.timed_out = begun["wait"], begun["items"], begun["timed_out"]
         if item["always"]:
             state.always[call.name] = item["decision"]
 
@@ -197,12 +199,19 @@ def _compacted(state: State, data: Json) -> None:
 
 
 def _approval_asked(state: State, data: Json) -> None:
+    call = _call(state, data)
+    if call.status in ("running", "woken"):
+        call.begun = {"status": call.status, "wait": call.wait, "items": call.items, "timed_out": call.timed_out}
     _wait(state, data).status = "asked"
+    [detail] = data["wait"]["detail"].values()
+    call.held_to = detail["arguments"]
+    call.approved = {"prompt": detail["prompt"], "definition": data.get("definition")}
 
 
 def _parked(state: State, data: Json) -> None:
     call = _wait(state, data)
     call.status, call.parked, call.data, call.kept = "parked", True, data["data"], data.get("kept", False)
+    call.held_to = data.get("arguments", call.held_to)
     _hand_out_signals(_turn(state))
 
 
@@ -215,7 +224,7 @@ def _wait(state: State, data: Json) -> Call:
 
 def _tool_started(state: State, data: Json) -> None:
     call = _call(state, data)
-    call.status, call.retry_safe, call.choice = "running", data["retry_safe"], None
+    call.status, call.retry_safe, call.choice, call.begun = "running", data["retry_safe"], None, None
 
 
 def _tool_finished(state: State, data: Json) -> None:

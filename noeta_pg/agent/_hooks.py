@@ -78,7 +78,7 @@ class Hooks:
             _, error = await attempt(hook, plugin, ctx)
             if error:
                 log.error("plugin %s failed in task %r", plugin.name, self._claim.task_id, exc_info=error)
-                changes.events.append(_notice(f"Plugin {plugin.name} failed: {error!r}"))
+                changes.events.append(notice(f"Plugin {plugin.name} failed: {error!r}"))
             else:
                 changes.extend(ctx._changes)
         return changes
@@ -88,7 +88,7 @@ class Hooks:
             await self._claim.append(*marks, *changes.events, **changes.patch())
         except (InvalidArgument, LimitExceeded) as error:
             changes.abandon()
-            await self._claim.append(*marks, _notice(f"A plugin's changes were refused: {error}"))
+            await self._claim.append(*marks, notice(f"A plugin's changes were refused: {error}"))
 
 
 async def attempt(function: Callable[..., Awaitable[Any]], *args: Any) -> tuple[Any, BaseException | None]:
@@ -112,5 +112,5 @@ async def _needed(plugin: Plugin, hook: Callable[..., Awaitable[Any]], *args: An
     return value
 
 
-def _notice(text: str) -> Event:
+def notice(text: str) -> Event:
     return Event("core/notice", {"origin": "agent", "text": text[:2000]})

@@ -92,6 +92,6 @@ class Loop:
 
 def _why_unfinished(call: Call, error: Json | None) -> str:
     cause = f"The turn failed ({error['code']})" if error else "The user interrupted the turn"
-    if call.status == "running":
+    if call.unfinished:
         return f"{cause} while this call was running. It may or may not have taken effect."
     return f"{cause} while this call was waiting." if call.parked else f"{cause} before this call ran."

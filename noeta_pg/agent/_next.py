@@ -81,14 +81,15 @@ def _between_turns(state: State, limits: Limits) -> Action:
 
 
 def _among_calls(calls: list[Call]) -> Action:
-    waits = []
+    waits, asking = [], False
     for call in calls:
+        if asking and call.status == "new":  # The gate stops here: what follows may depend on the answer.
+            break
         if call.status not in ("asked", "parked"):
             return AdvanceCall(call)
         assert call.wait
         waits.append(call.wait)
-        if call.status == "asked":  # The gate stops here: what follows may depend on the answer.
-            break
+        asking |= call.status == "asked"
     return Wait(waits[0] if len(waits) == 1 else {"on": "any", "of": waits})
 
 

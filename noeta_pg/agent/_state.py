@@ -15,6 +15,8 @@ class Call:
 
     new --> asked --> allowed --> running --> parked --> woken --> running ...
                   \\-> denied
+
+    One that is allowed, woken or running is asked about again if it has changed since a person saw it.
     """
 
     call_id: str
@@ -36,6 +38,17 @@ class Call:
     retry_safe: bool = False
     #: What a person chose, after a crash stopped the task: `retry`, `result`, or by merely typing, `unknown`.
     choice: Json | None = None
+    #: The input that it was last asked about or parked with, in the form that people are shown.
+    held_to: Json | None = None
+    #: The `prompt` that a person has allowed, and the tool's `definition` then. While it is `asked`, those in question.
+    approved: Json | None = None
+    #: If it had begun when it was asked about: its `status`, `wait`, `items` and `timed_out` then.
+    begun: Json | None = None
+
+    @property
+    def unfinished(self) -> bool:
+        """An attempt has started, and has come to no result or park."""
+        return (self.begun["status"] if self.begun else self.status) == "running"
 
     @property
     def next_request_id(self) -> str:

@@ -1,17 +1,19 @@
 """Tools: the interface, and the decorator that makes one of a typed function."""
 
+import dataclasses
 import functools
 import inspect
 import json
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import timedelta
 from enum import Enum
-from typing import Any, overload
+from typing import Any, ForwardRef, overload
 
 import pydantic_ai
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from noeta_pg._durations import duration
 from noeta_pg._steps import call
@@ -38,6 +40,11 @@ class Tool(ABC):
     @property
     def can_recover(self) -> bool:
         return type(self).recover is not Tool.recover
+
+    @property
+    def _resumes(self) -> bool:
+        """Whether any code of its own sees the input after a park."""
+        return type(self).resume is not Tool.resume
 
     def parse(self, arguments: str) -> Json:
         """Return the input for the model's JSON text. What this raises is shown to the model."""
@@ -89,7 +96,7 @@ class _FunctionTool(Tool):
         self.approval_timeout = None if approval_timeout is None else duration(approval_timeout)
         self._function, self._approval, self._resume, self._recover = function, approval, resume, recover
 
-        parameters = inspect.signature(function).parameters.values()
+        parameters = _signature(function).parameters.values()
         if any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters):
             raise TypeError(f"tool {self.name} must take all its arguments by name")
         self._wants_context = [p.name for p in parameters if _is_context(p)]
@@ -105,9 +112,13 @@ class _FunctionTool(Tool):
     def can_recover(self) -> bool:
         return self._recover is not None
 
+    @property
+    def _resumes(self) -> bool:
+        return self._resume is not None
+
     def parse(self, arguments: str) -> Json:
         try:
-            input: Json = self._validator.validate_json(arguments)
+            input: Json = _unrolled(self._validator.validate_json(arguments), {})
         except ValidationError as error:
             problems = [": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"]])) for e in error.errors()]
             raise ValueError("; ".join(problems)) from None
@@ -149,8 +160,35 @@ def tool(function: Function | None = None, /, **options: Any) -> Any:
     return functools.partial(_FunctionTool, **options) if function is None else _FunctionTool(function, **options)
 
 
+def _unrolled(value: Any, seen: dict[int, Any]) -> Any:
+    """Pydantic makes an iterator of an Iterable. Showing that would use it up, and leave the function nothing."""
+    if type(value).__name__ == "ValidatorIterator":
+        return [_unrolled(item, seen) for item in value]
+    if type(value) is tuple:
+        return tuple(_unrolled(item, seen) for item in value)
+    if id(value) not in seen:  # What a validator has looked up may have cycles.
+        seen[id(value)] = value
+        if type(value) in (list, dict):
+            for key in range(len(value)) if type(value) is list else list(value):
+                value[key] = _unrolled(value[key], seen)
+        elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+            _unrolled(getattr(value, "__dict__", None), seen)
+    return value
+
+
+def _signature(function: Function) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # It would evaluate annotations, even those that only a type checker can.
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def _is_context(parameter: inspect.Parameter) -> bool:
-    return parameter.name == "ctx" or parameter.annotation in (ToolContext, "ToolContext")
+    annotation = parameter.annotation
+    written = annotation.__forward_arg__ if isinstance(annotation, ForwardRef) else annotation
+    is_named = isinstance(written, str) and written.strip("'\"").rpartition(".")[2] == "ToolContext"
+    return parameter.name == "ctx" or annotation is ToolContext or is_named
 
 
 def _without(function: Function, names: list[str]) -> Function:
@@ -159,7 +197,7 @@ def _without(function: Function, names: list[str]) -> Function:
     @functools.wraps(function)
     def described() -> None: ...
 
-    signature = inspect.signature(function)
+    signature = _signature(function)
     kept = [parameter for parameter in signature.parameters.values() if parameter.name not in names]
     described.__signature__ = signature.replace(parameters=kept, return_annotation=signature.empty)  # type: ignore[attr-defined]
     described.__annotations__ = {p.name: p.annotation for p in kept if p.annotation is not p.empty}

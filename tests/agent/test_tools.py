@@ -5,6 +5,7 @@ import sys
 import threading
 from datetime import date
 
+import pytest
 from pydantic import BaseModel
 
 from noeta_pg.agent import Park, ToolContext, ToolOutput, tool
@@ -30,6 +31,15 @@ def test_the_schema_comes_from_the_signature_and_the_docstring():
     assert ship.schema["properties"]["count"] == {"type": "integer", "default": 1, "description": "How many."}
     assert set(ship.schema["properties"]) == {"to", "count"}
     assert ship(None, None, 3) == 3
+
+
+@pytest.mark.parametrize("future", [True, False])
+def test_the_context_and_the_result_may_have_types_that_only_a_type_checker_imports(future):
+    if not future and sys.version_info < (3, 14):
+        pytest.skip("annotations are evaluated at once")
+    source = "def ship(context: ToolContext, ctx: agent.ToolContext, to: Address) -> list[Receipt]: ..."
+    exec("from __future__ import annotations\n" * future + source, names := {"Address": Address, "__name__": __name__})
+    assert tool(names["ship"]).parse('{"city": "Bern"}') == {"to": Address(city="Bern")}
 
 
 async def test_sync_and_async_tools_get_typed_arguments_and_return_any_value(converse):

@@ -2,7 +2,8 @@
 # ARGS is passed on: `make test ARGS="-k cancel"`, `make demo ARGS=--yes`.
 
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SLOW := tests/system tests/model
 
@@ -11,73 +12,74 @@ SLOW := tests/system tests/model
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F: '{ printf "make %-12s %s\n", $$1, $$2 }'
 
-demo: .venv/.demo ## Watch a task wait, outlive its worker and finish
+demo: $(VENV)/.demo ## Watch a task wait, outlive its worker and finish
 	@if [ -t 0 ]; then $(BIN)/noeta-pg demo $(ARGS); else $(BIN)/noeta-pg demo --yes $(ARGS); fi
 
-test: .venv/.dev ## Run the tests (NOETA_PG_BIN chooses the Postgres)
+test: $(VENV)/.dev ## Run the tests (NOETA_PG_BIN chooses the Postgres)
 	@$(BIN)/python -m tools.pgtap
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(SLOW:%=--ignore %) $(ARGS)
 
-test-system: .venv/.dev ## Run the tests that are slow, or need other programs
+test-system: $(VENV)/.dev ## Run the tests that are slow, or need other programs
 	$(BIN)/pytest --numprocesses 2 $(SLOW) $(ARGS)
 
-coverage: .venv/.dev ## Measure the branch coverage of the PL/pgSQL (needs Debian's Postgres)
+coverage: $(VENV)/.dev ## Measure the branch coverage of the PL/pgSQL (needs Debian's Postgres)
 	@$(BIN)/python -m tools.pgtap
 	$(BIN)/python -m tools.coverage $(ARGS)
 
-chaos: .venv/.dev ## Try to break it, and print what it survived (ARGS=--help)
+chaos: $(VENV)/.dev ## Try to break it, and print what it survived (ARGS=--help)
 	@$(BIN)/python -m tests.chaos $(ARGS)
 
-lint: .venv/.dev ## Check the Python and the SQL
+lint: $(VENV)/.dev ## Check the Python and the SQL
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/sqlfluff lint --processes 0 sql
 	$(BIN)/python -m tools.plpgsql_check
 
-format: .venv/.dev ## Format the Python
+format: $(VENV)/.dev ## Format the Python
 	$(BIN)/ruff check --select I --fix
 	$(BIN)/ruff format
 
 tidy-console: ## Format and lint the console's JavaScript and CSS (needs Node)
 	npx --yes @biomejs/biome@2.6.11 check --write --error-on-warnings
 
-bench: .venv/.dev ## Run the benchmarks (ARGS=--help lists them)
+bench: $(VENV)/.dev ## Run the benchmarks (ARGS=--help lists them)
 	$(BIN)/python -m bench $(ARGS)
 
-real-model: .venv/.dev ## Run an agent on a small local model, killing its workers (needs micromamba)
+real-model: $(VENV)/.dev ## Run an agent on a small local model, killing its workers (needs micromamba)
 	@$(BIN)/python -m tools.real_model
 
-screenshots: .venv/.dev ## Photograph the console (needs Chromium)
+screenshots: $(VENV)/.dev ## Photograph the console (needs Chromium)
 	@$(BIN)/python -m tests.support.screenshots
 
 migration: ## Write the unreleased migration from sql/
 	@$(PYTHON) -m tools.migration
 
-reference: migration .venv/.dev ## Write docs/sql-reference.md from the comments in sql/
+reference: migration $(VENV)/.dev ## Write docs/sql-reference.md from the comments in sql/
 	@$(BIN)/python -m tools.reference
 
-dump: migration .venv/.dev ## Write this release's populated database into tests/upgrades/dumps/
+dump: migration $(VENV)/.dev ## Save a new release's surface, and a populated database, in tests/upgrades/
+	@$(BIN)/python -m tests.upgrades.shapes
 	@$(BIN)/python -m tests.upgrades.populate
 
 freeze: ## Mark the unreleased migration as released
 	@$(PYTHON) -m tools.migration --freeze
 
-surface: .venv/.dev ## Record the public surface in tests/surface.txt
+surface: $(VENV)/.dev ## Record the public surface in tests/surface.txt
 	@$(BIN)/python -m tests.support.surface
 
-constraints: .venv/.dev ## Pin the dependencies again (ARGS=--upgrade for the newest)
+constraints: $(VENV)/.dev ## Pin the dependencies again (ARGS=--upgrade for the newest)
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --universal --python-version 3.11 \
 	  --no-header --no-annotate --output-file constraints.txt $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: try make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.demo: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.demo: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[embedded]'
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[dev]'
-	@touch $@ .venv/.demo
+	@touch $@ $(VENV)/.demo

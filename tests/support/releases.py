@@ -1,11 +1,17 @@
-"""A later release, which exists only in tests. It is made as a real one would be, by tools/migration.py."""
+"""Other releases: the real 0.1.0, from git, and later ones, which exist only in tests and are made as real ones are."""
 
 import re
 import shutil
 import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
 
 from noeta_pg import schema
+from tests.support.processes import Workers
 from tools import migration
+
+_FIRST = "e63ad5f"
 
 _BY_HAND = """
 alter table noeta._task add column note text;
@@ -32,6 +38,42 @@ with batch as (
 )
 select max(task_id) from pg_advisory_xact_lock(hashtext($1)), batch;
 """
+
+
+@dataclass
+class Release:
+    """Starts processes that import noeta_pg from `folder`, and the tests' own modules from this checkout."""
+
+    folder: Path
+
+    def run(self, *arguments):
+        """Run Python, which must succeed, and return what it printed."""
+        done = subprocess.run([*self._launcher, sys.executable, "-P", *arguments], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def workers(self, *arguments, **options):
+        workers = Workers(*arguments, **options)
+        workers._command[:0] = self._launcher
+        return workers
+
+    @property
+    def _launcher(self):
+        return ["env", f"PYTHONPATH={self.folder}:{migration.ROOT}"]
+
+
+TODAY = Release(migration.ROOT)
+
+
+def first_release(folder):
+    """Unpack 0.1.0 under `folder`. It needs a clone that has its commit."""
+    release = Release(folder / "0.1.0")
+    release.folder.mkdir()
+    archive = subprocess.check_output(["git", "archive", _FIRST, "noeta_pg", "migrations"], cwd=migration.ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=release.folder, check=True)
+    found = release.run("-c", "from importlib.util import find_spec; print(find_spec('noeta_pg').origin)")
+    assert found.startswith(str(release.folder))
+    return release
 
 
 def frozen_copy(folder):

@@ -82,6 +82,18 @@ async def repeatable(ctx):
     return await ctx.step("read", slow, retry_safe=True)
 
 
+@app.workflow
+async def failing(ctx):
+    await ctx.notify("About to fail.")
+    await ctx.transaction("nothing", lambda conn: None)
+    await ctx.step("parse", int, "many", retries=1, backoff=0.01)
+
+
+@app.workflow
+async def bereaved(ctx):
+    await ctx.join(await ctx.spawn(failing))
+
+
 class Waiter(Handler):
     """Waits as its input says, until an item meets the wait. The result has that item's type."""
 
@@ -162,6 +174,7 @@ for agent in [
     chat,
     calling("agent-question", call("AskUserQuestion", questions=[{"question": "Which colour?"}]), [AskUser()]),
     calling("agent-children", call("Agent", prompt="Refund it."), [Subagents([refunder])]),
+    Agent("agent-failing", model=Scripted(ValueError("no")), one_shot=True),
     calling("agent-signal", call("listen")),
     calling("agent-timer", call("nap")),
     calling("agent-effect", call("pay")),

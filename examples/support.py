@@ -1,7 +1,7 @@
 """A support desk's assistant, over the shop's own tables. It looks orders up, refunds them, and follows up later.
 
     psql "$SHOP_DSN" -f examples/support.sql
-    export SUPPORT_MODEL=anthropic:claude-sonnet-4-5    # any Pydantic AI model, with its provider's key
+    export SUPPORT_MODEL=anthropic:claude-sonnet-5-5    # any Pydantic AI model, with its provider's key
     noeta-pg chat examples/support.py --id ticket-1
 
 It is for the desk's staff: it can see every customer's orders. Refunds that bring an order's total past LIMIT wait for

@@ -51,7 +51,9 @@ class Calls:
             self._kept.popitem()[1]._lose()
 
     async def advance(self, call: Call) -> None:
-        if call.status == "denied":
+        if call.cut_off:
+            await self._fail(call, "Not run, because your reply reached its limit on tokens while writing this call.")
+        elif call.status == "denied":
             await self._deny(call, _why_denied(call), Changes())
         elif call.choice and call.choice["action"] == "result":
             await self._claim.append(result(call, "ok", _as_text(call.choice.get("data"))))

@@ -154,7 +154,7 @@ def _message_added(state: State, data: Json) -> None:
         index = next(i for i, queued in enumerate(state.queue) if queued.inbox_seq == data["inbox_seq"])
         message = state.queue.pop(index).message
     state.turn = state.turn or Turn()
-    state.turn.answer = None
+    state.turn.answer = state.turn.paused = None
     state.messages.append({"role": "user", "seq": state.seq, **message})
 
 
@@ -167,8 +167,11 @@ def _model_replied(state: State, data: Json) -> None:
     _spent(state, data)
     turn.steps += 1
     turn.failures = 0
-    turn.calls = [Call(p["call_id"], p["name"], p["arguments"]) for p in data["parts"] if p["type"] == "call"]
-    turn.answer = None if turn.calls or data.get("interrupted") else text_of(data["parts"])
+    calls = [part for part in data["parts"] if part["type"] == "call"]
+    turn.calls = [Call(c["call_id"], c["name"], c["arguments"], c.get("cut_off", False)) for c in calls]
+    text = (turn.paused or "") + text_of(data["parts"])
+    turn.paused, turn.cut_off = text if data.get("paused") else None, data.get("cut_off", False)
+    turn.answer = None if calls or data.get("interrupted") or data.get("paused") else text
     state.calls_made += len(turn.calls)
     state.messages.append({"role": "assistant", "seq": state.seq, **data})
 

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeGuard
 
+from pydantic import TypeAdapter
 from pydantic_ai import messages as ai
 from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
@@ -18,7 +20,12 @@ _NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 # What a provider needs to be given back, besides the content.
 _OF_A_PART = ("id", "provider_name", "provider_details")
-_OF_A_REPLY = ("provider_name", "provider_url", "canonical_system", "provider_response_id", "provider_details")
+_OF_A_REPLY = (
+    *("provider_name", "provider_url", "canonical_system", "provider_response_id", "provider_details"),
+    *("history_digest", "metadata"),
+)
+
+_PART: TypeAdapter[ai.ModelResponsePart] = TypeAdapter(ai.ModelResponsePart)
 
 # What both OpenAI and Anthropic take as the id of a call.
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -26,20 +33,34 @@ _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 def from_response(response: ai.ModelResponse, calls_made: int) -> Json:
     parts: list[Json] = []
+    cut_off = response.finish_reason == "length"
     for part in response.parts:
         if isinstance(part, ai.TextPart):
-            parts.append({"type": "text", "text": part.content, **_provider(part, _OF_A_PART)})
+            parts.append({"type": "text", "text": part.content, **_provider(part, (*_OF_A_PART, "citations"))})
         elif isinstance(part, ai.ThinkingPart):
             parts.append({"type": "thinking", "text": part.content, **_provider(part, (*_OF_A_PART, "signature"))})
         elif isinstance(part, ai.ToolCallPart):
             calls_made += 1
             # As text, because jsonb would reorder the keys.
             arguments = part.args if isinstance(part.args, str) else json.dumps(part.args or {}, ensure_ascii=False)
-            if not part.args and part is response.parts[-1] and response.finish_reason == "length":
-                arguments = "{"  # They were cut off. Left empty, they would run the tool on its defaults.
-            call = {"type": "call", "call_id": f"call-{calls_made}", "name": part.tool_name, "arguments": arguments}
+            call: Json = {
+                "type": "call",
+                "call_id": f"call-{calls_made}",
+                "name": part.tool_name,
+                "arguments": arguments,
+            }
+            # What has come of them may be valid, as nothing at all is, and would run the tool on its defaults.
+            if cut_off and (part is response.tool_calls[-1] or arguments.strip() in ("", "{}")):
+                call["cut_off"] = True
             parts.append(call | _provider(part, (*_OF_A_PART, "tool_call_id")))
-    reply = {"parts": parts, "model": response.model_name, "finish_reason": response.finish_reason}
+        else:  # Such as a search that the provider ran itself.
+            whole = json.dumps(_PART.dump_python(part, mode="json", exclude={"timestamp"}), ensure_ascii=False)
+            parts.append({"type": "native", "text": "", "provider": {"part": whole}})
+    reply: Json = {"parts": parts, "model": response.model_name, "finish_reason": response.finish_reason}
+    if cut_off:
+        reply["cut_off"] = True
+    elif response.state == "suspended" and not response.tool_calls:
+        reply["paused"] = True
     return reply | _provider(response, _OF_A_REPLY)
 
 
@@ -47,14 +68,15 @@ def to_request(messages: list[Json], instructions: str, task_id: str) -> list[ai
     history: list[ai.ModelMessage] = []
     wire_ids = _wire_ids(messages)
     order = {call_id: index for index, call_id in enumerate(wire_ids)}
-    for is_reply, run in groupby(filter(_has_content, messages), lambda message: message["role"] == "assistant"):
+    native_calls: set[str] = set()
+    for is_reply, run in groupby(_with_pauses_joined(messages), lambda message: message["role"] == "assistant"):
         if is_reply:
-            history += [_reply(message, wire_ids) for message in run]
+            history += filter(None, (_reply(message, wire_ids, native_calls) for message in run))
         else:  # Results in the order of their calls, whichever finished first, and then what was said.
             ordered = sorted(run, key=lambda message: order.get(message.get("call_id", ""), len(order)))
             parts = [_request_part(message, wire_ids, task_id) for message in ordered]
             history.append(ai.ModelRequest(parts, instructions=instructions or None))
-    return history
+    return ai.repair_messages(history)  # It joins the requests around a reply that was left out.
 
 
 def adapt_ids(request: list[ai.ModelMessage], model: Model) -> None:
@@ -78,13 +100,22 @@ def _provider(source: object, names: tuple[str, ...]) -> Json:
     return {"provider": to_jsonable_python(found, bytes_mode="base64", inf_nan_mode="null", fallback=str)}
 
 
-def _has_content(message: Json) -> bool:
-    """Providers refuse an empty reply of their own."""
-    return message["role"] != "assistant" or any(map(_is_content, message["parts"]))
-
-
-def _is_content(part: Json) -> bool:
-    return part["type"] == "call" or (part["type"] == "text" and bool(part["text"].strip()))
+def _with_pauses_joined(messages: list[Json]) -> list[Json]:
+    """A reply that the provider paused is one with its continuation. If that never came, it counts as cut off."""
+    joined: list[Json] = []
+    for message in messages:
+        if joined and joined[-1].get("paused"):
+            paused = joined.pop()
+            if message["role"] == "assistant":
+                before, after = paused.get("provider", {}), message.get("provider", {})
+                details = before.get("provider_details", {}) | after.get("provider_details", {})
+                theirs = before | after | {"provider_details": details or None}
+                message = {**paused, "paused": False, **message, "provider": theirs}
+                message["parts"] = paused["parts"] + message["parts"]
+            else:
+                joined.append(paused | {"paused": False, "cut_off": True})
+        joined.append(message)
+    return joined
 
 
 def _wire_ids(messages: list[Json]) -> dict[str, str]:
@@ -98,22 +129,40 @@ def _wire_ids(messages: list[Json]) -> dict[str, str]:
     return ids
 
 
-def _reply(message: Json, wire_ids: dict[str, str]) -> ai.ModelResponse:
-    parts: list[ai.ModelResponsePart] = []
-    for part in message["parts"]:
-        theirs: dict[str, Any] = part.get("provider", {})
-        if part["type"] == "call":
-            theirs = theirs | {"tool_call_id": wire_ids[part["call_id"]]}
-            parts.append(ai.ToolCallPart(part["name"], part["arguments"], **theirs))
-        elif part["type"] == "thinking":
-            parts.append(ai.ThinkingPart(part["text"], **theirs))
-        elif _is_content(part):
-            parts.append(ai.TextPart(part["text"], **theirs))
-        elif "id" in theirs:  # OpenAI refuses reasoning without the item that followed it, and Anthropic a blank text.
-            parts.append(ai.TextPart("…", **theirs))
+def _reply(message: Json, wire_ids: dict[str, str], native_calls: set[str]) -> ai.ModelResponse | None:
+    """Return None if it has no content: providers refuse an empty reply of their own."""
+    parts = [_response_part(part, wire_ids) for part in message["parts"]]
+    # Of a tool that the provider runs, they refuse a call that will get no result, and a result that has no call.
+    native_calls |= {part.tool_call_id for part in parts if isinstance(part, ai.NativeToolCallPart)}
+    returned = {part.tool_call_id for part in parts if isinstance(part, ai.NativeToolReturnPart)}
+    if message.get("cut_off") or message.get("interrupted"):
+        parts = [p for p in parts if not isinstance(p, ai.NativeToolCallPart) or p.tool_call_id in returned]
+    parts = [p for p in parts if not isinstance(p, ai.NativeToolReturnPart) or p.tool_call_id in native_calls]
+
+    if all(isinstance(part, ai.ThinkingPart) or _is_blank(part) for part in parts):
+        return None
+    # OpenAI refuses reasoning without the item that followed it, and Anthropic a blank text.
+    parts = [replace(p, content="…") if _is_blank(p) else p for p in parts if not _is_blank(p) or p.id]
     while isinstance(parts[-1], ai.ThinkingPart):  # Both refuse thinking that led to nothing.
         parts.pop()
-    return ai.ModelResponse(parts, model_name=message.get("model"), timestamp=_NO_TIME, **message.get("provider", {}))
+    state: ai.ModelResponseState = "suspended" if message.get("paused") else "complete"
+    theirs = message.get("provider", {})
+    return ai.ModelResponse(parts, model_name=message.get("model"), timestamp=_NO_TIME, state=state, **theirs)
+
+
+def _response_part(part: Json, wire_ids: dict[str, str]) -> ai.ModelResponsePart:
+    theirs: dict[str, Any] = part.get("provider", {})
+    if part["type"] == "call":
+        theirs = theirs | {"tool_call_id": wire_ids[part["call_id"]]}
+        return ai.ToolCallPart(part["name"], part["arguments"], **theirs)
+    if part["type"] == "native":
+        native = _PART.validate_json(theirs["part"])
+        return replace(native, timestamp=_NO_TIME) if isinstance(native, ai.NativeToolReturnPart) else native
+    return _PART.validate_python({"part_kind": part["type"], "content": part["text"], **theirs})
+
+
+def _is_blank(part: ai.ModelResponsePart) -> TypeGuard[ai.TextPart]:
+    return isinstance(part, ai.TextPart) and not part.content.strip()
 
 
 def _request_part(message: Json, wire_ids: dict[str, str], task_id: str) -> ai.ModelRequestPart:

@@ -8,6 +8,7 @@ from datetime import timedelta
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request_stream
 from pydantic_ai.messages import (
+    InstructionPart,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -16,6 +17,7 @@ from pydantic_ai.messages import (
     TextPart,
     TextPartDelta,
     UserPromptPart,
+    repair_messages,
 )
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
 from pydantic_ai.tools import ToolDefinition
@@ -24,7 +26,7 @@ from noeta_pg._steps import in_thread
 from noeta_pg.agent._messages import adapt_ids
 from noeta_pg.agent._plugin import ModelCall
 from noeta_pg.agent._retries import MAX_BACKOFF, pause_before_retry, without_sdk_retries
-from noeta_pg.agent._state import USAGE_KEYS, Usage, add_usage
+from noeta_pg.agent._state import CUT_OFF, USAGE_KEYS, Usage, add_usage
 
 # A model has a pool of HTTP connections, which is worth keeping, and belongs to one event loop.
 _by_name: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Model]] = weakref.WeakKeyDictionary()
@@ -56,12 +58,15 @@ class Stream:
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.schema) for t in call.tools
         ]
         model = await _resolved(call.model)
+        settings = without_sdk_retries(model, call.settings)
+        instructions = [InstructionPart(call.instructions)] if call.instructions else None
+        parameters = ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
         adapt_ids(messages, model)
+        # The direct API leaves this to its caller. It is where a model flags text that poses as the system's, and fits
+        # ids to its provider. It reads some settings from the parameters, where `prepare_request` puts them.
+        messages = repair_messages(model.prepare_messages(messages, model.prepare_request(settings, parameters)[1]))
         async with model_request_stream(
-            model,
-            messages,
-            model_settings=without_sdk_retries(model, call.settings),
-            model_request_parameters=ModelRequestParameters(function_tools=tools),
+            model, messages, model_settings=settings, model_request_parameters=parameters
         ) as self._response:
             async for event in self._response:
                 if isinstance(event, PartStartEvent) and isinstance(event.part, TextPart):
@@ -69,7 +74,7 @@ class Stream:
                 elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     self._add(event.delta.content_delta)
         response = self._response.get()
-        _check(response)
+        _check(response, model)
         return response
 
     def _add(self, text: str) -> None:
@@ -87,12 +92,16 @@ async def complete(call: ModelCall, prompt: str, usage: Usage, retries: int, bac
     while True:
         stream = Stream(lambda _: None)
         try:
-            await stream.read(call, [ModelRequest([UserPromptPart(prompt)], instructions=call.instructions)])
+            reply = await stream.read(call, [ModelRequest([UserPromptPart(prompt)], instructions=call.instructions)])
         except Exception as error:
             pause = pause_before_retry(error, failures, retries, backoff)
             if pause is None or pause > MAX_BACKOFF:
                 raise
         else:
+            if reply.finish_reason == "length":
+                raise exceptions.OutputTokenLimitExceeded(CUT_OFF)
+            if reply.state == "suspended":
+                raise exceptions.UnexpectedModelBehavior("the provider paused the reply to run tools of its own")
             if not stream.text.strip():
                 raise exceptions.UnexpectedModelBehavior("the model's reply has no text")
             return stream.text
@@ -102,19 +111,21 @@ async def complete(call: ModelCall, prompt: str, usage: Usage, retries: int, bac
         await asyncio.sleep(pause.total_seconds())
 
 
-def _check(response: ModelResponse) -> None:
+def _check(response: ModelResponse, model: Model) -> None:
     """Raise if a stream that ended without an error has brought no reply to act on."""
     details = response.provider_details or {}
     # Chat Completions takes any end of the stream for "stop". A real end comes with a reason, or with the usage.
     unsigned = response.provider_url and "finish_reason" not in details and not response.usage.total_tokens
-    if response.state != "complete" or response.finish_reason == "error" or unsigned:
+    # The other sort of suspension is a job in the provider's background, whose stream has broken.
+    paused = response.state == "suspended" and model.continuation_delay(response) is None
+    if not (response.state == "complete" or paused) or response.finish_reason == "error" or unsigned:
         raise ReplyCutOff("the provider's stream ended before the reply did")
-    if response.tool_calls or (response.text or "").strip():
-        return
-    if response.finish_reason == "content_filter":
+    if response.finish_reason == "content_filter" or details.get("refusal"):  # Whatever came before it is void.
         why = details.get("refusal") or details.get("finish_reason") or "no reason given"
         raise exceptions.ContentFilterError(f"the provider refused to answer: {why}")
-    if response.finish_reason == "length":
+    if details.get("finish_reason") == "model_context_window_exceeded":
+        raise exceptions.ModelContextWindowExceededError(model.model_name, "the reply ran into the end of the context")
+    if response.finish_reason == "length" and not (response.tool_calls or (response.text or "").strip()):
         raise exceptions.OutputTokenLimitExceeded(
             "the model ran out of tokens before it said anything: raise max_tokens in model_settings"
         )

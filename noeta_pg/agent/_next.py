@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from noeta_pg.agent._state import Call, Json, Queued, State, Turn
+from noeta_pg.agent._state import CUT_OFF, Call, Json, Queued, State, Turn
 
 
 class Limits(NamedTuple):
@@ -42,7 +42,7 @@ Action = RunHooks | CallModel | AdvanceCall | EndTurn | Wait | EndTask
 def next_action(state: State, limits: Limits) -> Action:
     turn = state.turn
     if turn and turn.stopping:
-        return EndTurn("interrupted" if turn.answer is None else "answered")
+        return EndTurn("interrupted") if turn.answer is None else _answered(state, turn, limits)
     if state.cancel:
         reason = state.cancel["reason"] or "no reason given"
         return EndTask({"outcome": "cancelled", "error": {"code": "cancelled", "message": reason}})
@@ -53,15 +53,23 @@ def next_action(state: State, limits: Limits) -> Action:
     if turn.calls:
         return _among_calls(turn.calls)
 
-    joining = [queued for queued in state.queue if queued.now]
+    # Nothing may come between a paused reply and the rest of it.
+    joining = [queued for queued in state.queue if queued.now and turn.paused is None]
     over_limit = _over_limit(turn, limits)
     if turn.answer is not None and (over_limit or all(queued.quiet for queued in joining)):
-        return EndTurn("answered")
+        return _answered(state, turn, limits)
     if error := turn.error or over_limit:
         return EndTurn("failed", error)
     if turn.retry_at:
         return Wait({"on": "timer", "until": turn.retry_at})
     return CallModel(joining)
+
+
+def _answered(state: State, turn: Turn, limits: Limits) -> EndTurn:
+    """A person can ask for the rest of an answer that was cut off, but it must not become a task's result."""
+    if turn.cut_off and (limits.one_shot or state.parent_id):
+        return EndTurn("failed", {"code": "model_error", "message": CUT_OFF})
+    return EndTurn("answered")
 
 
 def _between_turns(state: State, limits: Limits) -> Action:

@@ -7,11 +7,11 @@ from pydantic_ai.exceptions import ModelContextWindowExceededError
 from noeta_pg import _failure
 from noeta_pg._handler import Event
 from noeta_pg.agent import _model
-from noeta_pg.agent._hooks import Hooks
+from noeta_pg.agent._hooks import Hooks, notice
 from noeta_pg.agent._messages import from_response, to_request
 from noeta_pg.agent._plugin import ModelCall
 from noeta_pg.agent._retries import pause_before_retry
-from noeta_pg.agent._state import Json, Queued, State, Usage, add_usage
+from noeta_pg.agent._state import CUT_OFF, Json, Queued, State, Usage, add_usage
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:
@@ -73,7 +73,8 @@ class Replies:
             return
         reply = {**from_response(response, state.calls_made), "usage": stream.usage()}
         self._open = activity, _model.Stream(lambda _: None)  # From here on, its text is recorded whole or not at all.
-        await claim.append(Event("ModelReplied", reply), finish=[activity])
+        warning = [notice(f"Incomplete, because {CUT_OFF}.")] if reply.get("cut_off") else []
+        await claim.append(Event("ModelReplied", reply), *warning, finish=[activity])
         self._open = None
 
     def cut_off(self, usage: Usage) -> tuple[list[Event], list[str], Usage]:

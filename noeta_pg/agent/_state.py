@@ -8,6 +8,8 @@ Usage = dict[str, int]
 
 USAGE_KEYS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
+CUT_OFF = "the reply was cut off at the limit on its tokens: raise max_tokens in model_settings"
+
 
 @dataclass
 class Call:
@@ -22,6 +24,8 @@ class Call:
     call_id: str
     name: str
     arguments: str
+    #: The reply ran out of tokens, so these may not be all of them.
+    cut_off: bool = False
     status: Literal["new", "asked", "allowed", "denied", "running", "parked", "woken"] = "new"
     #: How many requests it has opened, each under an id of its own.
     requests: int = 0
@@ -62,6 +66,10 @@ class Turn:
     usage: Usage = field(default_factory=dict)
     #: The model's last word, if that asked for no tool and nothing has been said since.
     answer: str | None = None
+    #: The last reply ran out of tokens.
+    cut_off: bool = False
+    #: The text so far of a reply that the provider has paused, and is to be asked to go on with.
+    paused: str | None = None
     #: Failed model calls in a row, and when the next attempt is due.
     failures: int = 0
     retry_at: str | None = None

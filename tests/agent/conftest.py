@@ -1,5 +1,6 @@
 """`converse(model, **options)` gives a `Conversation`: one task of an agent, on a worker in the test's own loop."""
 
+import os
 from contextlib import AsyncExitStack
 
 import pytest
@@ -69,6 +70,16 @@ class Conversation:
             return await self.texts("live") == [text]
 
         await until_async(check)
+
+
+@pytest.fixture
+async def serve(monkeypatch):
+    """The developer's own keys, endpoints and proxies are out of reach."""
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "*")
+    async with AsyncExitStack() as stack:
+        yield lambda provider, *script: stack.enter_async_context(provider(*script))
 
 
 @pytest.fixture

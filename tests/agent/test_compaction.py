@@ -146,10 +146,15 @@ async def test_a_huge_message_or_result_is_read_whole_in_pieces(converse):
     assert max(len(piece.encode()) for piece in pieces) <= 1500
 
 
-async def test_a_summary_cannot_itself_fill_the_context(converse):
-    chat, model, _ = await compacting(converse, Scripted("z" * 9000))
+@pytest.mark.parametrize("obeys", [True, False])
+async def test_a_summary_that_would_fill_the_context_is_written_again_and_never_cut(converse, obeys):
+    def summarise(_):
+        return "In short." if obeys and "at most" in summariser.requests[-1][1].instructions else "z" * 9000
+
+    chat, model, _ = await compacting(converse, summariser := Scripted(summarise))
     await talk(chat, 1, 2, 3, 4, 5)
-    assert length(model.saw[-1]) < 2000
+    assert model.saw[-1][0] == (SUMMARY if obeys else ("user", said(1)))
+    assert ["longer than half" in notice for notice in await chat.texts("notice")] == [True] * (not obeys)
 
 
 async def test_a_summariser_that_fails_loses_nothing_and_is_tried_once_a_turn(converse):

@@ -1,8 +1,6 @@
 """The real OpenAI and Anthropic clients, against loopback servers that refuse what the providers refuse."""
 
 import json
-import os
-from contextlib import AsyncExitStack
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -45,16 +43,6 @@ async def wait_for(signal: str) -> Park:
 
 
 TOOLS = [refund, echo, wait_for]
-
-
-@pytest.fixture
-async def serve(monkeypatch):
-    """The developer's own keys, endpoints and proxies are out of reach."""
-    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("no_proxy", "*")
-    async with AsyncExitStack() as stack:
-        yield lambda provider, *script: stack.enter_async_context(provider(*script))
 
 
 async def endings(chat, count=1):
@@ -246,14 +234,6 @@ async def test_a_refusal_fails_the_turn_at_once_and_the_worker_serves_the_next(p
     assert "refused" in filtered
     assert "max_tokens" in too_long
     assert (last, len(server.bodies)) == ("answered", 5)
-
-
-async def test_a_call_cut_off_before_its_arguments_is_not_run_on_the_defaults(serve, converse):
-    server = await serve(Anthropic, [call("echo", text="a"), call("echo", ""), Break.LENGTH], "Sorry.")
-    chat = await converse(server.model(), tools=TOOLS)
-
-    assert await endings(chat) == ["answered"]
-    assert await chat.outcomes() == ["ok", "failed"]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@
         Agent("a", model=server.model())
 
 The nth request that it accepts gets the script's nth line, and past the end the last. A line is a `Status`, or one or
-a list of: a text, a `Thought`, a `call`, and a `Break` in the stream. A malformed conversation gets a 400.
+a list of: a text, a `Thought`, a `call`, a `Search`, what it `Found`, and a `Break` in the stream. A malformed
+conversation gets a 400.
 """
 
 import asyncio
@@ -31,6 +32,18 @@ class Call(NamedTuple):
     id: str | None
 
 
+class Search(NamedTuple):
+    """A tool that the provider runs itself."""
+
+    query: str
+
+
+class Found(NamedTuple):
+    """The result of the last search, which only Anthropic gives apart from it, and a text that cites it."""
+
+    text: str
+
+
 class Status(NamedTuple):
     code: int
     retry_after: int | None = None
@@ -43,6 +56,8 @@ class Break(Enum):
     ERROR = "sends the protocol's error event"
     LENGTH = "finishes, for having reached the limit on tokens"
     FILTER = "finishes, refusing to answer"
+    PAUSE = "finishes, to be asked to go on (Anthropic)"
+    WINDOW = "finishes, for having filled the context (Anthropic)"
 
 
 class Malformed(Exception):
@@ -76,7 +91,8 @@ def check_pairs(said):
             unanswered.remove(id)
         elif role == "user":
             require(not unanswered, f"calls with no result: {unanswered}")
-    require(said and said[-1][0] in ("user", "result") and not unanswered, "it must end with the user or all results")
+    is_open = said and said[-1][0] in ("user", "result", "search")
+    require(is_open and not unanswered, "it must end with the user, all results, or a search that was paused")
 
 
 class Provider:
@@ -89,7 +105,8 @@ class Provider:
         #: The bodies of the requests that it accepted, as bytes, and why it refused the others.
         self.bodies = []
         self.refused = []
-        #: For each, the conversation as (role, text) pairs. The roles: user, assistant, thought, call, result.
+        #: For each, the conversation as (role, text) pairs. The roles: user, assistant, thought, call, result,
+        #: search, found, note.
         self.saw = []
         self.hang_ups = 0
 

@@ -10,7 +10,9 @@ from tests.support.providers import (
     OUTPUT_TOKENS,
     Break,
     Call,
+    Found,
     Provider,
+    Search,
     Thought,
     halves,
     require,
@@ -20,9 +22,9 @@ _ERRORS = {400: "invalid_request_error", 401: "invalid_request_error", 429: "req
 
 
 class _OpenAI(Provider):
-    def model(self):
+    def model(self, **options):
         provider = OpenAIProvider(base_url=f"{self.url}/v1", api_key=KEY, http_client=self.http)
-        return self.model_class(self.name, provider=provider)
+        return self.model_class(self.name, provider=provider, **options)
 
     def error(self, code, message):
         return {"error": {"message": message, "type": _ERRORS.get(code, "server_error"), "param": None, "code": None}}
@@ -105,8 +107,14 @@ class OpenAIResponses(_OpenAI):
                 require(len(item["call_id"]) <= 64, "call_id is too long")
                 require((item.get("id") or "fc").startswith("fc"), "expected an id that begins with fc")
                 said.append(("call", item["call_id"], item["arguments"]))
+            elif kind == "web_search_call":
+                said.append(("search", None, item["action"]["query"]))
             elif kind == "function_call_output":
                 said.append(("result", item["call_id"], _text(item["output"])))
+            elif item["role"] == "user" and _text(item["content"]).startswith("<system"):
+                said.append(
+                    ("note", None, _text(item["content"]))
+                )  # Pydantic AI puts it before the result it is about.
             elif item["role"] in ("user", "assistant"):
                 require(item["content"], "content is empty")
                 said.append((item["role"], None, _text(item["content"])))
@@ -128,7 +136,7 @@ class OpenAIResponses(_OpenAI):
                 self._after_reasoning[output[-1]["id"]] = empty["id"]
             where = {"item_id": empty["id"], "output_index": index, "content_index": 0, "summary_index": 0}
             yield {"type": "output_item.added", "output_index": index, "item": empty}
-            yield from ({"type": f"{kind}.delta", **where, "delta": half} for half in halves(text))
+            yield from ({"type": f"{kind}.delta", **where, "delta": half} for half in halves(text) if kind)
             output.append(empty | filled)
             yield {"type": "output_item.done", "output_index": index, "item": output[-1]}
         endings = {
@@ -151,6 +159,10 @@ class OpenAIResponses(_OpenAI):
             item = {"type": "function_call", "id": self.new_id("fc"), "name": piece.name, "arguments": ""}
             item["call_id"] = piece.id or self.new_id("call")
             return item, {"arguments": piece.arguments}, "function_call_arguments", piece.arguments
+        if isinstance(piece, Search):
+            item = {"type": "web_search_call", "id": self.new_id("ws"), "status": "in_progress"}
+            return item, {"status": "completed", "action": {"type": "search", "query": piece.query}}, None, ""
+        piece = piece.text if isinstance(piece, Found) else piece
         item = {"type": "message", "id": self.new_id("msg"), "role": "assistant", "content": []}
         return item, {"content": [{"type": "output_text", "text": piece, "annotations": []}]}, "output_text", piece
 

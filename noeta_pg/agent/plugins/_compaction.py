@@ -124,19 +124,22 @@ class Compaction(BackgroundCall):
             read = text[done : done + piece].encode()[:piece].decode(errors="ignore")
             so_far = f"Summary of what came before: {summary}\n\n" if summary else ""
             try:
-                reply = await ctx.complete(self._instructions, so_far + read, self._model, usage)
-                # One that filled the context by itself could never be made shorter.
-                summary = (
-                    reply.strip()
-                    .encode(errors="replace")[: self._max_tokens * _BYTES_A_TOKEN // 2]
-                    .decode(errors="ignore")
-                )
+                summary = await self._write(ctx, so_far + read, usage)
                 done += len(read)
             except* ModelContextWindowExceededError:
                 if piece == _LEAST_PIECE:
                     raise
                 piece = min(piece, len(read.encode())) // 2
         return summary
+
+    async def _write(self, ctx: PluginContext, text: str, usage: dict[str, int]) -> str:
+        """A summary that filled the context by itself could never be made shorter, and half of one would mislead."""
+        most = self._max_tokens * _BYTES_A_TOKEN // 2
+        for instructions in (self._instructions, f"{self._instructions} Use at most {most // 12} words."):
+            summary = (await ctx.complete(instructions, text, self._model, usage)).strip()
+            if len(summary.encode(errors="replace")) <= most:
+                return summary
+        raise ValueError(f"the summary is longer than half of max_tokens, {self._max_tokens}")
 
     def _is_enough(self, ctx: PluginContext, count: int) -> bool:
         return sum(map(_tokens, ctx.messages[count:])) < self._ahead * self._max_tokens

@@ -20,12 +20,12 @@ def clean(text: str) -> str:
     return text.replace("\0", "\ufffd")
 
 
-def dumps(value: Json, what: str = "the value") -> str:
-    """Return JSON text that is fit for jsonb, or raise InvalidArgument."""
+def dumps(value: Json, what: str = "the value", refusal: type[Exception] = InvalidArgument) -> str:
+    """Return JSON text that is fit for jsonb, or raise `refusal`."""
     try:
         text = _encode(value)
     except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidArgument(f"{what} cannot be stored as JSON: {error}") from None
+        raise refusal(f"{what} cannot be stored as JSON: {error}") from None
     if "\\u0000" in text:
         text = _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
     return clean(text)

@@ -28,6 +28,7 @@
 
 -- Ground: the clock, locking, saving, and checking JSON
 \ir core/_now.sql
+\ir core/_iso.sql
 \ir core/_sender.sql
 \ir core/_lock_rows.sql
 \ir core/_lock.sql
@@ -43,6 +44,7 @@
 \ir checks/_batch.sql
 \ir checks/_lease.sql
 \ir checks/_labels.sql
+\ir checks/_protocol.sql
 
 -- Starting and ending tasks
 \ir tasks/start.sql
@@ -143,11 +145,17 @@
 \ir recovery/_promote.sql
 \ir recovery/_lapse.sql
 \ir recovery/_track.sql
+\ir recovery/_check_activity.sql
 \ir recovery/_check_cleanup.sql
+\ir recovery/_cleanup_ended.sql
 \ir recovery/_has_effect.sql
 \ir recovery/_must_park.sql
 \ir recovery/_seal.sql
 \ir recovery/_park.sql
+\ir recovery/_doubt.sql
+\ir recovery/_settle_doubt.sql
+\ir recovery/_awaits_resume.sql
+\ir recovery/_without.sql
 
 -- Conversations: an agent's log as people read it, and text that is still streaming
 \ir conversations/transcript.sql

@@ -78,7 +78,12 @@ create table noeta._task (
   has_requests boolean not null default false,
 
   -- Always null in the table. In a variable, it gathers the events that _save will write.
-  new_events noeta._entry[]
+  new_events noeta._entry[],
+
+  -- The lowest protocol that a worker must speak to claim it.
+  protocol smallint not null default 1,
+  -- Interrupted activities that nobody has settled: see _settle_doubt.
+  in_doubt jsonb
 ) with (fillfactor = 85);
 
 -- A task is in at most one of these two, and one that waits without a due time is in neither.

@@ -22,13 +22,18 @@ select
   t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
   (select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = 1) as input,
   t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at, t.ended_at,
-  t.priority::int as priority, t.concurrency_key
+  t.priority::int as priority, t.concurrency_key, t.in_doubt,
+  case when t.status = 'ended' then
+    (select e.data -> 'unread' from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
+  end as unread
 from noeta._task t;
 
 comment on view noeta.tasks is
 'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or
 `cancelled`. `wait` is the wait that no `TaskWoken` has closed yet. `stopped` and `notice` say why a task needs a
-person. `ready_at` is when it became ready or, while it waits, when it falls due.
+person, and `in_doubt` lists the interrupted activities that `resume` has yet to settle. `ready_at` is when it became
+ready or, while it waits, when it falls due. If it ended with messages or signals that it never read, `unread` has their
+`count`, and the `seq`, `type` and `name` of the first 100 as `items`.
 A root task''s `root_id` is its own id.';
 
 create view noeta.events as
@@ -41,14 +46,14 @@ comment on view noeta.events is
 | `type` | `data` |
 |---|---|
 | `TaskCreated` | `kind`, `input`, `queue`, the options given, and a child''s `parent_id` |
-| `InputTaken` | `items`, and `through`, the inbox seq of the last |
+| `InputTaken` | `items`; `through`, the inbox seq of the last; `at`, the time |
 | `Waiting` | the wait |
 | `TaskWoken` | `wait_seq`, the `Waiting` that it closes, and `inbox_seq`, where that was met |
 | `StepAttemptAbandoned` | `baseline_seq`, `in_flight`, `action` (`redrive` or `park`), `reason` (`claim_lost`, `effect_in_flight` or `crash_loop`) |
 | `core/notice` | `origin` (`system`), `reason`, `text` |
 | `core/sent` | nothing. It marks an append that had `after_seq`, and children or deliveries, but no events |
 | `core/timer` | `name`, `at`, `text` |
-| `TaskEnded` | `outcome`, `result` or `error`, `usage` |';
+| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was |';
 
 create view noeta.inbox as
 select

@@ -17,7 +17,7 @@ from noeta_pg.client import AsyncClient
 from noeta_pg.errors import ClaimLost, InvalidArgument, LogMoved, NoSuchTask, TaskEnded
 from noeta_pg.worker._fold import Fold
 from noeta_pg.worker._kept import KeptClaim
-from noeta_pg.worker._kernel import Kernel, Row
+from noeta_pg.worker._kernel import PROTOCOL, Kernel, Row
 from noeta_pg.worker._signals import Signals, log
 from noeta_pg.worker._streamer import Streamer
 from noeta_pg.worker._timing import backoff, wait_for
@@ -84,6 +84,8 @@ class Claim:
         self._loop = asyncio.get_running_loop()
         self._streaming: set[str] = set()
         self._interrupt: Callable[[], None] = lambda: None
+        self._defers_cancel = False  # The step will take a cancel by itself, and must not be interrupted for one.
+        self._standing: dict[str, Any] = {}
 
         # News of the inbox. It may be out of date in one direction only: at worst, a take finds nothing.
         self._unread = False
@@ -175,6 +177,10 @@ class Claim:
         self._closers.append(callback)
 
     # Writing
+
+    def _reserve(self) -> None:
+        """From the next append on, keep the task from workers of earlier releases, which would misread its log."""
+        self._standing["protocol"] = PROTOCOL
 
     async def _append(self, events: Iterable[Event], patch: dict[str, Any]) -> None:
         async with self._writing:
@@ -296,7 +302,7 @@ class Claim:
         return True
 
     def _encode(self, events: list[dict[str, Any]], patch: dict[str, Any]) -> str:
-        patch = {"after_seq": self._fold.seq, **patch}
+        patch = {"after_seq": self._fold.seq, **self._standing, **patch}
         append = {"task_id": self.task_id, "epoch": self.epoch, "events": events, "patch": patch}
         return _json.dumps(append, "the task's result" if patch.get("end") else "an event or patch")
 
@@ -323,7 +329,7 @@ class Claim:
         """Take, to learn what became of a write. The step did not ask for it, and must not miss a cancel by it."""
         was_cancelled = self.cancelled
         taken = await self._take()
-        if self.cancelled and not was_cancelled:
+        if self.cancelled and not was_cancelled and not self._defers_cancel:
             self._interrupt()
         return taken
 
@@ -358,7 +364,8 @@ class Claim:
             row.get("cancelled") or (fresh and row["cancel_pending"] and self._handler.has_turns)
         ):
             self._cancel_heard = True
-            self._interrupt()
+            if not self._defers_cancel:
+                self._interrupt()
 
     async def _next_news(self) -> bool:
         """Return True if it is time to take; otherwise wait until something changes."""

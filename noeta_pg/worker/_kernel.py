@@ -32,12 +32,18 @@ _DEFAULTS = {
     "tcp_user_timeout": 25_000,
 }
 
-_CLAIM = """
+#: This worker can read every task that is reserved for this protocol or an earlier one. That of 0.1.0 is 1.
+PROTOCOL = 2
+_OPTIONS = f"""'{{"protocol": {PROTOCOL}}}'"""
+
+_CLAIM = f"""
 select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelled, kept_lost, seals, unattended,
   parent_id, root_id, depth, date_part('epoch', now) as now
-from noeta.claim(%s, %s, %s, %s, %s)
+from noeta.claim(%s, %s, %s, %s, %s, {_OPTIONS})
 """
-_NEXT_DUE = "select queue, date_part('epoch', noeta.next_due(queue, %s)) as seconds from unnest(%s::text[]) queue"
+_NEXT_DUE = f"""
+select queue, date_part('epoch', noeta.next_due(queue, %s, {_OPTIONS})) as seconds from unnest(%s::text[]) queue
+"""
 _RENEW = """
 select held, unread, woken, cancel_pending, cancelled, date_part('epoch', now) as now
 from noeta.renew(%s, %s::bigint[], %s)

@@ -118,8 +118,7 @@ class Run:
         claim = self.claim
         if not claim.held:
             return
-        with contextlib.suppress(Exception):  # Some exceptions cannot be printed, and the task must end all the same.
-            log.warning("task %r failed", claim.task_id, exc_info=error)
+        _failure.log_error(log, f"task {claim.task_id!r} failed", error)
         with contextlib.suppress(KernelError):  # Only a lost claim can refuse this, and that has been reported.
             if claim._unread:
                 with contextlib.suppress(Exception):  # The fold may be what is broken.

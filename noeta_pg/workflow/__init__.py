@@ -3,6 +3,7 @@
 _context is what the function calls, and turns each call into an operation. _replay settles operations from the log,
 one entry at a time, running the function on the private event loop of _loop in between. When the log runs out, _driver
 does for real what is still open, logs it, and feeds that back: so a first run and a replay take the same path.
+_winding decides what still runs once the function is cancelled or over.
 """
 
 from noeta_pg.workflow._context import Context

@@ -1,6 +1,5 @@
 """What a workflow function can do."""
 
-import asyncio
 import copy
 import hashlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -11,8 +10,9 @@ from noeta_pg import _json
 from noeta_pg._durations import When, checked, duration
 from noeta_pg._handler import Handler
 from noeta_pg._steps import stable_id
-from noeta_pg.errors import ChildFailed, InvalidArgument
-from noeta_pg.workflow._ops import Notice, Spawn, Step, Wait
+from noeta_pg.errors import ChildFailed, InvalidArgument, KernelError
+from noeta_pg.workflow._digests import digest_of
+from noeta_pg.workflow._ops import Failed, Notice, Op, Spawn, Step, Wait, describe
 from noeta_pg.workflow._replay import NOT_RECORDED, Replay
 
 
@@ -22,6 +22,7 @@ class Context:
     def __init__(self, replay: Replay, task_id: str) -> None:
         self.task_id = task_id
         self._replay = replay
+        self._rules = replay.rules
         self._children: set[str] = set()
 
     async def step(
@@ -40,9 +41,6 @@ class Context:
         If a crash leaves the outcome unknown, a `retry_safe` step runs again; any other stops the task for an
         operator. An exception is retried `retries` times, after waits that start at `backoff` and double.
         """
-        recorded = self._replay.skip_over("step", name)
-        if recorded is not NOT_RECORDED:
-            return recorded
         return await self._step("step", name, function, args, kwargs, retry_safe, retries, backoff)
 
     async def transaction(
@@ -59,9 +57,6 @@ class Context:
 
         An async function gets a psycopg AsyncConnection, and any other a Connection.
         """
-        recorded = self._replay.skip_over("transaction", name)
-        if recorded is not NOT_RECORDED:
-            return recorded
         return await self._step("transaction", name, function, args, kwargs, True, retries, backoff)
 
     async def approve(self, prompt: str, *, timeout: When | None = None) -> bool:
@@ -139,11 +134,20 @@ class Context:
         if priority is not None or concurrency is not None:
             child |= _json.stored({"priority": priority, "concurrency": concurrency}, "a child's scheduling")
         chosen_id = None if task_id is None else _text("task_id", task_id)
-        op = self._replay.add(Spawn(on="spawn", name=kind, child=child))
+        replay = self._replay
+        if chosen_id in self._children and self._rules > 1:
+            raise InvalidArgument(f'this task has a child with the id "{chosen_id}" already')
+        await replay.winding.refuse(describe("spawn", kind))
+        op = replay.add(Spawn(on="spawn", name=kind, child=child, digest=self._digest((child["input"],), {})))
         child["task_id"] = child_id = chosen_id or stable_id(self.task_id, op.number)
         self._children.add(child_id)
-        self._replay.resolve(op)
-        await op.future
+        if replay.first_refusal is None or op.number < replay.first_refusal:
+            replay.resolve(op)
+        try:
+            await _outcome(op)
+        except KernelError:
+            self._children.remove(child_id)
+            raise
         return child_id
 
     async def join(self, children: str | Iterable[str], *, timeout: When | None = None) -> Any:
@@ -165,11 +169,18 @@ class Context:
         results = [end.get("result") for end in ends]
         return results[0] if isinstance(children, str) else results
 
-    def _wait(self, on: str, name: str, timeout: When | None, **more: Any) -> asyncio.Future[Any]:
-        when = None if timeout is None else checked(timeout)
-        return self._replay.add(Wait(on=on, name=name, timeout=when, **more)).future
+    async def _wait(self, on: str, name: str, timeout: When | None, **more: Any) -> Any:
+        op = Wait(on=on, name=name, timeout=None if timeout is None else checked(timeout), **more)
+        if op.detail and op.detail.keys() != {"prompt"}:
+            op.digest = self._digest((op.detail,), {})
+        if self._replay.winding.cancel and not self._replay.is_met(op):
+            await self._replay.winding.refuse(str(op))
+        return await _outcome(self._replay.add(op))
 
-    def _step(
+    def _digest(self, args: tuple[Any, ...], kwargs: dict[str, Any], function: Any = None) -> str | None:
+        return digest_of(args, kwargs, function) if self._rules > 1 else None
+
+    async def _step(
         self,
         on: str,
         name: str,
@@ -179,7 +190,10 @@ class Context:
         retry_safe: bool,
         retries: int,
         backoff: float | timedelta,
-    ) -> asyncio.Future[Any]:
+    ) -> Any:
+        digest = self._digest(args, kwargs, function)
+        if (recorded := self._replay.skip_over(on, name, digest)) is not NOT_RECORDED:
+            return recorded
         name = _text("a step's name", name)
         if not callable(function):
             raise InvalidArgument(f'step "{name}" needs a function, then its arguments, not {function!r}')
@@ -194,8 +208,16 @@ class Context:
             retry_safe=retry_safe,
             retries=retries,
             backoff=duration(backoff),
+            digest=digest,
         )
-        return self._replay.add(step).future
+        return await _outcome(self._replay.add(step))
+
+
+async def _outcome(op: Op) -> Any:
+    outcome = await op.future
+    if isinstance(outcome, Failed):
+        raise outcome.error
+    return outcome
 
 
 def _text(what: str, value: object) -> str:

@@ -1,74 +1,87 @@
 """Does for real what a workflow function is blocked on once its log has run out."""
 
 import asyncio
-import inspect
-from collections.abc import Collection
+from collections.abc import Callable
 from typing import Any
 
-from noeta_pg import _failure, _json
 from noeta_pg._handler import Event
-from noeta_pg._steps import StepInfo, call, running_step, stable_id
-from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, TaskCancelled
+from noeta_pg.errors import InvalidArgument, LimitExceeded, TaskCancelled
 from noeta_pg.worker import Claim
+from noeta_pg.workflow import _ending, _journal
+from noeta_pg.workflow._attempts import Attempts, stop
 from noeta_pg.workflow._ops import Op, Spawn, Step
-from noeta_pg.workflow._records import announcement, failure, record, wait_for
+from noeta_pg.workflow._records import activity, announcement, finished, opening, wait_for
 from noeta_pg.workflow._replay import CodeChanged, Replay
 
 # The kernel takes 10,000 children an append. Fewer keep each transaction, and each pause of the worker's loop, short.
 _MAX_ANNOUNCEMENTS = 1000
 
-# How long a cancelled step has to unwind. Less than a worker that is stopping waits for its tasks.
-_UNWIND_SECONDS = 3
-
-_Outcome = tuple[Any, BaseException | None]
-
-
-class _Unstorable(Exception):
-    """A step's result cannot be recorded. Running it again would not help."""
-
 
 class Driver:
-    def __init__(self, replay: Replay, claim: Claim) -> None:
-        self._replay = replay
+    def __init__(self, begin: Callable[[], Replay], claim: Claim) -> None:
+        self._begin_replay = begin
+        self._replay = begin()
         self._claim = claim
-        self._running: dict[Step, asyncio.Task[_Outcome]] = {}
+        self._attempts = Attempts(claim, self._replay.rules)
+        self._running: dict[int, asyncio.Task[Event]] = {}
         self._declared: dict[str, Any] | None = None
+        if self._replay.rules > 1:
+            claim._reserve()
 
     async def run(self) -> None:
         """Go on until the task is handed back, or the worker drains."""
         try:
             while self._claim.held:
                 await self._replay.catch_up()
-                if not await self._advance():
+                if not await self._advance_or_recover():
                     return
         except CodeChanged as change:
-            text = (
-                f"The workflow's code no longer fits this task's log: {change}. "
-                "Deploy code that fits and resume the task, or cancel it."
-            )
-            await self._claim.append(park={"reason": "code_changed", "text": text})
+            await self._stop_for_changed_code(change)
         finally:
-            await _stop(self._running.values())
+            try:
+                await stop(self._running.values())
+            finally:
+                self._claim._defers_cancel = False
+                self._replay.drop()
+
+    async def _advance_or_recover(self) -> bool:
+        try:
+            return await self._advance()
+        except TaskCancelled as refusal:
+            if self._replay.winding.cancel:
+                await self._end(cut_short_by=str(refusal).rpartition(": ")[2])
+            else:
+                await self._claim.take()
+        except (InvalidArgument, LimitExceeded):
+            if not any(isinstance(op, Spawn) for op in self._replay.unlogged.values()):
+                raise
+            await self._find_refused_spawns()
+        return True
 
     async def _advance(self) -> bool:
         """Make one append, or wait for a reason to. Return False if there is nothing that may be done."""
-        replay, claim = self._replay, self._claim
-        over = replay.main.done()
+        replay, claim, winding = self._replay, self._claim, self._replay.winding
         ops = replay.live_ops()
-        steps = [op for op in ops if isinstance(op, Step) and op not in self._running and not op.until]
+        steps = [op for op in ops if isinstance(op, Step) and op.number not in self._running and not op.until]
+        # The worker would interrupt every step. Here it is for the replay to say which of them a cancel stops.
+        claim._defers_cancel = winding.cancel is not None or any(op.compensates for op in ops)
 
-        if settled := [step for step, task in self._running.items() if task.done() or step.future.done()]:
-            await self._record(settled)
+        if settled := [n for n, task in self._running.items() if task.done() or replay.step(n).future.done()]:
+            await self._record([replay.step(number) for number in settled])
+        elif claim._cancel_heard:
+            await claim.take()
+        elif winding.is_cut_short:
+            await self._end(cut_short_by="a second cancel ended its clean-up")
         elif len(replay.unlogged) > _MAX_ANNOUNCEMENTS:
             await self._append()
         elif unknown := [step for step in steps if step.started and not step.retry_safe]:
-            await self._park(unknown)
+            await self._stop_in_doubt(unknown)
         elif steps and not claim.draining:
             await self._begin(steps)
         elif self._running:
             await self._while_steps_run(ops)
-        elif (over and not ops) or (replay.cancel and not steps):
-            await self._append(end=self._ending())
+        elif not ops and (replay.main.done() or winding.cancel):
+            await self._end()
         elif steps:
             return False
         elif ops:
@@ -78,17 +91,38 @@ class Driver:
         return True
 
     async def _append(self, *events: Event, waiting_for: list[Op] | None = None, **patch: Any) -> None:
-        """Append, with the operations that the log does not show yet in front."""
-        ops = list(self._replay.unlogged.values())[:_MAX_ANNOUNCEMENTS]
-        now = self._claim.now()
-        announcements = [announcement(op, now) for op in ops]
+        """Append, with what the log does not show yet in front."""
+        replay, winding, now = self._replay, self._replay.winding, self._claim.now()
+        ops = list(replay.unlogged.values())[:_MAX_ANNOUNCEMENTS]
+        before = [announcement(op, now) for op in ops]
         if children := [op.child for op in ops if isinstance(op, Spawn)]:
-            patch["children"] = [] if self._replay.cancel else children
+            patch["children"] = [] if winding.cancel else children
+        if cut_off := [
+            step for step in winding.cut_off if step.started and str(step.number) not in patch.get("finish", ())
+        ]:
+            before += [finished(step, now, cancelled=True) for step in cut_off]
+            patch["finish"] = [*patch.get("finish", ()), *(str(step.number) for step in cut_off)]
         if waiting_for is not None:
-            patch["wait"] = self._declared = wait_for(waiting_for, now)
-        if self._replay.abandoned:
-            patch["withdraw"], self._replay.abandoned = self._replay.abandoned, []
-        await self._claim.append(*announcements, *events, **patch)
+            patch["wait"] = self._declared = self._wait_for(waiting_for)
+        if replay.abandoned:
+            patch["withdraw"] = replay.abandoned
+        await self._log(*before, *events, **patch)
+        replay.abandoned = []
+
+    async def _log(self, *events: Event, **patch: Any) -> None:
+        await self._claim.append(*map(self._stamped, events[:1]), *events[1:], **patch)
+        if events:
+            self._replay.preamble = {}
+
+    def _stamped(self, event: Event) -> Event:
+        return Event(event.type, event.data | self._replay.preamble) if self._replay.preamble else event
+
+    def _wait_for(self, ops: list[Op]) -> dict[str, Any] | None:
+        wait = wait_for(ops, self._claim.now())
+        if wait and self._replay.winding.cancel:
+            self._claim._reserve()
+            wait["cleanup"] = True
+        return wait
 
     async def _begin(self, steps: list[Step]) -> None:
         plain = [step for step in steps if step.on == "step"]
@@ -96,92 +130,72 @@ class Driver:
             await (self._append() if self._replay.unlogged else self._transact(steps[0]))
             return
 
-        cleanup = self._replay.cancel is not None
+        if len(plain) + len(self._running) > 1:
+            self._claim._reserve()  # A resume may have to name one of them.
         await self._append(
-            *(record("StepStarted", step, attempt=step.attempt, effect=not step.retry_safe) for step in plain),
-            begin=[
-                {"id": str(step.number), "name": step.name[:120], "effect": not step.retry_safe, "cleanup": cleanup}
-                for step in plain
-            ],
+            *(opening("StepStarted", step, attempt=step.attempt, effect=not step.retry_safe) for step in plain),
+            begin=[activity(step, cleanup=self._replay.winding.cancel is not None) for step in plain],
         )
         for step in plain:
-            self._running[step] = asyncio.create_task(self._attempt(step), context=step.context.copy())
-
-    async def _attempt(self, step: Step) -> _Outcome:
-        running_step.set(self._info(step))
-        try:
-            return _result_of(step, await call(step.function, *step.args, **step.kwargs)), None
-        except BaseException as error:  # Even SystemExit is only this step's failure.
-            return None, error
+            self._running[step.number] = self._attempts.start(step)
 
     async def _record(self, steps: list[Step]) -> None:
         """Commit outcomes before the function sees them: what it does next may crash the worker."""
-        events, cancelled = [], []
-        for step in steps:
-            task = self._running.pop(step)
-            if task.done():
-                result, error = task.result()
-                events.append(
-                    record("StepFinished", step, result=result) if error is None else self._failed(step, error)
-                )
-            else:
-                cancelled.append(task)
-                events.append(record("StepFinished", step, cancelled=True))
-        await _stop(cancelled)
+        tasks = [self._running.pop(step.number) for step in steps]
+        events = [
+            task.result() if task.done() else finished(step, self._claim.now(), cancelled=True)
+            for step, task in zip(steps, tasks, strict=True)
+        ]
+        await stop([task for task in tasks if not task.done()])
 
         try:
             await self._append(*events, finish=[str(step.number) for step in steps])
-        except (LimitExceeded, InvalidArgument):
+        except (LimitExceeded, InvalidArgument, TaskCancelled):
             for step, event in zip(steps, events, strict=True):
                 try:
-                    await self._claim.append(event, finish=[str(step.number)])
+                    await self._log(event, finish=[str(step.number)])
                 except (LimitExceeded, InvalidArgument) as error:
-                    await self._claim.append(self._failed(step, _unstorable(step, error)), finish=[str(step.number)])
+                    await self._log(self._attempts.unstorable(step, error), finish=[str(step.number)])
 
     async def _transact(self, step: Step) -> None:
-        info = self._info(step)
-        returned = False
+        if failed := await self._attempts.transact(step, self._stamped):
+            await self._append(failed)
+        self._replay.preamble = {}
 
-        def finished(result: Any) -> list[Event]:
-            nonlocal returned
-            returned = True
-            return [record("StepFinished", step, result=_result_of(step, result))]
-
-        async def on_the_loop(conn: Any) -> list[Event]:
-            return finished(await step.function(conn, *step.args, **step.kwargs))
-
-        def in_a_thread(conn: Any) -> list[Event]:
-            result = step.function(conn, *step.args, **step.kwargs)
-            if inspect.iscoroutine(result):
-                result.close()
-                raise TypeError(
-                    f"{step} needs the `async def` function itself, not a wrapper that returns its coroutine"
-                )
-            return finished(result)
-
-        token = running_step.set(info)
-        try:
-            await self._claim.transact(on_the_loop if inspect.iscoroutinefunction(step.function) else in_a_thread)
-        except Exception as error:
-            if returned and isinstance(error, ClaimLost | TaskCancelled):
-                raise
-            too_big = returned and isinstance(error, LimitExceeded)
-            await self._append(self._failed(step, _unstorable(step, error) if too_big else error))
-        finally:
-            running_step.reset(token)
+    async def _find_refused_spawns(self) -> None:
+        """Announce one operation at a time. If the function has run on past a spawn that is refused, replay it."""
+        replay = self._replay
+        for op in list(replay.unlogged.values()):
+            children = [op.child] if isinstance(op, Spawn) and not replay.winding.cancel else []
+            try:
+                await self._log(announcement(op, self._claim.now()), children=children)
+            except TaskCancelled:
+                return await self._claim.take()
+            except (InvalidArgument, LimitExceeded) as refusal:
+                if not children:
+                    raise
+                self._claim._reserve()
+                await self._log(opening("ChildRefused", op, code=refusal.sqlstate, message=str(refusal)))
+                if replay.first_refusal is None:
+                    replay.drop()
+                    self._replay = self._begin_replay()
+                    return None
+        return None
 
     async def _while_steps_run(self, ops: list[Op]) -> None:
         """Other branches' requests open, and their signals and deadlines arrive, without waiting for the steps."""
         claim = self._claim
-        waiting = not self._replay.cancel and wait_for(ops, claim.now())
-        if waiting and (waiting != self._declared or self._replay.unlogged):
-            await self._append(waiting_for=ops, keep=True)
-            return
+        wait = self._wait_for(ops)
+        if wait and (wait != self._declared or self._replay.unlogged):
+            try:
+                return await self._append(waiting_for=ops, keep=True)
+            except TaskCancelled:  # A timeout beyond the clean-up's limit is no reason to end it now.
+                if not self._replay.winding.cancel:
+                    raise
         if self._replay.unlogged:
-            await self._append()
-            return
+            return await self._append()
 
-        woken = [asyncio.create_task(claim.until_woken())] if waiting else []
+        woken = [asyncio.create_task(claim.until_woken())] if wait or claim._defers_cancel else []
         awaited: list[asyncio.Future[Any]] = [*self._running.values(), *woken]
         try:
             done, _ = await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
@@ -192,52 +206,29 @@ class Driver:
             woken[0].result()
             await claim.take()
             self._declared = None
+        return None
 
-    async def _park(self, unknown: list[Step]) -> None:
-        names = ", ".join(step.name for step in unknown)
-        text = (
-            f"Interrupted during {names}, which may or may not have taken effect. "
-            "Resume the task to run it again or to supply its result, or cancel the task."
-        )
-        await self._append(park={"reason": "effect_in_flight", "text": text})
+    async def _end(self, cut_short_by: str | None = None) -> None:
+        await stop(self._running.values())
+        end = _ending.ending(self._replay, cut_short_by)
+        await self._append(end=end)
+        _ending.report(self._claim.task_id, self._replay, end)
 
-    def _ending(self) -> dict[str, Any]:
-        main, cancel = self._replay.main, self._replay.cancel
-        error = main.exception() if main.done() and not main.cancelled() else None
-        if cancel:
-            stated = {"code": "cancelled", "message": cancel["reason"] or "no reason given"}
-            return {"outcome": "cancelled", "error": stated if error is None else _failure.describe(error)}
-        if main.cancelled():
-            error = asyncio.CancelledError()
-        if error is not None:
-            return {"outcome": "failed", "error": _failure.describe(error)}
-        return {"outcome": "completed", "result": main.result()}
+    async def _stop_in_doubt(self, steps: list[Step]) -> None:
+        """The kernel does this itself, unless the task was woken by a cancel, or its worker was one of 0.1.0."""
+        if len(steps) > 1:
+            self._claim._reserve()
+        text = f"Interrupted during {', '.join(step.name for step in steps)}, which may or may not have taken effect."
+        in_doubt = [activity(step, cleanup=False) for step in steps]
+        await self._append(park={"reason": "effect_in_flight", "text": text, "in_doubt": in_doubt, "cleanup": True})
 
-    def _failed(self, step: Step, error: BaseException) -> Event:
-        if isinstance(error, _Unstorable):
-            return failure(step, InvalidArgument(*error.args), self._claim.now(), may_retry=False)
-        return failure(step, error, self._claim.now(), may_retry=not self._replay.cancel)
-
-    def _info(self, step: Step) -> StepInfo:
-        claim = self._claim
-        return StepInfo(claim.task_id, step.name, stable_id(claim.task_id, step.number), claim.epoch, step.attempt)
-
-
-async def _stop(steps: Collection[asyncio.Task[_Outcome]]) -> None:
-    """Cancel steps and let them unwind, so that what undoes or repeats one does not overlap it."""
-    for task in steps:
-        task.cancel()
-    if steps:
-        await asyncio.wait(steps, timeout=_UNWIND_SECONDS)
-
-
-def _result_of(step: Step, result: Any) -> Any:
-    try:
-        _json.dumps(result, f"the result of {step}")
-    except InvalidArgument as error:
-        raise _Unstorable(*error.args) from None
-    return result
-
-
-def _unstorable(step: Step, error: Exception) -> _Unstorable:
-    return _Unstorable(f"the result of {step} cannot be stored: {error}")
+    async def _stop_for_changed_code(self, change: CodeChanged) -> None:
+        text = f"The workflow's code no longer fits this task's log: {change}."
+        if self._claim.cancelled and _journal.was_given_up(self._claim.state):
+            text += " So none of its clean-up has run."
+            error = {"code": "cancelled", "reason": "code_changed", "message": text, "undone": ["all of its clean-up"]}
+            _ending.log.warning("task %r is cancelled: %r", self._claim.task_id, text)
+            return await self._claim.append(end={"outcome": "cancelled", "error": error})
+        otherwise = "cancel it again to do without its clean-up" if self._claim.cancelled else "cancel it"
+        text += f" Deploy code that fits and resume the task, or {otherwise}."
+        return await self._claim.append(park={"reason": "code_changed", "text": text, "cleanup": True})

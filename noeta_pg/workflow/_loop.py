@@ -1,18 +1,23 @@
 """The private event loop that a workflow function runs on.
 
-It does no I/O and has no clock, so what the function does depends only on the order in which its futures are settled,
-which is the log's. And when its queue is empty, every branch of the function is blocked: no guessing.
+It does no I/O, and its clock is the log's, so what the function does depends only on the order in which its futures
+are settled, which is the log's too. And when its queue is empty, every branch of the function is blocked.
 """
 
 import asyncio
 import contextlib
 import contextvars
+import itertools
 import logging
+import sys
 from collections import deque
 from collections.abc import Callable, Coroutine
+from datetime import datetime
 from typing import Any, NoReturn
 
 from noeta_pg._steps import call
+from noeta_pg.workflow._generators import Generator, Generators
+from noeta_pg.workflow._order import Branch, Promise
 
 log = logging.getLogger("noeta_pg.workflow")
 
@@ -25,7 +30,16 @@ class _Dropped(BaseException):
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
-    def __init__(self, start_timer: Callable[[float], asyncio.Future[Any]]) -> None:
+    keeps_order = True
+
+    def __init__(self, start_timer: Callable[[float], asyncio.Future[Any]], began: str | None) -> None:
+        """Under the first rules `began` is None: the clock stays at 0, and no generator is closed."""
+        #: The latest time that the log has given, as it gave it. Few functions ask, so it is not parsed until then.
+        self.logged_time = self._began = began
+        self._seconds = 0.0
+        self._generators = began and Generators(self, self._close_generator)
+        self._serials = itertools.count()
+        self._handled_outside: BaseException | None = None
         self._outer = asyncio.get_running_loop()
         self._start_timer = start_timer
         self._ready: deque[asyncio.Handle] = deque()
@@ -43,6 +57,22 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def is_alone(self) -> bool:
         """Whether the caller is on this loop, and nothing else on it can run."""
         return not (self._ready or self._detours) and asyncio._get_running_loop() is self
+
+    def handled(self) -> BaseException | None:
+        """The exception whose `except` or `finally` block the function is in."""
+        error = sys.exception()
+        return None if error is self._handled_outside else error
+
+    def is_sheltered(self) -> bool:
+        """Whether the running branch was started by a compensation, or is under asyncio.shield."""
+        task: Any = asyncio.current_task(self)
+        return isinstance(task, Branch) and (
+            task.compensates
+            or any(getattr(done, "__qualname__", "").startswith("shield.") for done, _ in task._callbacks or ())
+        )
+
+    def close_a_generator(self) -> bool:
+        return bool(self._generators and self._generators.close_last())
 
     async def settle(self) -> None:
         """Run the function until all of it is blocked."""
@@ -74,8 +104,9 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def drop(self) -> None:
         """Unwind every branch. This passes `except Exception`, and is not mistaken for a cancel."""
         self._closed = True
-        if not all(task.done() for task in self._tasks):
+        if (self._generators and self._generators.is_watching()) or not all(task.done() for task in self._tasks):
             self._inside(self._unwind_all)
+        self._generators = None
         self._tasks.clear()
         self._ready.clear()
         self._timers.clear()
@@ -101,6 +132,17 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
                 unwound.append(task)
         if len(unwound) > 1:
             self._finish(unwound)
+        while self.close_a_generator():
+            pass
+
+    def _close_generator(self, generator: Generator) -> None:
+        if not self._closed:
+            self.create_task(_closed(generator))
+            return
+        closing = _closed(generator)
+        with contextlib.suppress(BaseException):
+            closing.send(None)
+            _unwind(closing)
 
     def _finish(self, unwound: list[asyncio.Task[Any]]) -> None:
         """Let tasks whose coroutines are over become done: until then, AnyIO's task groups keep them in memory."""
@@ -120,9 +162,15 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         assert task is not None
         asyncio._leave_task(self._outer, task)
         asyncio._set_running_loop(self)
+        self._handled_outside = sys.exception()
+        hooks = sys.get_asyncgen_hooks()
+        if self._generators:
+            sys.set_asyncgen_hooks(self._generators.began, self._generators.abandoned)
         try:
             work()
         finally:
+            sys.set_asyncgen_hooks(*hooks)
+            self._handled_outside = None
             asyncio._set_running_loop(self._outer)
             asyncio._enter_task(self._outer, task)
 
@@ -139,21 +187,28 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return self._outer.call_soon_threadsafe(lambda: self.call_soon(callback, *args, context=context))
 
     def time(self) -> float:
-        return 0.0
+        """The seconds from the task's first run to the latest step, item or timer that the function has seen."""
+        if self._began and self.logged_time:
+            passed = datetime.fromisoformat(self.logged_time) - datetime.fromisoformat(self._began)
+            self._seconds = max(self._seconds, passed.total_seconds())
+        return self._seconds
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
         """This makes asyncio.sleep, wait_for and timeout durable."""
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         if when != float("inf"):
-            timer = self._timers[id(handle)] = self._start_timer(when)
+            timer = self._timers[id(handle)] = self._start_timer(when - self.time())
             timer.add_done_callback(lambda timer: self._fire(handle, timer))
         return handle
 
-    call_later = call_at  # type: ignore[assignment]
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> asyncio.TimerHandle:  # type: ignore[override]
+        return self.call_at(self.time() + delay, callback, *args, context=context)
 
     def _fire(self, handle: asyncio.TimerHandle, timer: asyncio.Future[Any]) -> None:
         self._timers.pop(id(handle), None)
         if not timer.cancelled():
+            if self._began:
+                self._seconds = max(self._seconds, handle.when())
             self._ready.append(handle)
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:
@@ -161,11 +216,15 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             timer.cancel()
 
     def create_future(self) -> asyncio.Future[Any]:
-        return asyncio.Future(loop=self)
+        future = Promise(loop=self)
+        future.serial = next(self._serials)
+        return future
 
     def create_task(self, coro: Any, *, context: Any = None, **options: Any) -> asyncio.Task[Any]:
         context = contextvars.copy_context() if context is None else context
-        task: asyncio.Task[Any] = asyncio.Task(coro, loop=self, context=context, **options)
+        task = Branch(coro, loop=self, context=context, **options)
+        task.serial = next(self._serials)
+        task.compensates = asyncio._get_running_loop() is self and (self.handled() is not None or self.is_sheltered())
         self._tasks[task] = context
         return task
 
@@ -196,6 +255,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     add_reader = add_writer = _no_io  # type: ignore[assignment]
     getaddrinfo = create_connection = create_unix_connection = _no_io
     create_server = sock_connect = subprocess_exec = subprocess_shell = _no_io
+
+
+async def _closed(generator: Generator) -> None:
+    await generator.aclose()
 
 
 def _unwind(coroutine: Coroutine[Any, Any, Any] | Any) -> None:

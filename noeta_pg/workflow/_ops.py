@@ -17,6 +17,12 @@ class Op:
     future: asyncio.Future[Any] = field(init=False)
     #: When a wait times out, or a step's next attempt is due. Only the log sets it.
     until: datetime | None = None
+    #: Of its arguments: see _digests.
+    digest: str | None = None
+    #: The log has a record of it.
+    logged: bool = False
+    #: It undoes something, after a failure, so a cancel waits for it.
+    compensates: bool = False
 
     def __str__(self) -> str:
         return describe(self.on, self.name)
@@ -59,6 +65,19 @@ class Spawn(Op):
 @dataclass(eq=False, kw_only=True)
 class Notice(Op):
     text: str
+
+
+@dataclass
+class Failed:
+    """The result of an operation that is to raise. An exception that was thrown into the function instead would hide
+    from it the exceptions that its callers are handling, by which a compensation is known.
+    """
+
+    error: BaseException
+
+
+def is_timer(op: Op) -> bool:
+    return op.on == "timer"
 
 
 def describe(on: str, name: str) -> str:

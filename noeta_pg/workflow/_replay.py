@@ -2,17 +2,20 @@
 
 import asyncio
 import copy
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Coroutine
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from noeta_pg import _failure
-from noeta_pg.errors import WaitTimeout
+from noeta_pg.errors import WaitTimeout, _refusal
+from noeta_pg.workflow._digests import Swaps
+from noeta_pg.workflow._inbox import Inbox
+from noeta_pg.workflow._journal import RULES, Entry, records
 from noeta_pg.workflow._loop import WorkflowLoop
-from noeta_pg.workflow._ops import Op, Spawn, Step, Wait, describe
+from noeta_pg.workflow._ops import Failed, Op, Spawn, Step, Wait, describe, is_timer
+from noeta_pg.workflow._winding import Winding
 
-Entry = tuple[str, Any]
 _O = TypeVar("_O", bound=Op)
 
 # A long replay lets the worker's loop run this often, in entries, so that leases are renewed.
@@ -27,14 +30,21 @@ class CodeChanged(Exception):
 
 
 class Replay:
-    def __init__(self, journal: list[Entry]) -> None:
-        self.loop = WorkflowLoop(self._start_timer)  # type: ignore[abstract]
-        self.cancel: dict[str, Any] | None = None
+    def __init__(self, journal: list[Entry], now: str) -> None:
+        first = next(records(journal), None)
+        #: What the task's first record must say, for as long as it has none.
+        self.preamble: dict[str, Any] = {} if first else {"rules": RULES, "began": now}
+        self.rules: int = (first or self.preamble).get("rules", 1)
+        self.loop = WorkflowLoop(self._start_timer, (first or self.preamble).get("began"))  # type: ignore[abstract]
+        self.winding = Winding(self.loop, waits_for_compensation=self.rules > 1)
+        self.inbox = Inbox()
         self.children_ended: dict[str, dict[str, Any]] = {}
         #: Operations other than steps that the log does not show yet.
         self.unlogged: dict[int, Op] = {}
         #: The ids of requests that the function has stopped waiting for.
         self.abandoned: list[str] = []
+        #: A spawn is taken to succeed, and the function runs on. From the first that did not, each awaits its record.
+        self.first_refusal = next((data["op"] for kind, data in journal if kind == "ChildRefused"), None)
 
         self._journal = journal
         self._position = 1
@@ -42,11 +52,10 @@ class Replay:
         self._may_skip = False
         self._ops: list[Op | None] = []
         self._open: dict[int, Op] = {}
-        self._early: defaultdict[tuple[str, str], deque[Any]] = defaultdict(deque)
-        self._listening: defaultdict[tuple[str, str], deque[Wait]] = defaultdict(deque)
+        self._joins: defaultdict[str, list[Wait]] = defaultdict(list)
+        self._swaps: Swaps | None = None
         self._stopped_for: str | None = None
         self._dropped = False
-        self._winding_up = False
 
     def input(self) -> Any:
         return _fresh(self._journal[0][1]["input"])
@@ -70,15 +79,21 @@ class Replay:
             self._position += 1
             if apply := _APPLY.get(kind):
                 apply(self, data)
+            elif kind == "Time":
+                self.loop.logged_time = data
             elif kind == "TimerFired":
                 await self._timer_fired(data)
             elif kind == "Cancel":
-                await self._cancel(data)
-            if not self.loop.is_idle or self.main.done():
+                await self.winding.cancelled(data, self.open_ops())
+            if not self.loop.is_idle or self.inbox.ripe or self.main.done() or self.winding.is_held_back:
                 await self._settle()
             if self._position >= self._yield_at:
                 self._yield_at = self._position + _YIELD_EVERY
                 await asyncio.sleep(0)
+        if self._swaps:
+            for op in (*self.open_ops(), *self.unlogged.values()):
+                if op.digest and not op.logged:
+                    _refuse_swap(op, self._swaps.displaced(op.on, op.name, op.digest))
 
     def _is_held_up_before(self, data: Any) -> bool:
         """Whether the function has yet to make this entry's call since it awaits something that other tasks share.
@@ -90,13 +105,16 @@ class Replay:
         return not any(kind == "Cancel" and not item["turn_only"] for kind, item in self._journal)
 
     async def _settle(self) -> None:
-        """As in asyncio.run, branches that outlive the function are cancelled, but here only once no effect is cut."""
-        self._may_skip = True
-        await self.loop.settle()
-        self._may_skip = False
-        if self.main.done() and not self._winding_up and not any(map(_is_effect_in_flight, self._open.values())):
-            self._winding_up = True
-            await self.loop.cancel_branches(again=False)
+        """Run the function until it is blocked. Only then does it get an item, the oldest that it waits for."""
+        while True:
+            self._may_skip = True
+            await self.loop.settle()
+            self._may_skip = False
+            if (self.main.done() or self.winding.is_held_back) and await self.winding.go_on(self.main, self.open_ops()):
+                continue
+            if (self.main.done() and not self.winding.has_begun) or not (match := self.inbox.next_match()):
+                return
+            self.resolve(*match)
 
     def open_ops(self) -> list[Op]:
         """The operations that the function is blocked on."""
@@ -104,28 +122,36 @@ class Replay:
         return list(self._open.values())
 
     def live_ops(self) -> list[Op]:
-        """Those that are to be served: once the function is over, only steps in flight and then its clean-up."""
-        if not self.main.done():
-            return self.open_ops()
-        return [op for op in self.open_ops() if isinstance(op, Step) and (op.started or self._winding_up)]
+        """Those that are to be served."""
+        return self.winding.served(self.main, self.open_ops())
+
+    def step(self, number: int) -> Step:
+        step = self._ops[number]
+        assert isinstance(step, Step)
+        return step
 
     # From the function
 
-    def skip_over(self, on: str, name: str) -> Any:
+    def skip_over(self, on: str, name: str, digest: str | None) -> Any:
         """Return a step's result at once, if that is next in the journal and no other branch can run before it.
 
         Suspending the function and waking it again would come to the same, and takes ten times as long.
         """
         position, number = self._position, len(self._ops)
-        if not (self._may_skip and position < self._yield_at and self.loop.is_alone) or self.main.done():
+        if not (self._may_skip and position < self._yield_at and self.loop.is_alone):
+            return NOT_RECORDED
+        if self.main.done() or self.inbox.ripe or self.winding.cancel or self.loop.handled():
             return NOT_RECORDED
         for kind, data in self._journal[position : position + 2]:
             position += 1
             if kind not in _OF_A_STEP or data["op"] != number or data["name"] != name or data["on"] != on:
                 break
+            if data.get("digest", digest) != digest:
+                break
             if "result" in data:
                 self._position = position
                 self._ops.append(None)
+                self.loop.logged_time = data.get("at")
                 return _fresh(data["result"])
             if kind != "StepStarted":
                 break
@@ -134,7 +160,7 @@ class Replay:
     def add(self, op: _O) -> _O:
         if asyncio._get_running_loop() is not self.loop and not self._dropped:
             raise RuntimeError("ctx works only in its workflow's own code, not inside a step")
-        op.number, op.future = len(self._ops), self.loop.create_future()
+        op.number, op.future = len(self._ops), asyncio.Future(loop=self.loop)
         if self._dropped:  # A `finally` block, run as the function is dropped. It will wait on this in vain.
             return op
 
@@ -144,35 +170,42 @@ class Replay:
             self.unlogged[op.number] = op
         if isinstance(op, Wait):
             self._listen(op)
+        self.winding.note(op)
         return op
 
     def resolve(self, op: Op, result: Any = None, error: BaseException | None = None) -> None:
         self._open.pop(op.number, None)
-        if op.future.done():
-            return
-        if error is None:
-            op.future.set_result(_fresh(result))
-        else:
-            op.future.set_exception(error)
+        if not op.future.done():
+            op.future.set_result(_fresh(result) if error is None else Failed(error))
+
+    def is_met(self, op: Wait) -> bool:
+        """Whether a call needs nothing more from outside the task."""
+        if op.on == "children":
+            return op.children.keys() <= self.children_ended.keys()
+        return is_timer(op) or self.inbox.has((op.on, op.name))
 
     def _start_timer(self, seconds: float) -> asyncio.Future[Any]:
         return self.add(Wait(on="timer", name="", timeout=timedelta(seconds=seconds))).future
 
     def _listen(self, op: Wait) -> None:
         if op.on in ("signal", "message"):
-            if early := self._early.get((op.on, op.name)):
-                self.resolve(op, early.popleft())
-            else:
-                self._listening[op.on, op.name].append(op)
+            self.inbox.listen((op.on, op.name), op)
         elif op.on in ("approval", "question"):
-            self._listening["answer", op.request_id].append(op)
+            self.inbox.listen(("answer", op.request_id), op)
             op.future.add_done_callback(lambda it: self.abandoned.append(op.request_id) if it.cancelled() else None)
         elif op.on == "children":
+            ended = [self.children_ended[child]["seq"] for child in op.children if child in self.children_ended]
             op.children = {child: None for child in op.children if child not in self.children_ended}
             for child in op.children:
-                self._listening["child", child].append(op)
+                self._joins[child].append(op)
+            self.inbox.listen(_join_key(op), op)
             if not op.children:
-                self.resolve(op)
+                self.inbox.put(_join_key(op), max(ended, default=0), None)
+        self._match_at_once()
+
+    def _match_at_once(self) -> None:
+        while self.rules == 1 and (match := self.inbox.next_match()):
+            self.resolve(*match)
 
     # From the log: the function's own records
 
@@ -181,6 +214,10 @@ class Replay:
         op = self._ops[number] if number < len(self._ops) else None
         if op and op.on == data["on"] and op.name == data["name"]:
             self.unlogged.pop(number, None)
+            op.logged = True
+            if op.digest and data.get("digest", op.digest) != op.digest:
+                self._swaps = self._swaps or Swaps(record for record in records(self._journal) if "digest" in record)
+                _refuse_swap(op, self._swaps.changed(data, op.digest))
             return op
 
         if op:
@@ -203,11 +240,12 @@ class Replay:
         step = self._logged(data)
         assert isinstance(step, Step)
         step.started = False
+        self.loop.logged_time = data.get("at")
         if "retry_at" in data:
             step.attempt += 1
             step.until = datetime.fromisoformat(data["retry_at"])
         elif "error" in data:
-            self.resolve(step, error=_failure.rebuild(_fresh(data["error"])))
+            self.resolve(step, error=_failure.rebuild({**_fresh(data["error"]), "step": step.name}))
         elif "result" in data:
             self.resolve(step, data["result"])
         elif not step.future.done():
@@ -221,6 +259,10 @@ class Replay:
         assert isinstance(spawn, Spawn)
         if (child_id := spawn.child["task_id"]) != data["child_id"]:
             raise CodeChanged(f'the log has {spawn} start "{data["child_id"]}", but the code now starts "{child_id}"')
+        self.resolve(spawn)
+
+    def _child_refused(self, data: dict[str, Any]) -> None:
+        self.resolve(self._logged(data), error=_refusal(data["code"], data["message"]))
 
     def _notice(self, data: dict[str, Any]) -> None:
         if "op" in data:
@@ -230,39 +272,39 @@ class Replay:
 
     # From the log: items
 
-    def _offer(self, key: tuple[str, str], value: Any) -> None:
-        listening = self._listening.get(key)
-        while listening:
-            if not (op := listening.popleft()).future.done():
-                self.resolve(op, value)
-                return
-        self._early[key].append(value)
+    def _offer(self, key: tuple[str, str], item: dict[str, Any], value: Any) -> None:
+        self.inbox.put(key, item["seq"], value)
+        self._match_at_once()
 
     def _signal(self, item: dict[str, Any]) -> None:
-        self._offer(("signal", item["name"]), item["data"])
+        self._offer(("signal", item["name"]), item, item["data"])
 
     def _answer(self, item: dict[str, Any]) -> None:
-        self._offer(("answer", item["request_id"]), item)
+        self._offer(("answer", item["request_id"]), item, item)
 
     def _say(self, item: dict[str, Any]) -> None:
         choice = item.get("resume")
         if choice is None:
-            self._offer(("message", ""), item["message"])
-        elif self._stopped_for in ("effect_in_flight", "crash_loop"):
-            interrupted = [op for op in self.open_ops() if isinstance(op, Step) and op.started]
-            if choice["action"] == "retry":
-                for step in interrupted:
-                    step.started = False
-            elif interrupted:
-                self.resolve(min(interrupted, key=lambda step: step.retry_safe), choice.get("data"))
+            self._offer(("message", ""), item, item["message"])
+            return
+        steps = [op for op in self.open_ops() if isinstance(op, Step) and op.started]
+        if "settles" in choice:
+            steps = [step for step in steps if str(step.number) in choice["settles"]]
+        elif self._stopped_for not in ("effect_in_flight", "crash_loop"):
+            return
+        if choice["action"] == "retry":
+            for step in steps:
+                step.started = False
+        elif steps:  # There are several only if the kernel had none in doubt, as for a worker of 0.1.0.
+            self.resolve(min(steps, key=lambda step: step.retry_safe), choice.get("data"))
 
     def _child_ended(self, item: dict[str, Any]) -> None:
         child = item["child_id"]
         self.children_ended[child] = item
-        for op in self._listening.pop(("child", child), ()):
+        for op in self._joins.pop(child, ()):
             del op.children[child]
             if not op.children:
-                self.resolve(op)
+                self._offer(_join_key(op), item, None)
 
     async def _timer_fired(self, item: dict[str, Any]) -> None:
         fire_at = datetime.fromisoformat(item["fire_at"])
@@ -270,17 +312,8 @@ class Replay:
         for _, _, op in sorted(due):
             op.until = None
             if isinstance(op, Wait):
-                self.resolve(op, error=None if op.on == "timer" else WaitTimeout(f"{op} timed out"))
-                await self.loop.settle()
-
-    async def _cancel(self, item: dict[str, Any]) -> None:
-        if item["turn_only"] or self.cancel:
-            return
-        self.cancel, self._winding_up = item, True
-        ops = self.open_ops()
-        await self.loop.cancel_branches(again=True)
-        for op in ops:
-            op.future.cancel()
+                self.resolve(op, error=None if is_timer(op) else WaitTimeout(f"{op} timed out"))
+                await (self._settle() if self.rules > 1 else self.loop.settle())
 
 
 _APPLY = {
@@ -288,6 +321,7 @@ _APPLY = {
     "StepFinished": Replay._step_finished,
     "WaitStarted": Replay._wait_started,
     "ChildSpawned": Replay._child_spawned,
+    "ChildRefused": Replay._child_refused,
     "core/notice": Replay._notice,
     "External": Replay._signal,
     "Answer": Replay._answer,
@@ -296,8 +330,16 @@ _APPLY = {
 }
 
 
-def _is_effect_in_flight(op: Op) -> bool:
-    return isinstance(op, Step) and op.started and not op.retry_safe and not op.future.done()
+def _join_key(op: Wait) -> tuple[str, str]:
+    return "join", f"{op.number:012}"  # Joins that one child's end meets go on in the order in which they began.
+
+
+def _refuse_swap(op: Op, other: int | None) -> None:
+    if other is not None:
+        raise CodeChanged(
+            f"operations {op.number} and {other} are both {op}, and one now has the arguments that the log has for "
+            "the other, as when the order of a list or a set has changed"
+        )
 
 
 def _fresh(value: Any) -> Any:

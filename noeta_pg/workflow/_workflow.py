@@ -2,14 +2,18 @@
 
 import inspect
 import marshal
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from noeta_pg._handler import Event, Handler
 from noeta_pg.worker import Claim
+from noeta_pg.workflow import _journal
 from noeta_pg.workflow._context import Context
 from noeta_pg.workflow._driver import Driver
-from noeta_pg.workflow._replay import Entry, Replay
+from noeta_pg.workflow._journal import Entry
+from noeta_pg.workflow._records import iso
+from noeta_pg.workflow._replay import Replay
 
 WorkflowFunction = Callable[..., Coroutine[Any, Any, Any]]
 
@@ -39,28 +43,21 @@ class Workflow(Handler[list[Entry]]):
         return []
 
     def fold(self, state: list[Entry], event: Event) -> list[Entry]:
-        if event.type == "InputTaken":
-            state.extend((item["type"], item) for item in event.data["items"])
-        elif event.type not in ("Waiting", "TaskWoken"):
-            state.append((event.type, event.data))
+        _journal.extend(state, event)
         return state
 
     def dump(self, state: list[Entry]) -> list[list[Any]] | None:
-        """One row is quicker to read than thousands, and a step that succeeded at once needs only its result."""
-        entries: list[list[Any]] = []
-        for kind, data in state:
-            if kind == "StepFinished" and "result" in data and _is_start_of(entries[-1], data):
-                entries.pop()
-            entries.append([kind, data])
+        """One row is quicker to read than thousands."""
+        entries = _journal.compacted(state)
         return entries if len(marshal.dumps(entries)) <= _MAX_SNAPSHOT else None
 
     async def step(self, state: list[Entry], claim: Claim) -> None:
-        replay = Replay(state)
-        try:
+        def begin() -> Replay:
+            replay = Replay(state, iso(claim.now()))
             replay.start(self._call(Context(replay, claim.task_id), replay.input()))
-            await Driver(replay, claim).run()
-        finally:
-            replay.drop()
+            return replay
+
+        await Driver(begin, claim).run()
 
     def _call(self, ctx: Context, input: Any) -> Coroutine[Any, Any, Any]:
         if self._needs_input or (self._takes_input and input is not None):
@@ -68,13 +65,15 @@ class Workflow(Handler[list[Entry]]):
         return self._function(ctx)
 
 
-def _is_start_of(entry: list[Any], finished: dict[str, Any]) -> bool:
-    return bool(entry[0] == "StepStarted" and entry[1]["op"] == finished["op"])
-
-
 def _accepts(function: WorkflowFunction, count: int) -> bool:
+    if sys.version_info >= (3, 14):  # It would evaluate the annotations, which may be for the type checker alone.
+        from annotationlib import Format
+
+        signature = inspect.signature(function, annotation_format=Format.STRING)
+    else:
+        signature = inspect.signature(function)
     try:
-        inspect.signature(function).bind(*[None] * count)
+        signature.bind(*[None] * count)
     except TypeError:
         return False
     return True

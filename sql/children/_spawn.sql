@@ -3,6 +3,7 @@ create function noeta._spawn(task noeta._task, children jsonb) returns noeta._ta
 language plpgsql as $$
 declare
   child jsonb;
+  twice text;
 begin
   if children = '[]' then
     return task;
@@ -13,6 +14,14 @@ begin
       using errcode = '54000';
   elsif task.depth >= 32 then
     raise 'task %: a child would be deeper than the limit of 32', task.task_id using errcode = '54000';
+  end if;
+
+  if children -> 1 is not null then
+    select c ->> 'task_id' into twice from jsonb_array_elements(children) c
+    where c ->> 'task_id' is not null group by 1 having count(*) > 1 limit 1;
+    if found then
+      raise 'task %: two of its children have the id %', task.task_id, left(twice, 512) using errcode = '22023';
+    end if;
   end if;
 
   for i in 0 .. jsonb_array_length(children) - 1 loop

@@ -30,7 +30,7 @@ begin
     inputs := to_jsonb(items);
 
     if through > task.taken_seq then
-      task := noeta._log(task, 'InputTaken', jsonb_build_object('through', through, 'items', case
+      task := noeta._log(task, 'InputTaken', jsonb_build_object('through', through, 'at', noeta._iso(now), 'items', case
         when task.handed_seq = task.taken_seq then inputs
         else jsonb_path_query_array(inputs, '$[*] ? (@.seq > $taken)', jsonb_build_object('taken', task.taken_seq))
       end));

@@ -1,6 +1,6 @@
 create function noeta.claim(
   worker text, queue text default 'default', max_tasks int default 1, lease interval default '30 s',
-  kinds text[] default null
+  kinds text[] default null, options jsonb default '{}'
 ) returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
   cancelled boolean, kept_lost boolean, seals int, unattended boolean,
@@ -8,6 +8,7 @@ create function noeta.claim(
 )
 language plpgsql as $$
 declare
+  speaks smallint := noeta._protocol('(none)', noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol}'));
   task noeta._task;
   taken noeta._taken;
   any_due boolean;
@@ -47,12 +48,12 @@ begin
     changed := null;
 
     if any_keyed or any_due then
-      candidates := noeta._admit(queue, kinds, max_tasks - cardinality(claimed), passed);
+      candidates := noeta._admit(queue, kinds, speaks, max_tasks - cardinality(claimed), passed);
     else
       candidates := array(
         select t from noeta._task t
         where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
-          and t.task_id <> all(passed)
+          and t.protocol <= speaks and t.task_id <> all(passed)
         order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed)
         for no key update skip locked
       );
@@ -127,5 +128,7 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 | `kept_lost` | an earlier holder kept the claim, and what it kept is gone. Set until the task next waits |
 | `seals` | attempts lost since the task last waited |
 | `now` | the database''s clock, from which to work out deadlines |
+
+`options` may have `protocol`, by default 1: the worker gets no task that an `append` has reserved for a higher one.
 
 `kinds` is a filter, not an index: give a large backlog that these workers cannot run a queue of its own.';

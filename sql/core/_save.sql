@@ -18,7 +18,8 @@ begin
     inbox_read_seq = excluded.inbox_read_seq, cancel_seq = excluded.cancel_seq, interrupt_seq = excluded.interrupt_seq,
     wait_seq = excluded.wait_seq, wait_only = excluded.wait_only, idle = excluded.idle, deadline = excluded.deadline,
     blockers = excluded.blockers, met_seq = excluded.met_seq, woken = excluded.woken, timer_at = excluded.timer_at,
-    has_requests = excluded.has_requests, labels = excluded.labels, ended_at = excluded.ended_at;
+    has_requests = excluded.has_requests, labels = excluded.labels, ended_at = excluded.ended_at,
+    protocol = excluded.protocol, in_doubt = excluded.in_doubt;
 
   foreach task in array tasks loop
     continue when task.new_events is null;

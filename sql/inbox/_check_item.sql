@@ -18,9 +18,11 @@ begin
     elsif item -> 'resume' = 'null' then
       item := item - 'resume';
     elsif item ? 'resume' then
-      if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data}') ->> 'action', '')
+      if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data,activity}') ->> 'action', '')
         not in ('retry', 'result') then
         raise 'task %: action must be retry or result', task_id using errcode = '22023';
+      elsif noeta._id(task_id, 'activity', item #> '{resume,activity}', false) is null then
+        item := item #- '{resume,activity}';
       end if;
     end if;
 

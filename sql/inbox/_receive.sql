@@ -6,12 +6,21 @@ declare
   type text := item ->> 'type';
   now timestamptz := noeta._now();
   meets boolean := false;
+  settled text[];
 begin
   if type = 'Answer' then
     item := noeta._accept_answer(task, item);
   elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
     raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
       using errcode = '22023';
+  elsif item ? 'resume' and (task.in_doubt is not null or item -> 'resume' ? 'activity') then
+    settled := noeta._settle_doubt(task, item -> 'resume');
+    item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
+    task.in_doubt := noeta._without(task.in_doubt, settled);
+    perform noeta._notify(noeta.request_channel(), task.task_id);
+  elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
+    -- Before the task has read the first, a second is only a repeat of it.
+    item := item || '{"again": true}';
   end if;
 
   -- A wait that has been met and has woken the task is not read again.

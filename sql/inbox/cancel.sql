@@ -17,4 +17,5 @@ $$;
 comment on function noeta.cancel is
 'Cancels a task and all its live descendants, closes their requests, and returns the inbox seq, or null if the task has
 ended. From the commit on, none of them can create a child, and no approval starts an effect; each cleans up and ends.
+Once the task has read that cancel, a second one ends its clean-up, though not that of its descendants.
 With `turn_only`, it only asks this one task to stop what it is doing now. `dedupe_key` is as for `deliver`.';

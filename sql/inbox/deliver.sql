@@ -16,7 +16,7 @@ comment on function noeta.deliver is
 | `Say` | `message`, `when`, `resume` | anyone |
 | `External` | `name`, `data` | anyone |
 | `Answer` | `request_id`, `decision`, `always`, `data`; the kernel adds `answers` for a question | a person |
-| `Cancel` | `reason`, `turn_only` | a person, a parent |
+| `Cancel` | `reason`, `turn_only`; the kernel adds `again` to one that ends a clean-up | a person, a parent |
 | `ChildEnded` | `child_id`, `group`, `status`, `result` or `error`, `usage` | the kernel only |
 | `TimerFired` | `name` (null for a deadline), `text`, `fire_at` | the kernel only |
 

@@ -37,6 +37,18 @@ begin
   where e.task_id = task.task_id and e.type = 'StepAttemptAbandoned'
     and e.data -> 'in_flight' @> '[{"effect": true}]' and e.data ->> 'action' <> 'park'
   union all
+  select 'no_silent_repeat', format('event %s lost %s, and the task went on with that in doubt', e.seq, lost ->> 'name')
+  from noeta._event e, jsonb_array_elements(e.data -> 'in_flight') lost, lateral (
+    select (w.data ->> 'inbox_seq')::bigint as inbox_seq from noeta._event w
+    where w.task_id = task.task_id and w.seq > e.seq and w.type = 'TaskWoken' order by w.seq limit 1
+  ) woken
+  where e.task_id = task.task_id and e.type = 'StepAttemptAbandoned'
+    and lost @> '{"effect": true, "in_doubt_until": "resume"}' and not exists (
+      select from noeta._inbox i
+      where i.task_id = task.task_id and i.seq <= woken.inbox_seq
+        and (noeta._is_full_cancel(i.item) or (i.at >= e.at and i.item #> '{resume,settles}' ? (lost ->> 'id')))
+    )
+  union all
   select 'no_silent_repeat', format('event %s begins the effect of event %s again', step.seq, step.earlier)
   from (
     select

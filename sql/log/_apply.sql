@@ -42,6 +42,9 @@ begin
   if patch -> 'labels' <> 'null' then
     task.labels := noeta._labels(id, task.labels || noeta._field(id, patch, 'labels', 'object'));
   end if;
+  if patch ? 'protocol' then
+    task.protocol := greatest(task.protocol, noeta._protocol(id, patch));
+  end if;
   if patch -> 'withdraw' not in ('null', '[]') then
     perform noeta._withdraw_requests(id, noeta._field(id, patch, 'withdraw', 'array'));
   end if;

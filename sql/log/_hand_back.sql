@@ -38,10 +38,15 @@ begin
     end if;
 
   elsif park is not null then
-    park := noeta._payload(id, 'park', noeta._object(id, 'park', park, '{reason,text}'));
+    park := noeta._payload(id, 'park', noeta._object(id, 'park', park, '{reason,text,in_doubt,cleanup}'));
+    task := noeta._doubt(task, (
+      select jsonb_agg('{"in_doubt_until": "resume"}' || noeta._check_activity(id, a))
+      from jsonb_array_elements(noeta._field(id, park, 'in_doubt', 'array')) a
+    ));
     return noeta._park(
       task, noeta._id(id, 'a park''s reason', park -> 'reason'),
-      coalesce(noeta._field(id, park, 'text', 'string'), park -> 'reason') #>> '{}', now
+      coalesce(noeta._field(id, park, 'text', 'string'), park -> 'reason') #>> '{}',
+      noeta._field(id, park, 'cleanup', 'boolean') is not distinct from 'true', now
     );
 
   elsif release and (task.status = 'running' or task.in_flight is not null) then

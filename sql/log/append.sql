@@ -28,26 +28,34 @@ fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. 
 | Patch key | Meaning |
 |---|---|
 | `after_seq` | the last seq that the holder knows; `NT004` if the log has moved. It settles a retry after a lost reply |
-| `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup"}]`. A crash with an `effect` in flight parks the task |
+| `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup", "in_doubt_until"}]`. A crash with an `effect` in flight parks the task |
 | `finish` | ids of the activities that are over. Handing the task back finishes all |
-| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency"}]`; `queue` defaults to the parent''s |
+| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency"}]`; `queue` defaults to the parent''s. No two may have one id |
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |
 | `labels` | an object to merge into the task''s labels. Lists show the label `title` |
+| `protocol` | keep the task, from now on, from workers that `claim` with a lower one. They would misread its log |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
-| `wait` | `{"on", "ids", "until", "detail", "only"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
+| `wait` | `{"on", "ids", "until", "detail", "only", "cleanup"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
 | `keep` | `true`, beside `wait`: keep the claim while waiting. What is in flight stays so, and is sealed if the claim is lost |
-| `park` | `{"reason", "text"}`: stop the task for a person, as recovery does |
-| `end` | `{"outcome", "result", "error", "usage", "if_drained"}`: `outcome` is `completed`, `failed` or `cancelled`. Tells the parent and cancels live children. With `if_drained`, `NT005` while a waking item is unread |
+| `park` | `{"reason", "text", "in_doubt", "cleanup"}`: stop the task for a person, as recovery does, with these activities in doubt. A cancelled task ends instead, unless it has `cleanup` to do |
+| `end` | `{"outcome", "result", "error", "usage", "if_drained", "unread"}`: `outcome` is `completed`, `failed` or `cancelled`. Tells the parent and cancels live children. With `if_drained`, `NT005` while a waking item is unread. `unread` has the seqs of items that were taken and never used |
 | `release` | `true`: give the claim up, consuming nothing. It counts as a crash only if an effect is in flight |
 
 Any waking item makes a waiting task `ready`; with `"only": true`, just one that meets the wait (see `matches_wake`).
 A wait on `approval` or `question` opens a request for each id, with `detail` keyed by id: `{"prompt", "tool",
 "arguments"}`, or `{"questions": [{"id", "question", "options": [{"label", "description"}], "multiSelect"}]}`.
 
-After a full cancel, `NT007` refuses children, and effects while the `Cancel` is unread. Once it is taken the task
-cannot wait; it may begin effects to clean up, which need `"cleanup": true` if an approval is among its inputs.
+An activity with `in_doubt_until` stays in doubt if its interruption stops the task. Until it is settled, it cannot
+begin again and the task cannot wait. With `"resume"`, only `resume` or a full cancel wakes the task, so a holder that
+finds the activity unfinished in its log may begin it. With `"message"`, a person''s message or any cancel does too,
+and the holder can then only `finish` it, with its outcome unknown.
+
+After a full cancel, `NT007` refuses children, and effects while the `Cancel` is unread. Once it is taken the task may
+begin effects to clean up, which need `"cleanup": true` if an approval is among its inputs. Its only wait is one on
+`timer` with `"cleanup": true`. A second cancel, or 24 hours from the first, ends the clean-up: `NT007` then refuses
+that wait, and activities whose `in_doubt_until` is `"resume"`.
 
 `unread`, `cancel_pending`, `woken` and `due_at` are as for `renew`. While the claim goes on, `records` has the events
 that the kernel logged after the holder''s own.';

@@ -1,17 +1,18 @@
--- Stops a task until a person speaks to it. One that is cancelled, or that nobody attends, ends instead.
-create function noeta._park(task noeta._task, reason text, notice text, now timestamptz) returns noeta._task
+-- Stops a task until a person speaks to it. One that nobody attends ends instead. So does one that is cancelled, unless
+-- it has clean-up to do, and may still do it.
+create function noeta._park(task noeta._task, reason text, notice text, cleanup boolean, now timestamptz)
+returns noeta._task
 language plpgsql as $$
+declare
+  error jsonb := jsonb_build_object('reason', reason, 'message', notice);
 begin
   task := noeta._log(task, 'core/notice', jsonb_build_object('origin', 'system', 'reason', reason, 'text', notice));
 
-  if task.cancel_seq is not null then
-    return noeta._end(task, jsonb_build_object(
-      'outcome', 'cancelled', 'error', jsonb_build_object('code', 'cancelled', 'reason', reason, 'message', notice)
-    ));
+  if task.cancel_seq is not null and (task.unattended or not cleanup or noeta._cleanup_ended(task, now) is not null) then
+    error := error || case when cleanup then '{"undone": ["all that was left of its clean-up"]}' else '{}' end::jsonb;
+    return noeta._end(task, jsonb_build_object('outcome', 'cancelled', 'error', error || '{"code": "cancelled"}'));
   elsif task.unattended then
-    return noeta._end(task, jsonb_build_object(
-      'outcome', 'failed', 'error', jsonb_build_object('code', 'needs_human', 'reason', reason, 'message', notice)
-    ));
+    return noeta._end(task, jsonb_build_object('outcome', 'failed', 'error', error || '{"code": "needs_human"}'));
   end if;
 
   -- The holder did not withdraw these, so it may ask them again under the same ids.

@@ -3,11 +3,14 @@ create function noeta._seal(task noeta._task, now timestamptz) returns noeta._ta
 language plpgsql as $$
 declare
   reason text := noeta._must_park(task);
-  names text := (
-    select left(string_agg(a ->> 'name', ', '), 1000) from jsonb_array_elements(task.in_flight) a
-    where a -> 'effect' = 'true' or reason = 'crash_loop'
-  );
+  names text;
+  doubtful jsonb;
 begin
+  select left(string_agg(a ->> 'name', ', '), 1000), jsonb_agg(a) filter (where a ? 'in_doubt_until')
+  into names, doubtful
+  from jsonb_array_elements(task.in_flight) a
+  where a -> 'effect' = 'true' or reason = 'crash_loop';
+
   task := noeta._log(task, 'StepAttemptAbandoned', jsonb_build_object(
     'baseline_seq', case when task.in_flight is null then task.seq else task.baseline_seq end,
     'in_flight', coalesce(task.in_flight, '[]'),
@@ -17,16 +20,18 @@ begin
   task.interrupted := false;
   task.in_flight := null;
   task.seals := task.seals + 1;
+  if reason is null then
+    return task;
+  end if;
 
-  return case reason
-    when 'effect_in_flight' then noeta._park(
-      task, reason, format('Interrupted during %s, which may or may not have taken effect.', names), now
-    )
-    when 'crash_loop' then noeta._park(
-      task, reason,
-      concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.'), now
-    )
-    else task
-  end;
+  task := noeta._doubt(task, doubtful);
+  return noeta._park(
+    task, reason,
+    case reason
+      when 'effect_in_flight' then format('Interrupted during %s, which may or may not have taken effect.', names)
+      else concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.')
+    end,
+    cleanup => noeta._awaits_resume(task), now => now
+  );
 end
 $$;

@@ -13,17 +13,20 @@ begin
   end loop;
 
   for i in 0 .. coalesce(jsonb_array_length(begun), 0) - 1 loop
-    activity := noeta._object(id, 'an activity', begun -> i, '{id,name,effect,cleanup}');
-    activity := jsonb_build_object(
-      'id', noeta._id(id, 'an activity''s id', activity -> 'id'),
-      'name', coalesce(noeta._id(id, 'an activity''s name', activity -> 'name', false), activity ->> 'id'),
-      'effect', coalesce(noeta._field(id, activity, 'effect', 'boolean'), 'false')
-    );
-    if task.cancel_seq is not null and activity -> 'effect' = 'true' then
-      perform noeta._check_cleanup(task, noeta._field(id, begun -> i, 'cleanup', 'boolean')::boolean is true);
+    activity := noeta._check_activity(id, begun -> i);
+    if task.in_doubt @> jsonb_build_array(jsonb_build_object('id', activity -> 'id')) then
+      raise 'task %: "%" may have happened already, so it cannot begin until a resume says so', id, activity ->> 'name'
+        using errcode = '22023';
+    end if;
+    if task.cancel_seq is not null then
+      perform noeta._check_cleanup(task, begun -> i);
     end if;
     checked := array_append(checked, activity);
   end loop;
+
+  if task.in_doubt is not null then
+    task.in_doubt := noeta._without(task.in_doubt, over);
+  end if;
 
   if task.in_flight is null then
     task.baseline_seq := task.seq;

@@ -1,7 +1,8 @@
 -- Locks and returns a queue's next "most" tasks, when some have a concurrency key: those that their limits let run.
 -- Lanes get turns in the order of their tasks. A turn that one cannot use, because its task is locked, goes to a task
 -- from further back.
-create function noeta._admit(queue text, kinds text[], most int, passed text[]) returns noeta._task[]
+create function noeta._admit(queue text, kinds text[], speaks smallint, most int, passed text[])
+returns noeta._task[]
 language plpgsql as $$
 declare
   turn record;
@@ -18,11 +19,11 @@ begin
       from (
         select 0::bigint as lane, most::bigint as room
         union all
-        select * from noeta._open_lanes(queue, kinds, least(most, 1000) + 16)
+        select * from noeta._open_lanes(queue, kinds, speaks, least(most, 1000) + 16)
       ) open, lateral (
         select t.priority, t.ready_at from noeta._task t
         where t.queue = _admit.queue and t.status = 'ready' and t.lane = open.lane
-          and (kinds is null or t.kind = any(kinds))
+          and (kinds is null or t.kind = any(kinds)) and t.protocol <= speaks
         order by t.priority desc, t.ready_at limit least(open.room, most)
       ) head
     ) next
@@ -43,7 +44,7 @@ begin
     for task in
       select t.* from noeta._task t
       where t.queue = _admit.queue and t.status = 'ready' and t.lane = turn.lane
-        and (kinds is null or t.kind = any(kinds)) and t.task_id <> all(passed)
+        and (kinds is null or t.kind = any(kinds)) and t.protocol <= speaks and t.task_id <> all(passed)
       order by t.priority desc, t.ready_at limit least(turn.tasks, most - cardinality(admitted))
       for no key update skip locked
     loop

@@ -1,8 +1,10 @@
 -- Logs TaskEnded and drops what the task was waiting for. After saving it, the caller must call _report_ends.
 create function noeta._end(task noeta._task, ending jsonb) returns noeta._task
 language plpgsql as $$
+declare
+  unread jsonb := '{}'::jsonb;
 begin
-  ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained}');
+  ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained,unread}');
   if coalesce(ending ->> 'outcome', '') not in ('completed', 'failed', 'cancelled') then
     raise 'task %: outcome must be completed, failed or cancelled', task.task_id using errcode = '22023';
   end if;
@@ -14,6 +16,27 @@ begin
     ) then
       raise 'task %: it has unread input', task.task_id using errcode = 'NT005', hint = 'Call noeta.take first.';
     end if;
+  end if;
+
+  -- What it never took, and what its holder says that it had no use for.
+  if task.inbox_seq > task.taken_seq or ending ? 'unread' then
+    select coalesce(jsonb_object_agg('unread', jsonb_build_object('count', found.count, 'items', found.items)), '{}')
+    into unread
+    from (
+      select count(*), to_jsonb((array_agg(
+        jsonb_strip_nulls(jsonb_build_object('seq', i.seq, 'type', i.item -> 'type', 'name', i.item -> 'name'))
+        order by i.seq
+      ))[:100]) as items
+      from noeta._inbox i
+      where i.task_id = task.task_id and i.item ->> 'type' in ('External', 'Say') and not i.item ? 'resume'
+        and i.seq = any(array(
+          select generate_series(task.taken_seq + 1, task.inbox_seq)
+          union all
+          select noeta._count(task.task_id, 'each seq in unread', given)
+          from jsonb_array_elements(noeta._field(task.task_id, ending, 'unread', 'array')) given
+        ))
+    ) found
+    where found.count > 0;
   end if;
 
   if task.timer_at is not null then
@@ -29,8 +52,10 @@ begin
   end if;
 
   ending := case ending ->> 'outcome' when 'completed' then '{"result": null}' else '{"error": null}' end::jsonb
-    || '{"usage": null}' || (ending - 'if_drained');
-  task := noeta._log(noeta._close_wait(task), 'TaskEnded', noeta._payload(task.task_id, 'the result or error', ending));
+    || '{"usage": null}' || (ending - '{if_drained,unread}'::text[]);
+  task := noeta._log(
+    noeta._close_wait(task), 'TaskEnded', noeta._payload(task.task_id, 'the result or error', ending) || unread
+  );
   task.status := 'ended';
   task.ended_at := noeta._now();
   task.outcome := ending ->> 'outcome';

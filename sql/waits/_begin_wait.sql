@@ -24,8 +24,12 @@ begin
       awaited := array_append(awaited, arms -> i ->> 'on');
     end loop;
   else
-    task.deadline := noeta._check_arm(id, noeta._object(id, 'a wait', wait, '{on,ids,until,detail,only}'));
+    task.deadline := noeta._check_arm(id, noeta._object(id, 'a wait', wait, '{on,ids,until,detail,only,cleanup}'));
     awaited := array[wait ->> 'on'];
+  end if;
+
+  if wait ? 'cleanup' then
+    perform noeta._field(id, wait, 'cleanup', 'boolean');
   end if;
 
   task := noeta._log(task, 'Waiting', noeta._payload(id, 'the wait', wait));

@@ -1,0 +1,115 @@
+"""Tells apart calls that have the same name, so that none is handed the result of another.
+
+A call's digest has two halves: one of its arguments, and one of those together with what its function carries with it.
+"""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import functools
+import hashlib
+import json
+import pathlib
+import types
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+_SCALARS = (str, int, float, types.NoneType)
+_PRINTABLE = (bytes, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, pathlib.PurePath)
+_VALUES = (*_PRINTABLE, uuid.UUID, range)
+
+
+def _as_data(value: Any) -> Any:
+    """What is the same in every process. Nothing is asked of an object that might make it do I/O."""
+    kind = type(value)
+    if issubclass(kind, _VALUES):
+        return repr(value)
+    if issubclass(kind, set | frozenset):
+        return sorted(map(_encode, value))
+    if issubclass(kind, types.FunctionType | type):
+        return value.__qualname__
+    if dataclasses.is_dataclass(kind):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(kind) if field.compare]
+    attributes = vars(value) if kind.__dictoffset__ and not issubclass(kind, types.ModuleType) else {}
+    if hasattr(kind, "model_fields"):
+        return attributes
+    return {name: each for name, each in attributes.items() if type(each) in _SCALARS and not name.startswith("_")}
+
+
+_encode = json.JSONEncoder(default=_as_data, sort_keys=True, skipkeys=True).encode
+
+
+def _hash(value: Any) -> str:
+    try:
+        return hashlib.blake2b(_encode(value).encode(), digest_size=6).hexdigest()
+    except Exception:  # It refers to itself, or its keys cannot be sorted.
+        return ""
+
+
+def digest_of(args: tuple[Any, ...], kwargs: Mapping[str, Any], function: Any = None) -> str:
+    while isinstance(function, functools.partial):
+        args, kwargs, function = (*function.args, *args), {**function.keywords, **kwargs}, function.func
+    given = _hash([args, kwargs]) if args or kwargs else ""
+    carried = _carried(function)
+    # A step may change a list that it is given, and no replay does. "~" marks a digest that may differ for that reason.
+    steady = all(isinstance(each, (*_SCALARS, *_VALUES)) for each in (*args, *kwargs.values()))
+    return f"{given}{':' if steady else '~'}{_hash([given, *map(_hash, carried)]) if carried else ''}"
+
+
+def _carried(function: Any) -> list[Any]:
+    if isinstance(function, types.MethodType):
+        return [function.__self__]
+    if not isinstance(function, types.FunctionType):
+        return [] if function is None or isinstance(function, types.BuiltinFunctionType | type) else [function]
+    carried = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for cell in function.__closure__ or ():
+        try:  # noqa: SIM105
+            carried.append(cell.cell_contents)
+        except ValueError:  # The variable has no value yet.
+            pass
+    return carried
+
+
+def _halves(digest: str) -> tuple[str, str]:
+    given, _, carried = digest.replace("~", ":").partition(":")
+    return given, carried
+
+
+class Swaps:
+    """Changed arguments fit the log. Those that have changed into another recorded call's do not.
+
+    What a function carries often changes for no reason of the call's, so it counts only if calls have changed places.
+    """
+
+    def __init__(self, records: Iterable[Mapping[str, Any]]) -> None:
+        # Each maps a call's method, its name and half of a digest to the numbers of operations.
+        self._recorded: defaultdict[tuple[str, str, str], set[int]] = defaultdict(set)
+        self._vacated: dict[tuple[str, str, str], int] = {}
+        self._taken: dict[tuple[str, str, str], int] = {}
+        for record in records:
+            self._recorded[record["on"], record["name"], _halves(record["digest"])[0]].add(record["op"])
+
+    def changed(self, record: Mapping[str, Any], digest: str) -> int | None:
+        """Note that a recorded call now has another digest. Return the number of the call that it is mixed up with."""
+        number, call = record["op"], (record["on"], record["name"])
+        for was, now in zip(_halves(record["digest"]), _halves(digest), strict=True):
+            if was == now:
+                continue
+            others = self._recorded.get((*call, now), set()) if now else set()
+            if number not in others and (found := [other for other in others if ":" in digest or other > number]):
+                return min(found)
+            for other in (self._vacated.get((*call, now)), self._taken.get((*call, was))):
+                if other not in (None, number):
+                    return other
+            if was and now:
+                self._vacated[*call, was] = self._taken[*call, now] = number
+        return None
+
+    def displaced(self, on: str, name: str, digest: str) -> int | None:
+        """The number of the recorded call that had the digest of this new one, if another has had its result."""
+        return next(
+            (self._vacated[on, name, half] for half in _halves(digest) if (on, name, half) in self._vacated), None
+        )

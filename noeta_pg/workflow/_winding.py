@@ -1,0 +1,101 @@
+"""Winds a function up, once it is cancelled or its main branch is over: when to cancel the rest, and what runs then."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any
+
+from noeta_pg.errors import TaskCancelled
+from noeta_pg.workflow._loop import WorkflowLoop
+from noeta_pg.workflow._ops import Op, Step, Wait, is_timer
+
+# A longer sleep is no pause within a compensation.
+_LONGEST_PAUSE = timedelta(hours=1)
+
+# A function that catches each refusal and asks again would never block.
+_MAX_REFUSALS = 100
+
+
+class Winding:
+    def __init__(self, loop: WorkflowLoop, waits_for_compensation: bool) -> None:
+        #: The task's first full Cancel.
+        self.cancel: dict[str, Any] | None = None
+        #: That has come, and the function has yet to hear of it, since a compensation is under way.
+        self.is_held_back = False
+        #: The branches have been cancelled, so whatever they do now is clean-up.
+        self.has_begun = False
+        self.is_cut_short = False
+        #: Steps that were in flight when the function was cancelled.
+        self.cut_off: list[Step] = []
+        #: Calls that a cancelled task cannot make.
+        self.refused: list[str] = []
+
+        self._loop = loop
+        self._waits_for_compensation = waits_for_compensation
+        self._compensated: dict[int, BaseException] = {}
+
+    def note(self, op: Op) -> None:
+        """A step compensates if it is made while an exception is handled. So does a pause behind such a step."""
+        if not self._waits_for_compensation or self.has_begun:
+            return
+        error = self._loop.handled()
+        if isinstance(op, Step):
+            op.compensates = error is not None or self._loop.is_sheltered()
+            if error is not None and not isinstance(error, TimeoutError):  # That handler may be a loop of reminders.
+                self._compensated[id(error)] = error
+        elif isinstance(op, Wait) and is_timer(op) and isinstance(op.timeout, timedelta):
+            while error is not None and id(error) not in self._compensated:
+                error = error.__context__
+            op.compensates = error is not None and op.timeout <= _LONGEST_PAUSE
+
+    async def refuse(self, call: str) -> None:
+        """Raise at a call that a cancelled task cannot make: to wait for anything but time, or to start a child."""
+        if not (self.cancel and self._waits_for_compensation):
+            return
+        if self.is_held_back and self._loop.handled() is None:
+            await self._loop.create_future()  # This is no compensation, so here the function hears of the cancel.
+        self.refused.append(call)
+        if len(self.refused) > _MAX_REFUSALS:
+            await self._loop.create_future()
+        raise TaskCancelled(f"the task is cancelled, so its clean-up can run steps and sleep, but not {call}")
+
+    async def cancelled(self, item: dict[str, Any], ops: list[Op]) -> None:
+        self.is_cut_short |= "again" in item
+        if not (item["turn_only"] or self.cancel):
+            self.cancel, self.is_held_back = item, True
+            await self._hear_cancel(ops)
+
+    async def go_on(self, main: asyncio.Task[Any], ops: list[Op]) -> bool:
+        """The function is blocked. Take the next step towards its end, and return whether there was one."""
+        if self.is_held_back:
+            return await self._hear_cancel(ops)
+        if not main.done():
+            return False
+        if self.has_begun:
+            return not any(isinstance(op, Step) for op in ops) and self._loop.close_a_generator()
+        if any(op.compensates or (isinstance(op, Step) and op.started and not op.retry_safe) for op in ops):
+            return False
+        # As in asyncio.run, branches that outlive the function are cancelled, but here only once no effect is cut.
+        self.has_begun = True
+        await self._loop.cancel_branches(again=False)
+        return True
+
+    def served(self, main: asyncio.Task[Any], ops: list[Op]) -> list[Op]:
+        """Those of the open operations that are still to be carried out."""
+        if self.is_held_back or (main.done() and not self.has_begun):
+            timed = any(op.compensates for op in ops)
+            return [
+                op for op in ops if op.compensates or (op.started if isinstance(op, Step) else timed and is_timer(op))
+            ]
+        if self.cancel:
+            return [op for op in ops if isinstance(op, Step) or is_timer(op)]
+        return [op for op in ops if isinstance(op, Step)] if main.done() else ops
+
+    async def _hear_cancel(self, ops: list[Op]) -> bool:
+        if any(op.compensates for op in ops):
+            return False
+        self.is_held_back, self.has_begun = False, True
+        self.cut_off = [op for op in ops if isinstance(op, Step) and op.started]
+        await self._loop.cancel_branches(again=True)
+        for op in ops:
+            op.future.cancel()
+        return True

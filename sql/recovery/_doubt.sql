@@ -1,0 +1,12 @@
+-- Adds activities to those that a task has in doubt.
+create function noeta._doubt(task noeta._task, activities jsonb) returns noeta._task
+language plpgsql immutable as $$
+begin
+  if activities <> '[]' then
+    task.in_doubt := noeta._payload(task.task_id, 'the list of activities in doubt', coalesce(
+      noeta._without(task.in_doubt, array(select a ->> 'id' from jsonb_array_elements(activities) a)), '[]'
+    ) || activities);
+  end if;
+  return task;
+end
+$$;

@@ -44,14 +44,14 @@ export class Task {
     const last = this.log.findLastIndex((event) => event.type.startsWith("Effect") && event.data.id === id);
     if (this.log[last]?.type === "EffectDone") return this.log[last].data.result;
 
-    // Begun and never done: the kernel stopped the task. Any message wakes it, but only a `resume` says what to do.
-    const choice = last < 0 ? { action: "retry" } : itemsIn(this.log.slice(last)).find((item) => item.resume)?.resume;
-    if (!choice) throw this.stop({ park: { reason: "effect_in_flight", text: `${id} may or may not have happened.` } });
+    // If it was begun and never done, the kernel has kept the task stopped until a person made this choice.
+    const choice = last < 0 ? null : itemsIn(this.log.slice(last)).find((item) => item.resume)?.resume;
 
-    let result = choice.data;
-    if (choice.action === "retry") {
+    let result = choice?.data;
+    if (choice?.action !== "result") {
       if (this.exit || this.shutdown.aborted) throw this.stop(RELEASE);
-      await this.append([{ type: "EffectBegun", data: { id } }], { begin: [{ id, effect: true }] });
+      const begin = [{ id, effect: true, in_doubt_until: "resume" }];
+      await this.append([{ type: "EffectBegun", data: { id } }], { begin });
       this.signal.throwIfAborted();
       result = await work();
     }

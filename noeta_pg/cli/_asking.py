@@ -46,7 +46,9 @@ def answer_hint(request: Request) -> str:
 
 
 def resume_hint(task: Task) -> str:
-    return f"Stopped: {task.notice}\nTo go on: {shlex.join(['noeta-pg', 'resume', task.task_id])} [--result VALUE]"
+    command = shlex.join(["noeta-pg", "resume", task.task_id])
+    which = " [--activity NAME]" if len(task.in_doubt or ()) > 1 else ""
+    return f"Stopped: {task.notice}\nTo go on: {command}{which} [--result VALUE]"
 
 
 async def put_while_open(request: Request, client: AsyncClient, read: Read) -> None:

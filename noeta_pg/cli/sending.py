@@ -145,15 +145,18 @@ def cancel(
 @click.command()
 @task_argument
 @click.option("--result", metavar="VALUE", help="The interrupted step did take effect: take this as its result.")
+@click.option("--activity", metavar="NAME", help="Settle only the interrupted step that has this name or id.")
 @_dedupe_option
 @json_option
 @client_option
-def resume(client: Client, task_id: str, result: str | None, dedupe_key: str | None, as_json: bool) -> None:
+def resume(
+    client: Client, task_id: str, result: str | None, activity: str | None, dedupe_key: str | None, as_json: bool
+) -> None:
     """Resume a stopped task, running again what was interrupted."""
     if result is None:
-        _report(client.resume(task_id, dedupe_key=dedupe_key), as_json)
+        _report(client.resume(task_id, dedupe_key=dedupe_key, activity=activity), as_json)
     else:  # Converted here, because null is a result too.
-        _report(client.resume(task_id, "result", VALUE(result), dedupe_key), as_json)
+        _report(client.resume(task_id, "result", VALUE(result), dedupe_key, activity), as_json)
 
 
 def _report(seq: int | None, as_json: bool) -> None:

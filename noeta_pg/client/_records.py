@@ -39,6 +39,8 @@ class Task:
     ended_at: datetime | None
     priority: int
     concurrency_key: str | None
+    in_doubt: Json = None
+    unread: Json = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -121,14 +121,20 @@ def cancel(
     )
 
 
-def resume(task_id: str, action: str = "retry", data: Json = None, dedupe_key: str | None = None) -> Plan[int]:
-    """Wake a stopped task: "retry" runs what was interrupted again, and "result" takes `data` as its result."""
+def resume(
+    task_id: str, action: str = "retry", data: Json = None, dedupe_key: str | None = None, activity: str | None = None
+) -> Plan[int]:
+    """Wake a stopped task: "retry" runs what was interrupted again, and "result" takes `data` as its result.
+
+    If the task has several steps `in_doubt`, `activity` is the name or id of the one to settle.
+    """
     return _value(
-        "noeta.resume(%s, %s, %s::jsonb, %s)",
+        "noeta.resume(%s, %s, %s::jsonb, %s, %s)",
         text("task_id", task_id),
         text("action", action),
         jsonb("the data", data),
         text("dedupe_key", dedupe_key),
+        text("activity", activity),
     )
 
 

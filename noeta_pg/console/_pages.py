@@ -34,7 +34,7 @@ def _attention(where: str) -> str:
     requests = f"from noeta.requests where {where}"
     oldest = f"select * {requests} order by opened_at, task_id, request_id limit {_CARDS}"
     stopped = f"from noeta.tasks where stopped is not null and {where}"
-    first = f"select {SUMMARY}, {_STOPPED_AT} as since {stopped} order by created_at, task_id limit {_CARDS}"
+    first = f"select {SUMMARY}, in_doubt, {_STOPPED_AT} as since {stopped} order by created_at, task_id limit {_CARDS}"
     return f"""
     select json_build_object(
       'requests', {as_list(f"select {_REQUEST} from ({oldest}) r order by since, task_id, request_id")},

@@ -51,6 +51,7 @@ class Cancel(_Body):
 class Resume(_Body):
     action: Literal["retry", "result"] = "retry"
     data: Any = None
+    activity: str | None = None
 
 
 class Started(BaseModel):

@@ -58,18 +58,11 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """Whether the caller is on this loop, and nothing else on it can run."""
         return not (self._ready or self._detours) and asyncio._get_running_loop() is self
 
-    def handled(self) -> BaseException | None:
-        """The exception whose `except` or `finally` block the function is in."""
-        error = sys.exception()
-        return None if error is self._handled_outside else error
-
-    def is_sheltered(self) -> bool:
-        """Whether the running branch was started by a compensation, or is under asyncio.shield."""
-        task: Any = asyncio.current_task(self)
-        return isinstance(task, Branch) and (
-            task.compensates
-            or any(getattr(done, "__qualname__", "").startswith("shield.") for done, _ in task._callbacks or ())
-        )
+    def handled(self) -> tuple[BaseException, ...]:
+        """The exceptions whose `except` or `finally` block the running branch is in, or was started in."""
+        error, task = sys.exception(), asyncio.current_task(self)
+        inherited = task.handling() if isinstance(task, Branch) else ()
+        return inherited if error is None or error is self._handled_outside else (error, *inherited)
 
     def close_a_generator(self) -> bool:
         return bool(self._generators and self._generators.close_last())
@@ -224,7 +217,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         context = contextvars.copy_context() if context is None else context
         task = Branch(coro, loop=self, context=context, **options)
         task.serial = next(self._serials)
-        task.compensates = asyncio._get_running_loop() is self and (self.handled() is not None or self.is_sheltered())
+        if asyncio._get_running_loop() is self:
+            task.started_in = self.handled()
         self._tasks[task] = context
         return task
 

@@ -19,8 +19,17 @@ class _Numbered:
 
 
 class Branch(_Numbered, asyncio.Task[Any]):
-    #: It was started by a compensation, and is part of that.
-    compensates = False
+    #: The exceptions that were being handled where it was started.
+    started_in: tuple[BaseException, ...] = ()
+    _has_run = False
+
+    def handling(self) -> tuple[BaseException, ...]:
+        """Those, once it runs. Under asyncio.shield, it counts as handling the cancel that it is shielded from."""
+        if not self._has_run:
+            self._has_run = True
+            if any(getattr(done, "__qualname__", "").startswith("shield.") for done, _ in self._callbacks or ()):
+                self.started_in += (asyncio.CancelledError(),)
+        return self.started_in
 
 
 class Promise(_Numbered, asyncio.Future[Any]):

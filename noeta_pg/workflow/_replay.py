@@ -313,7 +313,7 @@ class Replay:
             op.until = None
             if isinstance(op, Wait):
                 self.resolve(op, error=None if is_timer(op) else WaitTimeout(f"{op} timed out"))
-                await (self._settle() if self.rules > 1 else self.loop.settle())
+                await self.loop.settle()
 
 
 _APPLY = {

@@ -37,21 +37,24 @@ class Winding:
         """A step compensates if it is made while an exception is handled. So does a pause behind such a step."""
         if not self._waits_for_compensation or self.has_begun:
             return
-        error = self._loop.handled()
+        handled = self._loop.handled()
         if isinstance(op, Step):
-            op.compensates = error is not None or self._loop.is_sheltered()
-            if error is not None and not isinstance(error, TimeoutError):  # That handler may be a loop of reminders.
-                self._compensated[id(error)] = error
+            op.compensates = bool(handled)
+            # The handler of a timeout may be a loop of reminders.
+            self._compensated |= {id(error): error for error in handled if not isinstance(error, TimeoutError)}
         elif isinstance(op, Wait) and is_timer(op) and isinstance(op.timeout, timedelta):
-            while error is not None and id(error) not in self._compensated:
-                error = error.__context__
-            op.compensates = error is not None and op.timeout <= _LONGEST_PAUSE
+            op.compensates = op.timeout <= _LONGEST_PAUSE and any(map(self._is_compensated, handled))
+
+    def _is_compensated(self, error: BaseException | None) -> bool:
+        while error is not None and id(error) not in self._compensated:
+            error = error.__context__
+        return error is not None
 
     async def refuse(self, call: str) -> None:
         """Raise at a call that a cancelled task cannot make: to wait for anything but time, or to start a child."""
         if not (self.cancel and self._waits_for_compensation):
             return
-        if self.is_held_back and self._loop.handled() is None:
+        if self.is_held_back and not self._loop.handled():
             await self._loop.create_future()  # This is no compensation, so here the function hears of the cancel.
         self.refused.append(call)
         if len(self.refused) > _MAX_REFUSALS:

@@ -20,5 +20,6 @@ async def attend(client, dice):
                 await asyncio.gather(*(answer(request, decision) for decision in dice.sample(["allow", "deny"], 2)))
             for task in await client.tasks(stopped=True):
                 retry = task.stopped != "effect_in_flight" or dice.random() < 0.3
+                activity = dice.choice(task.in_doubt)["id"] if task.in_doubt else None
                 with contextlib.suppress(InvalidArgument, TaskEnded):  # Something else has woken it.
-                    await client.resume(task.task_id, "retry" if retry else "result")
+                    await client.resume(task.task_id, "retry" if retry else "result", activity=activity)

@@ -30,7 +30,7 @@ def work(conn, task_id, epoch, inputs, cancelled):
 
     # Whoever resumed it with a result has vouched for all that came before.
     vouched = max((item["seq"] for item in inputs if item.get("resume", {}).get("action") == "result"), default=0)
-    append("Begun", begin=[{"id": "print", "effect": True}])
+    append("Begun", begin=[{"id": "print", "effect": True, "in_doubt_until": "resume"}])
     for item in inputs:
         if item["type"] == "External" and item["seq"] > vouched:
             ledger.record(task_id, f"item {item['seq']}", epoch)

@@ -46,7 +46,7 @@ ASKING = {
 }
 SCENE = """
 select waiting('asking', %(asking)s);
-select running('stopped'), put('stopped', '{"park": {"reason": "r"}}');
+select running('stopped'), put('stopped', '{"park": {"reason": "r", "in_doubt": [{"id": "1", "name": "pay"}]}}');
 select running('held'), spawn('held', 'child', 'g'), begin_effect('held'), noeta.say('held', 'hello');
 select waiting('kept', '{"on": "input"}', '10 s', keep => true);
 select running('ended'), complete('ended');
@@ -109,7 +109,9 @@ def valid_calls(epochs):
         {"wait": ASKING, "keep": True},
         {"wait": {"on": "any", "of": on_children, "only": True}},
         {"wait": {"on": "signal", "ids": ["s"], "until": SOON, "detail": {}, "only": False}},
-        {"park": {"reason": "r", "text": "t"}},
+        {"park": {"reason": "r", "text": "t", "in_doubt": [{"id": "1", "in_doubt_until": "message"}], "cleanup": True}},
+        {"protocol": 2, "wait": {"on": "timer", "until": SOON, "cleanup": True}},
+        {"end": {"outcome": "completed", "unread": [1]}},
         {"end": {"outcome": "failed", "result": 1, "error": {"message": "m"}, "usage": usage, "if_drained": False}},
     ]
     held = {"task_id": "held", "epoch": epochs["held"]}
@@ -124,10 +126,10 @@ def valid_calls(epochs):
         ("answer", "asking", "q", None, False, answers, None),
         ("answer", "asking", "open", None, False, "text", None),
         ("cancel", "held", "r", False, "once"),
-        ("resume", "stopped", "result", {"n": 1}, "once"),
+        ("resume", "stopped", "result", {"n": 1}, "once", "pay"),
         *(("deliver", id, item, None, True, False) for id, item in items),
         ("deliver_many", [{"task_id": id, "item": item, "dedupe_key": "k", "missing_ok": True} for id, item in items]),
-        ("claim", "w", "q", 5, "30 s", "{k}"),
+        ("claim", "w", "q", 5, "30 s", "{k}", {"protocol": 2}),
         ("take", "held", epochs["held"], 0),
         ("renew", "{held,kept}", f"{{{epochs['held']},{epochs['kept']}}}", "30 s"),
         *(("append", "held", epochs["held"], [], patch) for patch in patches),
@@ -140,7 +142,7 @@ def valid_calls(epochs):
         ("transcript", "held", 0),
         ("usage", "held"),
         ("check", "held"),
-        ("next_due", "held", "{k}"),
+        ("next_due", "held", "{k}", {"protocol": 2}),
         ("sweep", 10),
         ("prune", "0", 10),
         ("queue_channel", "q"),

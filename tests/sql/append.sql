@@ -89,7 +89,11 @@ select has(
   task('s'), '{"status": "ended", "outcome": "completed", "result": 7, "error": null, "holder": null}',
   'but not for a quiet one'
 );
-select is(latest('s', 'TaskEnded'), '{"outcome": "completed", "result": 7, "usage": null}', 'the end is logged');
+select is(
+  latest('s', 'TaskEnded'),
+  '{"outcome": "completed", "result": 7, "usage": null, "unread": {"count": 1, "items": [{"seq": 3, "type": "Say"}]}}',
+  'the end is logged, with what it left unread'
+);
 select refuses_patch('s', '{}', 'NT002', 'and nothing after it');
 do $$ begin
   perform running('f');

@@ -41,7 +41,10 @@ select has(
     "kept_lost": false, "seals": 0, "unattended": false}', 'a claim has all that is needed to act'
 ) from first;
 select is(each_of(claim -> 'events', 'type'), 'TaskCreated InputTaken', 'the log, with what it has just taken') from first;
-select is(latest('a', 'InputTaken'), jsonb_build_object('through', 1, 'items', claim -> 'inputs'), 'and the same as inputs')
+select is(
+  latest('a', 'InputTaken'),
+  jsonb_build_object('through', 1, 'items', claim -> 'inputs', 'at', '2030-01-01T00:00:05+00:00'), 'and the same as inputs'
+)
 from first;
 
 -- take

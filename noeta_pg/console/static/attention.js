@@ -75,9 +75,10 @@ function card(subject) {
     const hadFocus = node.contains(document.activeElement);
     const answering = verb === "answer" && { request_id, on_behalf_of: name.get() || null };
     acting = controls.disabled = true;
+    let won = false;
     try {
       // The card may be stale, and a choice about one stop or request must not settle the task's next.
-      const won = (await fate()).open && (await send(task_id, verb, { ...body, ...answering })).won !== false;
+      won = (await fate()).open && (await send(task_id, verb, { ...body, ...answering })).won !== false;
       result ??= won ? "won" : "late";
       await readFate();
     } catch (error) {
@@ -87,6 +88,7 @@ function card(subject) {
     acting = false;
     controls.disabled = settled;
     if (hadFocus) (settled ? outcome : problem).focus({ preventScroll: true });
+    return won;
   }
 
   async function readFate(ifClosed = null) {

@@ -93,12 +93,18 @@ function question({ id, question, options, multiSelect }) {
   return { id, node, read };
 }
 
-export function stoppedForm({ notice, stopped }, act, complain) {
+export function stoppedForm({ notice, stopped, in_doubt }, act, complain) {
+  const steps = (in_doubt ?? []).map(({ id, name }) => h("option", { value: id }, `${name} (${id})`));
+  const step = steps.length > 1 ? h("select", { "aria-label": "The step to settle" }, ...steps) : null;
+
+  async function resume(choice) {
+    if (await act("resume", { ...choice, activity: step?.value })) step?.selectedOptions[0].remove();
+  }
   const result = h("input", { placeholder: "Its result, as JSON", "aria-label": "Its result, as JSON" });
 
   function useResult() {
     try {
-      return act("resume", { action: "result", data: parse(result.value.trim() || "null") });
+      return resume({ action: "result", data: parse(result.value.trim() || "null") });
     } catch {
       complain('The result must be JSON. Put a text in double quotes, as in "paid".');
       result.focus();
@@ -108,7 +114,8 @@ export function stoppedForm({ notice, stopped }, act, complain) {
   return {
     subject: [prose("h2", notice || "This task has stopped."), h("code.muted", brief(stopped))],
     buttons: [
-      h("button.primary", { onclick: () => act("resume", { action: "retry" }) }, "Run it again"),
+      ...(step ? [step] : []),
+      h("button.primary", { onclick: () => resume({ action: "retry" }) }, "Run it again"),
       h("button", { onclick: useResult }, "It happened"),
       result,
       h("button.quiet.danger", { onclick: async () => (await confirmCancel()) && act("cancel", {}) }, "Cancel task"),

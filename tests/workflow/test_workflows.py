@@ -15,11 +15,6 @@ from tests.support import until_async
 from tests.support.running import running
 
 
-@pytest.fixture
-def app():
-    return App()
-
-
 async def test_a_waiting_workflow_has_no_holder_and_its_steps_run_once(app, dsn):
     calls = []
 

@@ -54,6 +54,26 @@ begin
 end
 $$;
 
+-- sql/checks/_time.sql
+-- Returns the time in a JSON value, or null. It must have an offset: no session's time zone may change its meaning.
+create or replace function noeta._time(task_id text, what text, value jsonb) returns timestamptz
+language plpgsql stable as $$
+declare
+  written text := value #>> '{}';
+begin
+  if written !~* $re$^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|[+-]\d\d(:?\d\d){0,2})\Z$re$ then
+    raise invalid_datetime_format;
+  elsif written::timestamptz < '0001-01-01 00:00Z' then
+    -- Written back in UTC, it would be a year BC, which no worker reads.
+    raise datetime_field_overflow;
+  end if;
+  return noeta._readable(written::timestamptz);
+exception when data_exception then
+  raise 'task %: % must be an ISO 8601 time with an offset, such as 2030-01-31T09:00:00Z, not %',
+    task_id, what, left(value::text, 100) using errcode = '22023';
+end
+$$;
+
 -- sql/checks/_protocol.sql
 -- Returns the "protocol" of a patch, or of a worker's options. Without one, it is the first.
 create or replace function noeta._protocol(task_id text, object jsonb) returns smallint
@@ -65,6 +85,103 @@ begin
     raise 'task %: protocol must be from 1 to 32767, not %', task_id, protocol using errcode = '22023';
   end if;
   return protocol::smallint;
+end
+$$;
+
+-- sql/checks/_trim.sql
+-- Returns a text without what cannot be seen at its ends: spaces of any width, line breaks and byte order marks.
+create or replace function noeta._trim(value text) returns text
+language plpgsql immutable as $$
+declare
+  unseen constant text := e'[\t-\r \\u00a0\\u2000-\\u200b\\u202f\\u3000\\ufeff]+';
+begin
+  return regexp_replace(value, '^' || unseen || '|' || unseen || '$', '', 'g');
+end
+$$;
+
+-- sql/checks/_casefold.sql
+-- Returns a form in which texts are equal if they differ only in case, or in how their accents are composed.
+-- lower() follows the locale, which may know only ASCII, and no collation that knows more is on every server.
+create or replace function noeta._casefold(value text) returns text
+language plpgsql immutable as $$
+declare
+  -- Unicode 14's case folding, for the letters that do not decompose. Each run is {first, last, step, shift}: every
+  -- step-th code point from first to last is moved by shift.
+  runs constant int[] := '{
+    {181,181,1,775}, {198,198,1,32}, {208,208,1,32}, {216,216,1,32}, {222,222,1,32}, {272,272,1,1}, {294,294,1,1},
+    {306,306,1,1}, {319,321,2,1}, {330,330,1,1}, {338,338,1,1}, {358,358,1,1}, {383,383,1,-268}, {385,385,1,210},
+    {386,388,2,1}, {390,390,1,206}, {391,391,1,1}, {393,394,1,205}, {395,395,1,1}, {398,398,1,79}, {399,399,1,202},
+    {400,400,1,203}, {401,401,1,1}, {403,403,1,205}, {404,404,1,207}, {406,406,1,211}, {407,407,1,209}, {408,408,1,1},
+    {412,412,1,211}, {413,413,1,213}, {415,415,1,214}, {418,420,2,1}, {422,422,1,218}, {423,423,1,1}, {425,425,1,218},
+    {428,428,1,1}, {430,430,1,218}, {433,434,1,217}, {435,437,2,1}, {439,439,1,219}, {440,440,1,1}, {444,444,1,1},
+    {452,452,1,2}, {453,453,1,1}, {455,455,1,2}, {456,456,1,1}, {458,458,1,2}, {459,459,1,1}, {484,484,1,1},
+    {497,497,1,2}, {498,498,1,1}, {502,502,1,-97}, {503,503,1,-56}, {540,540,1,1}, {544,544,1,-130}, {546,548,2,1},
+    {570,570,1,10795}, {571,571,1,1}, {573,573,1,-163}, {574,574,1,10792}, {577,577,1,1}, {579,579,1,-195},
+    {580,580,1,69}, {581,581,1,71}, {582,590,2,1}, {837,837,1,116}, {880,882,2,1}, {886,886,1,1}, {895,895,1,116},
+    {913,929,1,32}, {931,937,1,32}, {962,962,1,1}, {975,975,1,8}, {976,976,1,-30}, {977,977,1,-25}, {981,981,1,-15},
+    {982,982,1,-22}, {984,1006,2,1}, {1008,1008,1,-54}, {1009,1009,1,-48}, {1012,1012,1,-60}, {1013,1013,1,-64},
+    {1015,1015,1,1}, {1017,1017,1,-7}, {1018,1018,1,1}, {1021,1023,1,-130}, {1026,1028,2,80}, {1029,1030,1,80},
+    {1032,1035,1,80}, {1039,1039,1,80}, {1040,1048,1,32}, {1050,1071,1,32}, {1120,1140,2,1}, {1144,1152,2,1},
+    {1162,1214,2,1}, {1216,1216,1,15}, {1219,1229,2,1}, {1236,1236,1,1}, {1240,1240,1,1}, {1248,1248,1,1},
+    {1256,1256,1,1}, {1270,1270,1,1}, {1274,1326,2,1}, {1329,1366,1,48}, {4256,4293,1,7264}, {4295,4295,1,7264},
+    {4301,4301,1,7264}, {5112,5117,1,-8}, {7296,7296,1,-6222}, {7297,7297,1,-6221}, {7298,7298,1,-6212},
+    {7299,7300,1,-6210}, {7301,7301,1,-6211}, {7302,7302,1,-6204}, {7303,7303,1,-6180}, {7304,7304,1,35267},
+    {7312,7354,1,-3008}, {7357,7359,1,-3008}, {7930,7934,2,1}, {8498,8498,1,28}, {8544,8559,1,16}, {8579,8579,1,1},
+    {9398,9423,1,26}, {11264,11311,1,48}, {11360,11360,1,1}, {11362,11362,1,-10743}, {11363,11363,1,-3814},
+    {11364,11364,1,-10727}, {11367,11371,2,1}, {11373,11373,1,-10780}, {11374,11374,1,-10749}, {11375,11375,1,-10783},
+    {11376,11376,1,-10782}, {11378,11378,1,1}, {11381,11381,1,1}, {11390,11391,1,-10815}, {11392,11490,2,1},
+    {11499,11501,2,1}, {11506,11506,1,1}, {42560,42604,2,1}, {42624,42650,2,1}, {42786,42798,2,1}, {42802,42862,2,1},
+    {42873,42875,2,1}, {42877,42877,1,-35332}, {42878,42886,2,1}, {42891,42891,1,1}, {42893,42893,1,-42280},
+    {42896,42898,2,1}, {42902,42920,2,1}, {42922,42922,1,-42308}, {42923,42923,1,-42319}, {42924,42924,1,-42315},
+    {42925,42925,1,-42305}, {42926,42926,1,-42308}, {42928,42928,1,-42258}, {42929,42929,1,-42282},
+    {42930,42930,1,-42261}, {42931,42931,1,928}, {42932,42946,2,1}, {42948,42948,1,-48}, {42949,42949,1,-42307},
+    {42950,42950,1,-35384}, {42951,42953,2,1}, {42960,42960,1,1}, {42966,42968,2,1}, {42997,42997,1,1},
+    {43888,43967,1,-38864}, {65313,65338,1,32}, {66560,66599,1,40}, {66736,66771,1,40}, {66928,66938,1,39},
+    {66940,66954,1,39}, {66956,66962,1,39}, {66964,66965,1,39}, {68736,68786,1,64}, {71840,71871,1,32},
+    {93760,93791,1,32}, {125184,125217,1,34}
+  }'::int[];
+  capitals text;
+  smalls text;
+begin
+  if octet_length(value) = length(value) or getdatabaseencoding() <> 'UTF8' then
+    return lower(value collate "C");
+  end if;
+  value := normalize(value, nfd);
+  select string_agg(letter, ''), string_agg(chr(ascii(letter) + runs[n][4]), '') into capitals, smalls
+  from string_to_table(value, null) letter, generate_subscripts(runs, 1) n
+  where ascii(letter) between runs[n][1] and runs[n][2] and (ascii(letter) - runs[n][1]) % runs[n][3] = 0;
+  value := lower(translate(value, coalesce(capitals, ''), coalesce(smalls, '')) collate "C");
+
+  -- German's sharp s is SS in capitals. Turkish has an i with a dot and one without, and I could be either.
+  value := replace(replace(value, chr(223), 'ss'), chr(7838), 'ss');
+  return replace(replace(value, 'i' || chr(775), 'i'), chr(305), 'i');
+end
+$$;
+
+-- sql/checks/_check_signal_name.sql
+-- Refuses a signal whose name has picked up padding, such as the \r of a Windows file, and so would never be received.
+-- Names are never changed. One that the task has waited for passes, however it looks.
+create or replace function noeta._check_signal_name(task_id text, name text) returns void
+language plpgsql stable as $$
+declare
+  meant text := noeta._trim(name);
+  awaited jsonb;
+begin
+  if meant = name or not exists (
+    select from noeta._task t where t.task_id = _check_signal_name.task_id and t.status <> 'ended'
+  ) then
+    return;
+  end if;
+
+  select coalesce(jsonb_agg(id), '[]') into awaited
+  from noeta._event e, jsonb_path_query(e.data, 'strict $.** ? (@.on == "signal").ids[*]', silent => true) id
+  where e.task_id = _check_signal_name.task_id and e.type = 'Waiting';
+
+  -- Spaces alone may be part of a name that the task has yet to wait for.
+  if not awaited ? name and (awaited ? meant or meant <> btrim(name)) then
+    raise 'task %: the signal''s name, %, has a space, a line break or another unseen character at one end',
+      task_id, to_jsonb(name) using errcode = '22023', hint = format('Send it as %s.', to_jsonb(meant));
+  end if;
 end
 $$;
 
@@ -280,6 +397,43 @@ begin
   end case;
 
   return noeta._payload(task_id, 'the item', item);
+end
+$$;
+
+-- sql/inbox/_check_delivery.sql
+-- Checks a delivery from outside the kernel.
+create or replace function noeta._check_delivery(
+  task_id text, item jsonb, dedupe_key text, wake boolean, missing_ok boolean, sender jsonb
+) returns noeta._delivery
+language plpgsql stable as $$
+declare
+  answer_key text;
+begin
+  item := noeta._check_item(task_id, item);
+  if item ->> 'type' = 'Answer' then
+    answer_key := 'answer:' || (item ->> 'request_id');
+  elsif item ->> 'name' !~ '^[!-~](.*[!-~])?$' then
+    perform noeta._check_signal_name(task_id, item ->> 'name');
+  end if;
+
+  if dedupe_key is distinct from answer_key and dedupe_key is not null then
+    if noeta._id(task_id, 'dedupe_key', to_jsonb(dedupe_key)) ~ '^(answer|child|timer):' then
+      raise 'task %: keys that begin with answer:, child: or timer: are the kernel''s', task_id using errcode = '22023';
+    end if;
+  end if;
+
+  if item ->> 'type' = 'Answer' or item ? 'resume' then
+    perform noeta._check_approver(task_id, sender);
+  end if;
+
+  -- These settle something for good. A task that slept through one would wait for ever.
+  if not wake and (item ->> 'type' in ('Answer', 'Cancel') or item ? 'resume') then
+    raise 'task %: this % must wake the task', task_id, item ->> 'type' using errcode = '22023';
+  end if;
+
+  return (
+    task_id, item, coalesce(answer_key, dedupe_key), coalesce(wake, true), coalesce(missing_ok, false), sender
+  )::noeta._delivery;
 end
 $$;
 
@@ -1038,6 +1192,133 @@ begin
 end
 $$;
 
+-- sql/requests/_read_answer.sql
+-- Checks the answer to one question, and returns it as {"selected", "other"}.
+-- A plain string selects the option of that label or, in a multiple choice, those that it lists. Any other is "other".
+create or replace function noeta._read_answer(task_id text, question jsonb, answer jsonb) returns jsonb
+language plpgsql stable as $$
+declare
+  labels jsonb := jsonb_path_query_array(question, '$.options[*].label');
+  what text := format('the answer to question %s', question ->> 'id');
+  typed text;
+  selected jsonb;
+  other text;
+begin
+  if jsonb_typeof(answer) = 'string' then
+    typed := answer #>> '{}';
+    selected := nullif(jsonb_build_array(noeta._read_answer_label(task_id, what, labels, typed)), '[null]');
+    if selected is null and question -> 'multiSelect' = 'true' then
+      selected := noeta._read_answer_list(task_id, what, labels, typed);
+    end if;
+    answer := case
+      when selected is null then jsonb_build_object('other', typed) else jsonb_build_object('selected', selected)
+    end;
+  end if;
+
+  answer := noeta._object(task_id, what, answer, '{selected,other}');
+  selected := coalesce(noeta._field(task_id, answer, 'selected', 'array'), '[]');
+  other := noeta._field(task_id, answer, 'other', 'string') #>> '{}';
+
+  if not labels @> selected then
+    select jsonb_agg(coalesce(to_jsonb(noeta._read_answer_label(task_id, what, labels, s.one #>> '{}')), s.one))
+    into selected from jsonb_array_elements(selected) s (one);
+  end if;
+
+  if not labels @> selected then
+    raise 'task %: % selects %, but the options are %', task_id, what, left(selected::text, 200), labels
+      using errcode = '22023';
+  elsif jsonb_array_length(selected) > 1 and question -> 'multiSelect' is distinct from 'true' then
+    raise 'task %: % may select only one option', task_id, what using errcode = '22023';
+  elsif selected = '[]' and coalesce(other, '') !~ '[^[:space:]]' then
+    raise 'task %: % is empty', task_id, what using errcode = '22023';
+  end if;
+  return jsonb_build_object('selected', selected, 'other', other);
+end
+$$;
+
+-- sql/requests/_read_answer_label.sql
+-- Returns the label that a person meant, whatever its case, padding or spaces around commas, or null if there is none.
+create or replace function noeta._read_answer_label(task_id text, what text, labels jsonb, typed text) returns text
+language plpgsql stable as $$
+declare
+  comma constant text := '[[:space:]]*,[[:space:]]*';
+  tidy text;
+  folded text;
+  closest text[];
+begin
+  if labels ? typed then
+    return typed;
+  end if;
+  tidy := regexp_replace(noeta._trim(typed), comma, ',', 'g');
+  -- Longer than any spelling of a label.
+  if length(tidy) > 4 * length(labels::text) then
+    return null;
+  end if;
+  folded := noeta._casefold(tidy);
+
+  select array_agg(distinct label) into closest
+  from jsonb_array_elements_text(labels) label, regexp_replace(noeta._trim(label), comma, ',', 'g') written
+  where lower(written) = lower(tidy) or noeta._casefold(written) = folded
+  group by written = tidy, lower(written) = lower(tidy)
+  order by written = tidy desc, lower(written) = lower(tidy) desc
+  limit 1;
+
+  if cardinality(closest) > 1 then
+    raise 'task %: % could mean any of %', task_id, what, to_jsonb(closest)
+      using errcode = '22023', hint = 'Write the option exactly as it is shown.';
+  end if;
+  return closest[1];
+end
+$$;
+
+-- sql/requests/_read_answer_list.sql
+-- Returns the labels in a list such as "eu, us", or null if any of it is no label. A label may itself have commas.
+create or replace function noeta._read_answer_list(task_id text, what text, labels jsonb, typed text) returns jsonb
+language plpgsql stable as $$
+declare
+  separator constant text := e'[,;\n]';
+  widest int := (select max(cardinality(regexp_split_to_array(l, separator))) from jsonb_array_elements_text(labels) l);
+  parts text[];
+  -- Element n has up to two ways to read the first n parts.
+  readings jsonb[] := '[0:0]={"[[]]"}'::jsonb[];
+  label text;
+begin
+  if widest is null or length(typed) > 4 * length(labels::text) + 1000 then
+    return null;
+  end if;
+  -- Each part keeps the separator that ends it.
+  parts := array(select (regexp_matches(typed || ',', e'[^,;\n]*[,;\n]', 'g'))[1]);
+
+  for upto in 1 .. cardinality(parts) loop
+    if noeta._trim(left(parts[upto], -1)) = '' then
+      readings[upto] := readings[upto - 1];
+      continue;
+    end if;
+    for since in greatest(upto - widest, 0) .. upto - 1 loop
+      continue when readings[since] is null;
+      label := noeta._read_answer_label(task_id, what, labels, left(array_to_string(parts[since + 1:upto], ''), -1));
+      continue when label is null;
+      readings[upto] := (
+        select jsonb_agg(reading) from (
+          select jsonb_array_elements(readings[upto])
+          union
+          select case when earlier ? label then earlier else earlier || to_jsonb(label) end
+          from jsonb_array_elements(readings[since]) earlier
+          limit 2
+        ) ways (reading)
+      );
+    end loop;
+  end loop;
+
+  if jsonb_array_length(readings[cardinality(parts)]) > 1 then
+    raise 'task %: % could mean % or %, since an option has a comma in it',
+      task_id, what, readings[cardinality(parts)] -> 0, readings[cardinality(parts)] -> 1
+      using errcode = '22023', hint = 'Send the options as a list: {"answers": {"<id>": {"selected": [...]}}}.';
+  end if;
+  return nullif(readings[cardinality(parts)] -> 0, '[]');
+end
+$$;
+
 -- sql/children/_spawn.sql
 -- Creates a task's children. They share its root, and its queue unless they name another.
 create or replace function noeta._spawn(task noeta._task, children jsonb) returns noeta._task
@@ -1361,6 +1642,16 @@ language sql immutable as $$
   where a.activity ->> 'id' not in (select unnest(ids))
 $$;
 
+-- sql/access/_refuse_write.sql
+-- settings.sql puts this on every view. Postgres would pass a write to a simple view on to its table, past every rule.
+create or replace function noeta._refuse_write() returns trigger
+language plpgsql as $$
+begin
+  raise 'noeta.% is a read-only view', tg_table_name using errcode = '55000',
+    hint = 'Change a task with the functions of schema noeta, such as noeta.cancel. noeta.prune deletes ended tasks.';
+end
+$$;
+
 -- sql/invariants/check.sql
 create or replace function noeta.check(root_id text default null) returns table (task_id text, invariant text, detail text)
 -- Stable, so that it judges one moment, however busy the tasks are.
@@ -1618,13 +1909,14 @@ do $$
 declare
   entry_point regprocedure;
   is_pure boolean;
+  each_view regclass;
   revocation text;
   -- What the installer found before it began. The rights on those are the owner's own doing, and stay.
   existing oid[] := coalesce(nullif(current_setting('noeta.existing', true), ''), '{}');
 begin
   for entry_point, is_pure in
-    select p.oid, p.proname = 'matches_wake' or p.proname like '%\_channel' from pg_catalog.pg_proc p
-    where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%'
+    select p.oid, p.proname = 'matches_wake' or p.proname ~ '_channel$' from pg_catalog.pg_proc p
+    where p.pronamespace = 'noeta'::regnamespace and not starts_with(p.proname, '_')
   loop
     execute format('alter function %s security definer set search_path = pg_catalog, pg_temp', entry_point);
     continue when is_pure;
@@ -1632,6 +1924,22 @@ begin
       'alter function %s set plan_cache_mode = force_generic_plan'
       ' set enable_seqscan = off set enable_bitmapscan = off set jit = off',
       entry_point
+    );
+  end loop;
+
+  -- The trigger for rows keeps Postgres from writing through a view. The other refuses a write that matches no row.
+  for each_view in
+    select c.oid from pg_catalog.pg_class c
+    where c.relnamespace = 'noeta'::regnamespace and c.relkind = 'v'
+      and not exists (select from pg_catalog.pg_trigger t where t.tgrelid = c.oid and t.tgname = '_refuse_row')
+    order by c.oid
+  loop
+    execute format(
+      'create trigger _refuse_row instead of insert or update or delete on %1$s'
+      ' for each row execute function noeta._refuse_write();'
+      'create trigger _refuse_statement before insert or update or delete on %1$s'
+      ' for each statement execute function noeta._refuse_write()',
+      each_view
     );
   end loop;
 

@@ -9,6 +9,7 @@ import psycopg
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
+from noeta_pg._dsn import cleaned
 from noeta_pg._files import MIGRATIONS
 from noeta_pg._migration import DROP_BUILD_LOCK, LOCK, TAKE_BUILD_LOCK, Batches, Index, Migration
 from noeta_pg.client._connections import options
@@ -54,6 +55,7 @@ def install(target: str | psycopg.Connection[Any]) -> list[str]:
     upgrade builds its indexes concurrently, commits its batches one by one, and goes on where an earlier call stopped.
     """
     if isinstance(target, str):
+        target = cleaned(target)
         with psycopg.connect(target, **options(target)) as conn:
             return install(conn)
 

@@ -45,6 +45,9 @@
 \ir checks/_lease.sql
 \ir checks/_labels.sql
 \ir checks/_protocol.sql
+\ir checks/_trim.sql
+\ir checks/_casefold.sql
+\ir checks/_check_signal_name.sql
 
 -- Starting and ending tasks
 \ir tasks/start.sql
@@ -123,6 +126,8 @@
 \ir requests/_accept_answer.sql
 \ir requests/_read_answers.sql
 \ir requests/_read_answer.sql
+\ir requests/_read_answer_label.sql
+\ir requests/_read_answer_list.sql
 \ir requests/_close_requests.sql
 \ir requests/_withdraw_requests.sql
 
@@ -180,6 +185,7 @@
 \ir access/revoke_access.sql
 \ir access/_grantee.sql
 \ir access/_check_approver.sql
+\ir access/_refuse_write.sql
 \ir access/levels.sql
 \ir access/_renew_access.sql
 \ir access/after_migration.sql

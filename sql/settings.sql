@@ -9,13 +9,14 @@ do $$
 declare
   entry_point regprocedure;
   is_pure boolean;
+  each_view regclass;
   revocation text;
   -- What the installer found before it began. The rights on those are the owner's own doing, and stay.
   existing oid[] := coalesce(nullif(current_setting('noeta.existing', true), ''), '{}');
 begin
   for entry_point, is_pure in
-    select p.oid, p.proname = 'matches_wake' or p.proname like '%\_channel' from pg_catalog.pg_proc p
-    where p.pronamespace = 'noeta'::regnamespace and p.proname not like '\_%'
+    select p.oid, p.proname = 'matches_wake' or p.proname ~ '_channel$' from pg_catalog.pg_proc p
+    where p.pronamespace = 'noeta'::regnamespace and not starts_with(p.proname, '_')
   loop
     execute format('alter function %s security definer set search_path = pg_catalog, pg_temp', entry_point);
     continue when is_pure;
@@ -23,6 +24,22 @@ begin
       'alter function %s set plan_cache_mode = force_generic_plan'
       ' set enable_seqscan = off set enable_bitmapscan = off set jit = off',
       entry_point
+    );
+  end loop;
+
+  -- The trigger for rows keeps Postgres from writing through a view. The other refuses a write that matches no row.
+  for each_view in
+    select c.oid from pg_catalog.pg_class c
+    where c.relnamespace = 'noeta'::regnamespace and c.relkind = 'v'
+      and not exists (select from pg_catalog.pg_trigger t where t.tgrelid = c.oid and t.tgname = '_refuse_row')
+    order by c.oid
+  loop
+    execute format(
+      'create trigger _refuse_row instead of insert or update or delete on %1$s'
+      ' for each row execute function noeta._refuse_write();'
+      'create trigger _refuse_statement before insert or update or delete on %1$s'
+      ' for each statement execute function noeta._refuse_write()',
+      each_view
     );
   end loop;
 

@@ -18,6 +18,7 @@ class _Value(click.ParamType[Any]):
             text = sys.stdin.buffer.read().decode("utf-8-sig").strip() if value == "-" else value
         except UnicodeDecodeError:
             self.fail("standard input is not UTF-8", param, ctx)
+        text = text.removeprefix("\ufeff")  # "$(cat order.json)" keeps the file's byte order mark.
         try:
             return json.loads(text, parse_constant=_not_json)
         except (ValueError, RecursionError) as error:

@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from noeta_pg._names import trimmed
 from noeta_pg.cli._terminal import brief, err, plain, whole
 from noeta_pg.client import AsyncClient, Request, Task
-from noeta_pg.errors import NoSuchRequest, TaskEnded
+from noeta_pg.errors import InvalidArgument, NoSuchRequest, TaskEnded
 
 #: Shows a prompt and returns the line typed, or raises EOFError.
 Read = Callable[[str], Awaitable[str]]
@@ -22,7 +23,7 @@ _DECISIONS = {
 
 
 def decision_in(text: str) -> str | None:
-    return _DECISIONS.get(text.strip().rstrip(".!").lower())
+    return _DECISIONS.get(trimmed(text).rstrip(".!").lower())
 
 
 def describe_request(request: Request) -> str:
@@ -70,6 +71,9 @@ async def put(request: Request, client: AsyncClient, read: Read) -> None:
         settled = await client.answer(request.task_id, request.request_id, **answer)
     except (NoSuchRequest, TaskEnded):
         err.print("Too late: that request has closed.", style="yellow")
+    except InvalidArgument as error:  # It could mean more than one thing.
+        err.print(plain(str(error)), style="yellow")
+        await put(request, client, read)
     else:
         if not settled.won:
             err.print(f"Someone answered first: {describe_answer(settled.decision, settled.data)}", style="yellow")
@@ -106,7 +110,8 @@ async def _question(question: dict[str, Any], read: Read) -> Any:
     # A label wins over a number: among the options 2, 4 and 8, "2" means the first.
     known = {str(number): label for number, label in enumerate(labels, 1)} | {it.lower(): it for it in labels}
     words = re.split(r"\s*,\s*|(?<=\d)\s+(?=\d)", typed.lower().rstrip(", ")) if several else [typed.lower()]
-    if typed not in labels and all(word in known for word in words):
+    # The kernel reads labels, but knows no numbers.
+    if typed not in labels and any(map(str.isdigit, words)) and all(word in known for word in words):
         return {"selected": list(dict.fromkeys(known[word] for word in words))}
     return typed
 

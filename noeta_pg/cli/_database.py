@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from noeta_pg import embedded
-from noeta_pg._dsn import parse, resolve
+from noeta_pg._dsn import cleaned, parse, resolve
+from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import err
 from noeta_pg.client import Client
 from noeta_pg.errors import InvalidArgument
@@ -17,6 +18,7 @@ _HELP = "The database. Without it: NOETA_DSN, then libpq's PG* variables, then a
 
 def checked(ctx: click.Context, param: click.Parameter | None, dsn: str | None) -> str | None:
     try:
+        dsn = dsn and cleaned(dsn)
         parse(dsn or "")
     except InvalidArgument as error:
         raise click.UsageError(str(error), ctx) from None
@@ -45,6 +47,6 @@ def client_option(command: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(command)
     def with_client(dsn: str, **arguments: Any) -> Any:
         with Client(dsn) as client:
-            return command(client=client, **arguments)
+            return command(client=client, **as_meant(client, arguments))
 
     return with_client

@@ -11,6 +11,7 @@ import click
 from noeta_pg._app import App
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import brief, err, plain
 from noeta_pg.client import Client, Task
 from noeta_pg.errors import NoSuchTask
@@ -40,6 +41,7 @@ def chat(dsn: str, target: str, agent: str | None, task_id: str | None, worker: 
     app = load_app(target)
     at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     with Client(dsn) as client:
+        task_id = as_meant(client, {"task_id": task_id})["task_id"]
         task = _attached(client, app, agent, task_id)
     err.print(f"Task {brief(task.task_id, 512)}", style="dim")
     status, ended = asyncio.run(converse(app if worker else None, dsn, task, at_terminal))

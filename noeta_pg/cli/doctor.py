@@ -72,7 +72,7 @@ class _Patient:
     patience: float
 
     def rows(self, query: str, *arguments: object) -> list[Any]:
-        return self.conn.cursor(row_factory=namedtuple_row).execute(query, arguments or None).fetchall()
+        return self.conn.cursor(row_factory=namedtuple_row, binary=True).execute(query, arguments or None).fetchall()
 
 
 @click.command()

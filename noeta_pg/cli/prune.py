@@ -10,12 +10,16 @@ from noeta_pg.cli._database import dsn_option
 from noeta_pg.cli._terminal import json_option, print_json
 from noeta_pg.client._connections import options
 
+# Spellings that Postgres does not know.
+_UNITS = {"mo": "mon", "mos": "mon", "mth": "mon", "mths": "mon", "wk": "week", "wks": "week"}
+
 
 def _age(ctx: click.Context, param: click.Parameter, text: str) -> str:
     """Postgres reads the age. It would take "30" for seconds and "6m" for minutes, and delete far too much."""
     if not re.fullmatch(r"\s*(\d+(\.\d+)?\s*(?!m(?![a-z]))[a-z]+[\s,]*)+", text.lower()):
         raise click.BadParameter(f"{text!r} needs a clear unit, as in 30d, '12 hours', 90min or '6 months'")
-    return text
+    text = re.sub(r"[a-z]+", lambda unit: _UNITS.get(unit[0], unit[0]), text.lower())
+    return " ".join(text.split())
 
 
 @click.command()
@@ -32,11 +36,14 @@ def prune(dsn: str, age: str, batch: int, as_json: bool) -> None:
     with psycopg.connect(dsn, **options(dsn)) as conn:
         schema.check(conn)
         # The age counts from this moment, or under load it would chase the tasks that end meanwhile for ever.
-        [(began,)] = conn.execute("select now()")
+        [(began,)] = conn.execute("select now()", binary=True)
         call = "select noeta.prune(%s::interval + (clock_timestamp() - %s), %s::int)"
         try:
             while deleted := conn.execute(call, [age, began, batch]).fetchall()[0][0]:
                 total += deleted
+        except psycopg.errors.InvalidDatetimeFormat:
+            problem = f"{age!r} has an unknown or repeated unit: use s, min, h, d, w, mo or y"
+            raise click.BadParameter(problem, param_hint="'--older-than'") from None
         except psycopg.DataError:
             raise click.BadParameter(f"{age!r} is no age of up to 1000 years", param_hint="'--older-than'") from None
     if as_json:

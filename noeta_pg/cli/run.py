@@ -17,6 +17,7 @@ from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, put_while_open, resu
 from noeta_pg.cli._database import dsn_option
 from noeta_pg.cli._keyboard import Keyboard
 from noeta_pg.cli._log import print_event
+from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import brief, err, json_option, out, plain, print_json, whole
 from noeta_pg.cli.worker import log_to_stderr
 from noeta_pg.client import AsyncClient, Client, Task
@@ -40,6 +41,7 @@ def run(dsn: str, target: str, kind: str | None, input: Any, task_id: str | None
     app = load_app(target)
     log_to_stderr(logging.ERROR)
     with Client(dsn) as client:
+        task_id = as_meant(client, {"task_id": task_id})["task_id"]
         task = started(client, app, kind, input, task_id)
         err.print(f"Task {brief(task.task_id, 512)}", style="dim")
         asyncio.run(_run(app, dsn, task, as_json))

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from noeta_pg._names import trimmed
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._arguments import SECONDS
 from noeta_pg.cli._database import checked, dsn_option
@@ -36,6 +37,8 @@ def worker(app: str, dsn: str, health_port: int | None, health_host: str, otel: 
     APP is a file or a module, with `:name` if it has several apps. SIGTERM or Ctrl-C lets running steps finish, and a
     second one cuts that short.
     """
+    # A queue's name may have padding by mistake, and so may those that its senders use.
+    options["queue"] = [name for given in options["queue"] for name in (given, trimmed(given) or given)]
     serving = Worker(load_app(app), dsn, **options)
     if otel:
         _instrument(serving)

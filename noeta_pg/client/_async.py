@@ -12,7 +12,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
-from noeta_pg.client._borrowed import read_plainly, wrong_target
+from noeta_pg.client._borrowed import is_usable, read_plainly, utf8_switch, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
@@ -170,13 +170,19 @@ async def run(plan: Plan[T], conn: _Connection) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     async with psycopg.AsyncCursor(conn, row_factory=dict_row) as cursor:
         read_plainly(cursor)
+        switch = utf8_switch(conn)
         try:
+            if switch:
+                await cursor.execute(*switch[0])
             query = next(plan)
             while True:
-                await cursor.execute(*query)
+                await cursor.execute(*query, binary=True)
                 query = plan.send(await cursor.fetchall())
         except StopIteration as finished:
             result: T = finished.value
             return result
         except psycopg.Error as error:
             raise explained(error, conn) from None
+        finally:
+            if switch and is_usable(conn):
+                await cursor.execute(*switch[1])

@@ -1,11 +1,15 @@
 """Connections that belong to someone else, such as SQLAlchemy or Django."""
 
+from typing import Any
+
 import psycopg
 from psycopg.abc import AdaptContext
-from psycopg.pq import Format
+from psycopg.pq import Format, TransactionStatus
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
-# The types of the columns that plans select.
+from noeta_pg.client._plan import Query
+
+# The types of the columns that plans select. They are read in binary, which no DateStyle or other setting changes.
 _OIDS = [psycopg.adapters.types[name].oid for name in ("bool", "int2", "int4", "int8", "jsonb", "text", "timestamptz")]
 
 _OTHER_DRIVER = (
@@ -32,9 +36,23 @@ def read_plainly(cursor: AdaptContext) -> None:
     Django's leave jsonb as text, and may drop a time's zone. SQLAlchemy's run the engine's `json_deserializer`.
     """
     for oid in _OIDS:
-        plain = psycopg.adapters.get_loader(oid, Format.TEXT)
-        if plain and cursor.adapters.get_loader(oid, Format.TEXT) is not plain:
+        plain = psycopg.adapters.get_loader(oid, Format.BINARY)
+        if plain and cursor.adapters.get_loader(oid, Format.BINARY) is not plain:
             cursor.adapters.register_loader(oid, plain)
+
+
+def utf8_switch(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> tuple[Query, Query] | None:
+    """For a connection whose client_encoding is not UTF8, return the queries that change it, and change it back."""
+    if conn.closed or (theirs := conn.info.parameter_status("client_encoding")) == "UTF8":
+        return None
+    in_transaction = not conn.autocommit or conn.info.transaction_status != TransactionStatus.IDLE
+    change = "select from pg_catalog.set_config('client_encoding', %s, %s)"
+    return Query(change, ["UTF8", in_transaction]), Query(change, [theirs, in_transaction])
+
+
+def is_usable(conn: psycopg.BaseConnection[Any]) -> bool:
+    """False once its transaction has failed. The rollback then undoes `utf8_switch`."""
+    return conn.info.transaction_status in (TransactionStatus.IDLE, TransactionStatus.INTRANS)
 
 
 def wrong_target(takes: str, target: object) -> TypeError:

@@ -13,7 +13,7 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
 from noeta_pg import _forks
-from noeta_pg._dsn import parse
+from noeta_pg._dsn import cleaned, parse
 from noeta_pg.client._connections import Idle, options
 from noeta_pg.client._sessions import is_pooled, is_read_only
 
@@ -39,7 +39,8 @@ class Listener:
 
     @classmethod
     def of(cls, source: object, listen_dsn: str | None) -> Self:
-        parse(listen_dsn or "")  # On the thread, a mistake in it would go unseen.
+        listen_dsn = cleaned(listen_dsn or "")
+        parse(listen_dsn)  # On the thread, a mistake in it would go unseen.
         return cls(listen_dsn or (source.dsn if isinstance(source, Idle) else None))
 
     def connect_like(self, conn: psycopg.BaseConnection[Any]) -> None:

@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import psycopg
 from psycopg import errors
 
+from noeta_pg._names import padding_in
 from noeta_pg.errors import SchemaError, _refusal
 
 T = TypeVar("T")
@@ -24,7 +26,7 @@ Plan = Generator[Query, list[Row], T]
 
 def explained(error: psycopg.Error, conn: psycopg.BaseConnection[Any]) -> Exception:
     """Return our own exception for a database error, if there is one, or else the error."""
-    message = error.diag.message_primary
+    message = noting_padding(error.diag.message_primary or "")
     if isinstance(
         error, errors.InvalidSchemaName | errors.UndefinedTable | errors.UndefinedFunction | errors.UndefinedColumn
     ):
@@ -34,6 +36,13 @@ def explained(error: psycopg.Error, conn: psycopg.BaseConnection[Any]) -> Except
         )
     hint = error.diag.message_hint
     return _refusal(error.sqlstate, f"{message}. {hint}" if hint else message) or error
+
+
+def noting_padding(message: str) -> str:
+    """Add the likely cause to the message for an id that was not found, since it does not show in print."""
+    missed = re.fullmatch(r"task (?:(.*): no such task|.*?: no open request (.*))", message, re.DOTALL)
+    padding = missed and padding_in(missed[1] or missed[2])
+    return f"{message}. {padding}" if padding else message
 
 
 def document(method: Callable[..., Any], plan: Callable[..., Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from noeta_pg._json import Json
 from noeta_pg.client._arguments import HasKind, count, flag, jsonb, kind_of, text
-from noeta_pg.client._plan import Plan, Query
+from noeta_pg.client._plan import Plan, Query, noting_padding
 from noeta_pg.client._records import LogEvent, Request, Task, TranscriptEntry
 from noeta_pg.errors import InvalidArgument, NoSuchTask
 
@@ -115,7 +115,7 @@ def usage(task_id: str) -> Plan[dict[str, int]]:
 
 
 def no_such_task(task_id: str) -> NoSuchTask:
-    return NoSuchTask(f"task {task_id}: no such task")
+    return NoSuchTask(noting_padding(f"task {task_id}: no such task"))
 
 
 def _select(source: str, filters: Mapping[str, Any], order: str, limit: int | None) -> Query:

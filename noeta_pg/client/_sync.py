@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 from noeta_pg import _forks
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
-from noeta_pg.client._borrowed import read_plainly, wrong_target
+from noeta_pg.client._borrowed import is_usable, read_plainly, utf8_switch, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
@@ -164,12 +164,18 @@ def _run(plan: Plan[T], conn: psycopg.Connection[Any]) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     with psycopg.Cursor(conn, row_factory=dict_row) as cursor:
         read_plainly(cursor)
+        switch = utf8_switch(conn)
         try:
+            if switch:
+                cursor.execute(*switch[0])
             query = next(plan)
             while True:
-                query = plan.send(cursor.execute(*query).fetchall())
+                query = plan.send(cursor.execute(*query, binary=True).fetchall())
         except StopIteration as finished:
             result: T = finished.value
             return result
         except psycopg.Error as error:
             raise explained(error, conn) from None
+        finally:
+            if switch and is_usable(conn):
+                cursor.execute(*switch[1])

@@ -1,9 +1,11 @@
 """The plans that write: one for each of the kernel's functions for applications."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from noeta_pg._json import Json, stored
+from noeta_pg._names import padding_in
 from noeta_pg.client._arguments import HasKind, entry, flag, jsonb, kind_of, start_options, text
 from noeta_pg.client._plan import Plan, Query
 from noeta_pg.client._records import Answer, Delivery
@@ -20,6 +22,7 @@ def start(
 
     Options: `start_at`, `unattended`, `labels`, `priority`, `concurrency`.
     """
+    _warn_of_padding(kind_of(kind), task_id, queue)
     started: str = yield from _value(
         "noeta.start(%s, %s::jsonb, %s, %s, %s::jsonb)",
         kind_of(kind),
@@ -36,6 +39,7 @@ def start_many(tasks: Iterable[Mapping[str, Any]]) -> Plan[list[str]]:
     batch = [entry("tasks", task) for task in tasks]
     for task in batch:
         task.update(kind=kind_of(task.get("kind")), options=start_options(task.get("options")))
+    _warn_of_padding(*(task.get(key) for task in batch for key in ("kind", "task_id", "queue")))
     rows = yield Query("select noeta.start_many(%s::jsonb) as task_id", [jsonb("the tasks", batch)])
     return [row["task_id"] for row in rows]
 
@@ -155,6 +159,12 @@ def deliver_many(deliveries: Iterable[Mapping[str, Any]]) -> Plan[list[Delivery]
     batch = jsonb("the deliveries", [entry("deliveries", delivery) for delivery in deliveries])
     rows = yield Query("select task_id, seq, repeated from noeta.deliver_many(%s::jsonb)", [batch])
     return [Delivery(**row) for row in rows]
+
+
+def _warn_of_padding(*names: object) -> None:
+    """Such a name is valid, so it is kept. But most likely no worker or sender goes by it."""
+    if padding := next(filter(None, map(padding_in, names)), None):
+        logging.getLogger("noeta_pg.client").warning("a task is started under a name as given, though %s", padding)
 
 
 def _how(dedupe_key: str | None, wake: bool, missing_ok: bool) -> tuple[str | None, bool | None, bool | None]:

@@ -10,6 +10,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from noeta_pg import schema
+from noeta_pg._dsn import cleaned
 from noeta_pg.client._connections import options
 from noeta_pg.embedded._server import TemporaryServer
 from noeta_pg.errors import NoetaError
@@ -18,7 +19,7 @@ from noeta_pg.errors import NoetaError
 @contextmanager
 def throwaway_database(server: str | None) -> Iterator[str]:
     """Yield the DSN of a new database with the schema. NOETA_DSN is never used: it may well be production."""
-    server = (server or "").strip() or os.environ.get("NOETA_TEST_DSN", "").strip() or _embedded().dsn
+    server = cleaned(server or "") or cleaned(os.environ.get("NOETA_TEST_DSN", "")) or _embedded().dsn
     name = f"noeta_test_{secrets.token_hex(8)}"
     _administer(server, f"create database {name} template template0 encoding 'UTF8'")
     try:

@@ -130,4 +130,4 @@ class Sandbox(Client):
             raise NoetaError(f"task {task.task_id} is on queue {task.queue!r}: add that to the sandbox's `queue`")
 
     def _rows(self, query: str, *arguments: object) -> list[Any]:
-        return self._db.execute(query, arguments).fetchall()
+        return self._db.execute(query, arguments, binary=True).fetchall()

@@ -48,9 +48,11 @@ _RENEW = """
 select held, unread, woken, cancel_pending, cancelled, date_part('epoch', now) as now
 from noeta.renew(%s, %s::bigint[], %s)
 """
-_APPENDED = (
-    "seq, status, unread, woken, cancel_pending, date_part('epoch', due_at) as due_at, nullif(records, '[]') as records"
-)
+# A user's transaction reads this as text, where extra_float_digits could round a float8 to the nearest year.
+_APPENDED = """
+seq, status, unread, woken, cancel_pending, to_jsonb(extract(epoch from due_at)) as due_at,
+  nullif(records, '[]') as records
+"""
 _APPEND_MANY = f"select {_APPENDED}, error_code, error from noeta.append_many(%s::jsonb, %s)"
 APPEND = f"""
 select {_APPENDED}
@@ -147,7 +149,7 @@ class Kernel:
         conn = await self._pool.getconn()
         try:
             asked_at = time.monotonic()
-            rows = await (await conn.execute(query, arguments)).fetchall()
+            rows = await (await conn.execute(query, arguments, binary=True)).fetchall()
             self.answered_at = time.monotonic()
             return rows, asked_at
         except psycopg.Error as error:

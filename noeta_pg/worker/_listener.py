@@ -7,6 +7,7 @@ import psycopg
 from psycopg import sql
 
 from noeta_pg import _forks
+from noeta_pg._dsn import cleaned
 from noeta_pg._steps import in_thread
 from noeta_pg.client._sessions import is_pooled
 from noeta_pg.worker._claim import Host
@@ -34,7 +35,7 @@ class Listener:
         on_change: Callable[[bool], None],
     ) -> None:
         self._host = host
-        self._dsn = dsn
+        self._dsn = cleaned(dsn)
         self._names = (worker, queues)
         self._on_work = on_work
         self._on_delivery = on_delivery

@@ -4,7 +4,7 @@ language plpgsql stable as $$
 declare
   written text := value #>> '{}';
 begin
-  if written !~* '^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|[+-]\d\d(:?\d\d){0,2})$' then
+  if written !~* $re$^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|[+-]\d\d(:?\d\d){0,2})\Z$re$ then
     raise invalid_datetime_format;
   elsif written::timestamptz < '0001-01-01 00:00Z' then
     -- Written back in UTC, it would be a year BC, which no worker reads.

@@ -9,6 +9,8 @@ begin
   item := noeta._check_item(task_id, item);
   if item ->> 'type' = 'Answer' then
     answer_key := 'answer:' || (item ->> 'request_id');
+  elsif item ->> 'name' !~ '^[!-~](.*[!-~])?$' then
+    perform noeta._check_signal_name(task_id, item ->> 'name');
   end if;
 
   if dedupe_key is distinct from answer_key and dedupe_key is not null then

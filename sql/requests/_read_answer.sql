@@ -1,5 +1,5 @@
 -- Checks the answer to one question, and returns it as {"selected", "other"}.
--- A plain string selects the option of that label, whatever its case or padding; any other string is "other".
+-- A plain string selects the option of that label or, in a multiple choice, those that it lists. Any other is "other".
 create function noeta._read_answer(task_id text, question jsonb, answer jsonb) returns jsonb
 language plpgsql stable as $$
 declare
@@ -11,10 +11,12 @@ declare
 begin
   if jsonb_typeof(answer) = 'string' then
     typed := answer #>> '{}';
-    select jsonb_agg(label) into selected from jsonb_array_elements_text(labels) label
-    where case when labels ? typed then label = typed else lower(label) = lower(btrim(typed, e' \t\r\n')) end;
-    answer := case jsonb_array_length(selected)
-      when 1 then jsonb_build_object('selected', selected) else jsonb_build_object('other', typed)
+    selected := nullif(jsonb_build_array(noeta._read_answer_label(task_id, what, labels, typed)), '[null]');
+    if selected is null and question -> 'multiSelect' = 'true' then
+      selected := noeta._read_answer_list(task_id, what, labels, typed);
+    end if;
+    answer := case
+      when selected is null then jsonb_build_object('other', typed) else jsonb_build_object('selected', selected)
     end;
   end if;
 
@@ -23,11 +25,16 @@ begin
   other := noeta._field(task_id, answer, 'other', 'string') #>> '{}';
 
   if not labels @> selected then
+    select jsonb_agg(coalesce(to_jsonb(noeta._read_answer_label(task_id, what, labels, s.one #>> '{}')), s.one))
+    into selected from jsonb_array_elements(selected) s (one);
+  end if;
+
+  if not labels @> selected then
     raise 'task %: % selects %, but the options are %', task_id, what, left(selected::text, 200), labels
       using errcode = '22023';
   elsif jsonb_array_length(selected) > 1 and question -> 'multiSelect' is distinct from 'true' then
     raise 'task %: % may select only one option', task_id, what using errcode = '22023';
-  elsif selected = '[]' and coalesce(other, '') !~ '\S' then
+  elsif selected = '[]' and coalesce(other, '') !~ '[^[:space:]]' then
     raise 'task %: % is empty', task_id, what using errcode = '22023';
   end if;
   return jsonb_build_object('selected', selected, 'other', other);

@@ -53,7 +53,7 @@ def inbox(db):
 
 def test_install_twice_is_harmless_and_a_missing_schema_says_what_to_run(cli, empty_dsn):
     assert "noeta-pg install" in cli("tasks", "--dsn", empty_dsn, status=1)
-    assert cli("install", "--dsn", empty_dsn, "--json") == {"applied": ["0001_kernel"]}
+    assert cli("install", "--dsn", empty_dsn, "--json")["applied"][0] == "0001_kernel"
     assert "up to date" in cli("install", "--dsn", empty_dsn)
 
 

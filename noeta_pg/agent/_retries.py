@@ -1,11 +1,11 @@
 """When to call a provider again, for the built-in agents and for DurableAgent alike."""
 
 import random
-from collections.abc import Callable
 from datetime import timedelta
 
 from pydantic_ai import exceptions
 from pydantic_ai.models import Model
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 MAX_BACKOFF = timedelta(minutes=5)
@@ -18,23 +18,30 @@ def without_sdk_retries(model: Model, settings: ModelSettings | None) -> ModelSe
 
     They would multiply ours, go unlogged, and hold a worker while they wait.
     """
-    return {"max_retries": 0, **(model.settings or {}), **(settings or {})}
+    if "max_retries" in (model.settings or {}) or not _takes_max_retries(model):
+        return settings or {}
+    return {"max_retries": 0, **(settings or {})}
 
 
-def pause_before_retry(
-    error: BaseException,
-    failures: int,
-    retries: int,
-    backoff: timedelta,
-    uniform: Callable[[float, float], float] = random.uniform,
-) -> timedelta | None:
+def _takes_max_retries(model: Model) -> bool:
+    """One that does not would warn the user about a setting that they never gave."""
+    if isinstance(model, WrapperModel):
+        return _takes_max_retries(model.wrapped)
+    return "max_retries" not in model.unsupported_settings
+
+
+def pause_before_retry(error: BaseException, failures: int, retries: int, backoff: timedelta) -> timedelta | None:
     """Return how long to wait after an error that `failures` others came before, or None to give up."""
     least = least_pause(error)
     if least is None or failures >= retries:
         return None
-    # The jitter keeps the tasks that one outage hit from all coming back at once.
-    pause: timedelta = min(backoff * 2 ** min(failures, 20), MAX_BACKOFF) * uniform(1, 1.25)
-    return max(least, pause)
+    return max(least, backoff_after(failures, backoff))
+
+
+def backoff_after(failures: int, backoff: timedelta) -> timedelta:
+    """The jitter keeps the tasks that one outage hit from all coming back at once."""
+    pause: timedelta = min(backoff * 2 ** min(failures, 20), MAX_BACKOFF) * random.uniform(1, 1.25)
+    return pause
 
 
 def least_pause(error: BaseException) -> timedelta | None:

@@ -1,7 +1,8 @@
 """Runs an existing Pydantic AI agent as a workflow.
 
-_agent is the handler. For each run it adds two capabilities to the user's agent, which is never changed: _steps makes
-its model and tool calls steps, and _requests makes its deferred calls requests.
+_agent is the handler. For each run it adds three capabilities to the user's agent, which is never changed: _steps
+makes its model and tool calls steps, _requests makes its deferred calls requests, and _approvals holds an approved call
+to what was shown.
 """
 
 import importlib.util

@@ -1,9 +1,10 @@
 """The handler that runs a Pydantic AI agent."""
 
-import asyncio
+import copy
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor, Future
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,10 +14,14 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
 
-from noeta_pg._steps import stable_id
+from noeta_pg._handler import Event
+from noeta_pg._steps import call, stable_id
 from noeta_pg.errors import InvalidArgument
+from noeta_pg.pydantic_ai import _deps, _logged
+from noeta_pg.pydantic_ai._approvals import Approvals, Standing
 from noeta_pg.pydantic_ai._requests import Requests
 from noeta_pg.pydantic_ai._steps import Steps
+from noeta_pg.worker import Claim
 from noeta_pg.workflow import Context, Workflow
 
 
@@ -25,7 +30,19 @@ class _Memory:
     """What the runs of one task share. Each replay builds it up again."""
 
     runs: int = 0
-    always_allowed: set[str] = field(default_factory=set)
+    standing: Standing = field(default_factory=Standing)
+
+
+@dataclass
+class _Prepared:
+    """What a task of a DurableAgent's own kind has before its replay starts."""
+
+    prompt: str
+    deps: Any
+    logged: dict[str, dict[str, Any]]
+
+
+_prepared: ContextVar[_Prepared] = ContextVar("noeta_pg.prepared")
 
 
 class DurableAgent(Workflow):
@@ -35,6 +52,8 @@ class DurableAgent(Workflow):
     run again after a crash. `provider_retries` is how often a model call is repeated after a passing failure.
     `models` names the Model instances, besides the agent's own, that a run may switch to.
     """
+
+    snapshot_version = f"{Workflow.snapshot_version}, with arguments shown"
 
     def __init__(
         self,
@@ -83,7 +102,9 @@ class DurableAgent(Workflow):
             "run_id": stable_id(ctx.task_id, f"{self.kind} run {memory.runs}"),
             "conversation_id": None if options.get("message_history") else ctx.task_id,
         }
-        capabilities = [*(options.pop("capabilities", None) or ()), Requests(ctx, memory.always_allowed)]
+        prepared = _prepared.get(None)
+        approvals = Approvals(ctx, memory.standing, prepared.logged if prepared else None)
+        capabilities = [approvals, *(options.pop("capabilities", None) or ()), Requests(ctx, approvals)]
         # With an executor, sync functions go through the running loop, and a workflow's keeps them in order.
         with self._agent.using_thread_executor(_ThreadEach()):
             result: AgentRunResult[Any] = await self._agent.run(
@@ -91,13 +112,32 @@ class DurableAgent(Workflow):
             )
         return result
 
-    async def _main(self, ctx: Context, input: Any) -> Any:
+    def fold(self, state: list[tuple[str, Any]], event: Event) -> list[tuple[str, Any]]:
+        if event.type == "Waiting" and (shown := _logged.of_wait(event.data)):
+            state.append((_logged.SHOWN, shown))
+        return super().fold(state, event)
+
+    async def step(self, state: list[tuple[str, Any]], claim: Claim) -> None:
+        input = copy.deepcopy(state[0][1]["input"])
         prompt = input.get("prompt") if isinstance(input, dict) else input
         if not isinstance(prompt, str):
             raise InvalidArgument(f'the input of {self.kind} must be a prompt, or an object with one under "prompt"')
-        # A workflow's loop awaits what a thread returns on the worker's, so an async function can do I/O too.
-        deps = await asyncio.to_thread(self._deps, input) if self._deps else None
-        result = await self.run(ctx, prompt, deps=deps)
+        try:
+            deps = await call(self._deps, input) if self._deps else None
+        except Exception as error:
+            if not await _deps.retry_later(error, state, claim):
+                raise
+            return
+
+        token = _prepared.set(_Prepared(prompt, deps, _logged.of_journal(state)))
+        try:
+            await super().step(state, claim)
+        finally:
+            _prepared.reset(token)
+
+    async def _main(self, ctx: Context) -> Any:
+        prepared = _prepared.get()
+        result = await self.run(ctx, prepared.prompt, deps=prepared.deps)
         return to_jsonable_python(result.output, bytes_mode="base64", inf_nan_mode="null")
 
     def _steps(self, ctx: Context | None) -> Steps:

@@ -1,11 +1,21 @@
 """Pydantic AI's interface for durable engines, on a workflow's steps."""
 
 import itertools
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
-from pydantic_ai import AbstractToolset, ExternalToolset, FunctionToolset, ModelAPIError, ModelHTTPError, UserError
+from pydantic_ai import (
+    AbstractToolset,
+    ExternalToolset,
+    FunctionToolset,
+    ModelAPIError,
+    ModelHTTPError,
+    RunContext,
+    UserError,
+)
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec import (
@@ -15,25 +25,29 @@ from pydantic_ai.durable_exec import (
     DurabilityEngineSpec,
     DurableOperationId,
     JournalCallableOperationBackend,
+    ModelCompactMessagesId,
+    ModelCountTokensId,
     ModelRequestId,
     ParameterTransport,
     ParameterTransports,
     RoleBasedOperationConfig,
     ToolsetCallToolId,
     is_non_retryable,
-    model_error_retry_after,
 )
-from pydantic_ai.exceptions import ModelQuotaExceededError, ModelRequestRejectedError
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import DynamicToolset, WrapperToolset
 
+from noeta_pg import _json
+from noeta_pg.agent._retries import pause_before_retry, without_sdk_retries
 from noeta_pg.errors import InvalidArgument
+from noeta_pg.pydantic_ai import _approvals, _key_order
 from noeta_pg.workflow import Context
 
 # A step's record is {_RECORDED: what Pydantic AI encoded}, which tells it from a result that an operator supplied.
 _RECORDED = "pydantic_ai"
+_KEY_ORDER = "key_order"
 
-_MAX_PAUSE_SECONDS = 3600
+_BACKOFF = timedelta(seconds=1)
 
 
 class Steps(BaseDurabilityCapability[Any]):
@@ -73,6 +87,13 @@ class Steps(BaseDurabilityCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any] | None:
         # Toolsets that run in steps hide from a visitor, so it meets only those that came with this run.
         return (super().get_wrapper_toolset(toolset) or toolset).visit_and_replace(_refuse_if_it_runs_tools)
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        if self._workflow and self._workflow._rules > 1:  # An older task has no others for a FallbackModel.
+            request_context.model_settings = without_sdk_retries(request_context.model, request_context.model_settings)
+        return await super().prepare_model_request(ctx, request_context)
 
     def get_durable_operation_backend(self) -> "_Backend":
         return _Backend(self._workflow, self.name, self.default_model_id, self._retry_safe, self._provider_retries)
@@ -127,26 +148,43 @@ class _Backend(JournalCallableOperationBackend[_Unit]):
         ctx = self._ctx
         assert ctx is not None
 
-        async def encoded() -> dict[str, object]:
-            return {_RECORDED: await body()}
-
         is_call = isinstance(operation_id, ToolsetCallToolId)
         name = config.tool if is_call else name
         retry_safe = name in self._retry_safe or not (is_call or isinstance(operation_id, CapabilityOperationId))
-        retries = self._provider_retries if isinstance(operation_id, ModelRequestId) else 0
+        calls_provider = isinstance(operation_id, ModelRequestId | ModelCountTokensId | ModelCompactMessagesId)
+        retries = self._provider_retries if calls_provider else 0
 
-        for attempt in itertools.count():
+        async def attempt(failures: int) -> dict[str, object]:
             try:
-                record = await ctx.step(name, encoded, retry_safe=retry_safe)
-                break
-            except ModelAPIError as error:
-                _restore_http_class(error)
-                if attempt >= retries or not _may_pass(error):
-                    raise
-                asked = model_error_retry_after(error, maximum=_MAX_PAUSE_SECONDS)
-            await ctx.sleep(min(2**attempt, _MAX_PAUSE_SECONDS) if asked is None else asked)
+                value = (is_call and _approvals.refusal()) or await body()
+            except Exception as error:
+                if calls_provider:  # Decided here and recorded, since only here is the error whole.
+                    pause = pause_before_retry(error, failures, retries, _BACKOFF)
+                    vars(error)["retry_in"] = None if pause is None else pause.total_seconds()
+                raise
+            if ctx._rules == 1:
+                return {_RECORDED: value}
+            value = json.loads(_json.dumps(value, f'the result of step "{name}"'))
+            return {_RECORDED: value, _KEY_ORDER: _key_order.note(value)}
 
-        if isinstance(record, dict) and record.keys() == {_RECORDED}:
+        for failures in itertools.count():
+            try:
+                record = await ctx.step(name, attempt, failures, retry_safe=retry_safe)
+                break
+            except Exception as error:
+                if isinstance(error, ModelAPIError):
+                    _restore_http_class(error)
+                if ctx._rules == 1:
+                    pause = _as_0_1_0(error, failures, retries if isinstance(operation_id, ModelRequestId) else 0)
+                else:
+                    pause = getattr(error, "retry_in", None) if calls_provider else None
+                if pause is None:
+                    raise
+            await ctx.sleep(pause)
+
+        if isinstance(record, dict) and record.keys() in ({_RECORDED}, {_RECORDED, _KEY_ORDER}):
+            if _KEY_ORDER in record:
+                _key_order.restore(record[_RECORDED], record[_KEY_ORDER])
             return record[_RECORDED]
         if not is_call:
             raise InvalidArgument(f'only a tool\'s result can be supplied, and "{name}" is not a tool')
@@ -159,10 +197,13 @@ def _restore_http_class(error: ModelAPIError) -> None:
         error.__class__ = type(type(error).__name__, (type(error), ModelHTTPError), {})
 
 
-def _may_pass(error: ModelAPIError) -> bool:
-    if is_non_retryable(error) or isinstance(error, ModelQuotaExceededError | ModelRequestRejectedError):
-        return False
-    return not isinstance(error, ModelHTTPError) or error.status_code in (408, 409, 429) or error.status_code >= 500
+def _as_0_1_0(error: Exception, failures: int, retries: int) -> timedelta | None:
+    """A task that began on 0.1.0 retries only the errors that it did then, or its log would not replay."""
+    if not isinstance(error, ModelAPIError) or is_non_retryable(error):
+        return None
+    if isinstance(error, ModelHTTPError) and error.status_code < 400:
+        return None
+    return pause_before_retry(error, failures, retries, _BACKOFF)
 
 
 def _refuse_if_unrecorded(toolset: AbstractToolset[Any]) -> None:

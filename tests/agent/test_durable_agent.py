@@ -7,8 +7,9 @@ import sys
 import threading
 import weakref
 from contextlib import AsyncExitStack
-from datetime import date
+from datetime import date, datetime, timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from fastmcp.client.transports import StdioTransport
@@ -36,13 +37,16 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import HandleDeferredToolCalls, ModelFallback, Toolset
 from pydantic_ai.exceptions import ModelRateLimitError
 from pydantic_ai.mcp import MCPToolset
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import DynamicToolset
 
-from noeta_pg import App, TaskFailed, current_step
+from noeta_pg import App, AsyncClient, TaskFailed, current_step
 from noeta_pg.cli._asking import describe_request
-from noeta_pg.pydantic_ai import DurableAgent
+from noeta_pg.pydantic_ai import DurableAgent, _deps, _steps
+from noeta_pg.workflow import _replay
 from tests.support import providers, until_async
+from tests.support.clock import ShiftedClock
 from tests.support.providers_openai import OpenAIChat
 from tests.support.running import running
 
@@ -85,7 +89,19 @@ async def start(dsn, caplog):
         yield start
     gc.collect()  # A run that was dropped untidily complains when it is collected.
     await asyncio.sleep(0)
-    assert [record for record in caplog.get_records("call") + caplog.records if record.levelno >= logging.ERROR] == []
+    errors = [record for record in caplog.get_records("call") + caplog.records if record.levelno >= logging.ERROR]
+    assert [record for record in errors if "'t' failed" not in record.getMessage()] == []
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    for module in (_deps, _steps):
+        monkeypatch.setattr(module, "_BACKOFF", timedelta(microseconds=10))
+
+
+def begin_under(rules):
+    """While this is entered, new tasks begin under these rules. Those of 0.1.0 are 1."""
+    return patch.object(_replay, "RULES", rules)
 
 
 async def answer(run, *decision, **options):
@@ -235,6 +251,94 @@ async def test_deps_are_made_from_the_input_and_reach_instructions_and_tools(sta
     assert [request.instructions for request in script.asked] == ["Serve Ada."] * 2
 
 
+async def test_an_outage_in_deps_is_waited_out_with_no_worker_and_the_requests_stay_open(start, db, monkeypatch):
+    monkeypatch.setattr(_deps, "_BACKOFF", timedelta(minutes=4))
+    agent, down, clock = Script([call("gate"), call("gate")]).agent(), [], ShiftedClock(db)
+    agent.tool_plain(name="gate", requires_approval=True)(lambda: "open")
+
+    def deps(input):
+        if down:
+            raise down.pop()
+
+    run = await start(agent, deps=deps)
+    first, second = await run.requests()
+    down += [KeyError("cache"), ConnectionError("no route")]
+    await run.answer("t", first.request_id, "allow")
+    await run.logged("t", "DepsFailed")
+    assert ((await run.waiting("t")).stopped, await run.requests()) == (None, [second])
+    await run.answer("t", second.request_id, "deny")
+    await run.logged("t", "DepsFailed", 2)
+    clock.jump(minutes=10)
+    db.execute("select pg_notify(noeta.queue_channel('default'), '')")
+    assert await run.result("t") == "open|Denied."
+
+
+async def test_deps_that_keep_failing_stop_the_task_with_their_own_error_until_it_is_resumed(start):
+    agent, down = Script([call("gate"), call("gate")]).agent(), []
+    agent.tool_plain(name="gate", requires_approval=True)(lambda: "open")
+
+    async def deps(input):
+        if down:
+            raise ConnectionError("no route")
+
+    run = await start(agent, deps=deps)
+    first, _ = await run.requests()
+    down.append(True)
+    await run.answer("t", first.request_id, "allow")
+    task = await run.stopped("t")
+    assert (task.stopped, "11 attempts: ConnectionError: no route" in task.notice) == ("deps_failed", True)
+    assert await AsyncClient.requests(run) == []
+    down.clear()
+    await run.resume("t")
+    await answer(run, "allow")
+    assert await run.result("t") == "open|open"
+
+
+@pytest.mark.parametrize(("error", "calls"), [(KeyError("user"), 1), (ConnectionError("no route"), 4)])
+async def test_deps_that_cannot_be_made_at_the_start_fail_the_task(start, error, calls):
+    made = []
+
+    def deps(input):
+        made.append(input)
+        raise error
+
+    assert (await failure(await start(Script().agent(), deps=deps)))["type"] == type(error).__name__
+    assert len(made) == calls
+
+
+async def test_a_task_whose_deps_are_down_can_be_cancelled(start, monkeypatch):
+    monkeypatch.setattr(_deps, "_BACKOFF", timedelta(minutes=4))
+
+    def deps(input):
+        raise ConnectionError("no route")
+
+    run = await start(Script().agent(), deps=deps)
+    await run.logged("t", "DepsFailed")
+    await run.cancel("t")
+    assert (await run.task_once("t", lambda task: task.status == "ended")).outcome == "cancelled"
+
+
+async def test_results_arguments_and_schemas_keep_the_order_of_their_keys(start):
+    ranking = {"zanzibar": [{"second": 1, "a": 2}, {"a": 1, "second": 2}], "oslo": {"é": 1, "bb": {"y": 1, "x": 2}}}
+    seen = {}
+
+    def rank(reasoning: str, by: dict):
+        return ranking
+
+    def reply(messages, info):
+        saw = [list(info.function_tools[0].parameters_json_schema["properties"])]
+        saw += [getattr(part, "args", None) or part.content for message in messages[1:3] for part in message.parts]
+        seen[len(messages)] = repr(saw)
+        calls = {1: ToolCallPart("rank", {"reasoning": "r", "by": ranking}), 3: ToolCallPart("gate")}
+        return ModelResponse([calls.get(len(messages)) or TextPart("done")])
+
+    tools = FunctionToolset([rank, Tool(lambda: "open", name="gate", requires_approval=True)])
+    run = await start(Agent(FunctionModel(reply), name="shop", toolsets=[DynamicToolset(lambda _: tools, id="d")]))
+    await answer(run, "allow")
+    assert await run.result("t") == "done"
+    assert seen[3] == seen[5] == repr([["reasoning", "by"], {"reasoning": "r", "by": ranking}, ranking])
+
+
 class Custom(AbstractToolset):
     id = "custom"
 
@@ -318,6 +422,54 @@ async def test_a_provider_error_is_retried_only_while_it_may_pass(start, statuse
     assert len(made) == calls
 
 
+@pytest.mark.parametrize(("settings", "requests"), [(None, 2), ({"max_retries": 1}, 4)])
+async def test_the_sdk_retries_only_if_the_user_has_told_it_to(start, settings, requests):
+    async with OpenAIChat(providers.Status(429, 0)) as server:
+        run = await start(Agent(server.model(), name="shop", model_settings=settings), provider_retries=1)
+        assert (await failure(run))["type"] == "ModelRateLimitError"
+    assert (len(server.bodies), (await run.types("t")).count("WaitStarted")) == (requests, 1)
+
+
+def failing(*errors):
+    """A model that raises each of these in turn, and then answers."""
+    left = list(errors)
+
+    def reply(messages, info):
+        if left:
+            raise left.pop(0)
+        return ModelResponse([TextPart("up")])
+
+    return FunctionModel(reply)
+
+
+async def test_a_fallback_model_is_retried_when_the_first_of_its_models_is_due_back(start, db):
+    clock = ShiftedClock(db)
+    limited = [failing(ModelHTTPError(429, "m", headers={"retry-after": after})) for after in ("7200", "9000")]
+    run = await start(Agent(FallbackModel(failing(*[ModelHTTPError(400, "m")] * 2), *limited), name="shop"))
+    await run.waiting("t")
+    [wait] = await run.logged("t", "WaitStarted")
+    assert (datetime.fromisoformat(wait["until"]) - clock.now()).total_seconds() == pytest.approx(7200, abs=100)
+    clock.jump(hours=2)
+    db.execute("select pg_notify(noeta.queue_channel('default'), '')")
+    assert await run.result("t") == "up"
+
+
+@pytest.mark.parametrize(("rules", "result"), [(1, "caught"), (2, "up")])
+async def test_a_lost_connection_is_retried_unless_an_old_log_says_otherwise(dsn, rules, result):
+    app, durable = App(), DurableAgent(Agent(failing(ModelHTTPError(503, "m"), ConnectionError()), name="shop"))
+
+    @app.workflow
+    async def flow(ctx):
+        try:
+            return (await durable.run(ctx, "go")).output
+        except ConnectionError:
+            return "caught"
+
+    with begin_under(rules):
+        async with running(app, dsn) as run:
+            assert await run.result(await run.start(flow)) == result
+
+
 async def test_a_real_clients_error_keeps_its_classes_and_its_streamed_reply_is_recorded(dsn):
     app = App()
 
@@ -335,7 +487,6 @@ async def test_a_real_clients_error_keeps_its_classes_and_its_streamed_reply_is_
 
     async with OpenAIChat(providers.Status(429, 0), providers.call("gate"), "done") as server, running(app, dsn) as run:
         model = server.model()
-        model.client.max_retries = 0
         agent = Agent(model, name="shop")
         agent.tool_plain(name="gate", requires_approval=True)(lambda: "open")
         durable = DurableAgent(agent, provider_retries=0)

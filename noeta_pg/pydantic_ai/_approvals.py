@@ -1,0 +1,226 @@
+"""Asks whether a call may run, and holds it to the arguments that the person was shown.
+
+A replay validates the model's arguments anew, and they may come out otherwise. What differs is spelt out as it was
+shown, if that brings it back. The last word is the tool's step: its body runs only when the tool is about to, and its
+record tells every replay whether the call ran or was asked about again.
+"""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from pydantic_ai import ApprovalRequired, RunContext, ToolApproved, ToolCallPart, ToolDefinition, ToolDenied
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+
+from noeta_pg.agent import Tool, ToolContext, _shown
+from noeta_pg.errors import InvalidArgument
+from noeta_pg.workflow import Context
+
+Json = dict[str, Any]
+
+_MAX_REQUESTS = 3
+_CHANGED = "noeta_pg.changed"
+
+
+@dataclass
+class Standing:
+    """The answers given with `always` in one task, by tool. Each replay builds them up again."""
+
+    allowed: set[str] = field(default_factory=set)
+    denied: dict[str, ToolDenied] = field(default_factory=dict)
+
+
+@dataclass
+class _Approved:
+    #: The call as the model made it, and its arguments as this replay has validated them.
+    call: ToolCallPart
+    arguments: Json
+    detail: Json
+    #: What the request showed, and what validation gave at that time. They differ if a hook rewrites the arguments.
+    shown: Json
+    validated: Json
+    #: What to validate in place of the model's arguments.
+    amended: Json | None = None
+
+
+@dataclass
+class _Attempt:
+    approved: _Approved
+    validated: Json
+    change: Json | None = None
+
+
+_attempt: ContextVar[_Attempt | None] = ContextVar("noeta_pg.attempt", default=None)
+
+
+def compare(arguments: Json) -> None:
+    """Note how the arguments that the current call is about to get differ from those approved."""
+    if (attempt := _attempt.get()) is None:
+        return
+    approved, validated = attempt.approved, attempt.validated
+    # What a hook adds only now was never for the person to see, and may be a credential.
+    running = _shown.show({key: it for key, it in arguments.items() if key in validated or key in approved.shown})
+    misled = approved.amended is not None and not _shown.same(validated, approved.validated)
+    change = {"arguments": running, "validated": validated, "try_unamended": misled}
+    attempt.change = None if _shown.same(running, approved.shown) else change
+
+
+def refusal() -> Json | None:
+    """Return what the current call's step is to record instead of running the tool, as JSON_CODEC would write it."""
+    attempt = _attempt.get()
+    return {"kind": "approval_required", "metadata": {_CHANGED: attempt.change}} if attempt and attempt.change else None
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+class Approvals(AbstractCapability[Any]):
+    """Serves one run. `logged` has the arguments of the task's earlier requests, by id, if those are known."""
+
+    def __init__(self, ctx: Context, standing: Standing, logged: Mapping[str, Json] | None) -> None:
+        self._workflow = ctx
+        self._standing = standing
+        self._logged = logged
+        self._validated: dict[tuple[int, str], Json] = {}
+        self._approved: dict[tuple[int, str], _Approved] = {}
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(position="outermost")
+
+    async def decide(self, ctx: RunContext[Any], call: ToolCallPart, detail: Json) -> ToolApproved | ToolDenied:
+        tool = call.tool_name
+        if tool in self._standing.denied:
+            return self._standing.denied[tool]
+        if tool in self._standing.allowed:
+            return ToolApproved()
+
+        arguments: Json = self._validated.get(_key(ctx, call)) or detail["arguments"]
+        shown = _shown.show(arguments)
+        if self._workflow._rules > 1:
+            shown = await self._workflow.step(f"arguments of {tool}", _Given(shown).get, retry_safe=True)
+        answer = await self._workflow.request("approval", f"Run {tool}?", {**detail, "arguments": shown})
+        if denial := self._denial(tool, answer):
+            return denial
+        if self._workflow._rules == 1:  # Failing the log, only the model's own arguments need no second look.
+            shown = call.args_as_dict() if self._logged is None else self._logged.get(answer["request_id"], shown)
+
+        approved = self._approved[_key(ctx, call)] = _Approved(call, arguments, detail, shown, shown)
+        approved.amended = _amended(ctx, approved)
+        return ToolApproved(override_args=approved.amended)
+
+    def _denial(self, tool: str, answer: Json) -> ToolDenied | None:
+        if answer["decision"] != "allow":
+            denial = ToolDenied(f"Denied: {as_text(answer['data'])}" if answer["data"] else "Denied.")
+            if answer["always"] and self._workflow._rules > 1:  # 0.1.0 asked again, and its logs have those requests.
+                self._standing.denied[tool] = denial
+            return denial
+        if answer["always"]:
+            self._standing.allowed.add(tool)
+        return self._standing.denied.get(tool)
+
+    async def after_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Json
+    ) -> Json:
+        """Pydantic AI hands the arguments to `decide` only as JSON, in which a set has an order."""
+        self._validated[_key(ctx, call)] = args
+        return args
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Json,
+        handler: Callable[[Json], Awaitable[Any]],
+    ) -> Any:
+        approved = self._approved.pop(_key(ctx, call), None)
+        requests = 1
+        while True:
+            token = _attempt.set(_Attempt(approved, _shown.show(args)) if approved else None)
+            try:
+                return await handler(args)
+            except ApprovalRequired as required:
+                if not (approved and (change := (required.metadata or {}).get(_CHANGED))):
+                    raise
+            finally:
+                _attempt.reset(token)
+
+            if change["try_unamended"]:  # A hook has worked on what was amended, so this is not fit to be shown.
+                approved.amended = None
+            elif denial := await self._ask_again(approved, change, requests := requests + 1):
+                return denial
+            else:
+                approved.amended = _amended(ctx, approved)
+            args = await _validate(ctx, approved)
+
+    async def _ask_again(self, approved: _Approved, change: Json, number: int) -> ToolDenied | None:
+        tool, before, now = approved.call.tool_name, approved.shown, change["arguments"]
+        if tool in self._standing.denied:
+            return self._standing.denied[tool]
+        if number > _MAX_REQUESTS:
+            names = [key for key in before | now if not _shown.same(before.get(key, ...), now.get(key, ...))]
+            raise InvalidArgument(
+                f"{tool} was not run, because its arguments changed after each of {_MAX_REQUESTS} approvals "
+                f"({', '.join(names)}): compute a value that is always new in the tool, not in a validator or a hook"
+            )
+        approved.shown, approved.validated = now, change["validated"]
+        prompt = f"Run {tool}? Its arguments have changed since it was approved."
+        answer = await self._workflow.request("approval", prompt, {**approved.detail, "arguments": now})
+        return self._denial(tool, answer)
+
+
+class _Given:
+    """Not an argument of its step: a replay may well make another, even one that a second call has recorded."""
+
+    def __init__(self, value: Json) -> None:
+        self._value = value
+
+    async def get(self) -> Json:
+        return self._value
+
+
+class _Parser(Tool):
+    """As much of a Pydantic AI tool as it takes to restore its arguments."""
+
+    def __init__(self, ctx: RunContext[Any], approved: _Approved) -> None:
+        assert ctx.tool_manager
+        tool = (ctx.tool_manager.tools or {})[approved.call.tool_name]
+        self.schema = tool.tool_def.parameters_json_schema
+        self.parsed: Json | None = None
+        self._validator, self._context, self._from_hooks = (
+            tool.args_validator,
+            ctx.validation_context,
+            approved.arguments,
+        )
+
+    def parse(self, arguments: str) -> Json:
+        self.parsed = json.loads(arguments)
+        return {**self._from_hooks, **self._validator.validate_json(arguments, context=self._context)}
+
+    async def run(self, input: Json, ctx: ToolContext) -> Any:
+        raise TypeError("this tool only parses")
+
+
+def _amended(ctx: RunContext[Any], approved: _Approved) -> Json | None:
+    parser = _Parser(ctx, approved)
+    restored = _shown.restore(parser, approved.call.args_as_json_str(), approved.arguments, approved.validated)
+    return None if restored is None else parser.parsed
+
+
+async def _validate(ctx: RunContext[Any], approved: _Approved) -> Json:
+    """Pass the call through its validators and their hooks once more."""
+    assert ctx.tool_manager
+    call = approved.call if approved.amended is None else replace(approved.call, args=approved.amended)
+    validated = await ctx.tool_manager.validate_tool_call(call, approved=True, wrap_validation_errors=False)
+    if validated.deferral:
+        raise validated.deferral
+    return validated.validated_args or {}
+
+
+def _key(ctx: RunContext[Any], call: ToolCallPart) -> tuple[int, str]:
+    """Some providers use the same ids in every reply."""
+    return ctx.run_step, call.tool_call_id

@@ -141,6 +141,14 @@ def pytest_collect_file(parent, file_path):
     return None
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A failed task is logged, lone surrogates and all, and xdist cannot send those from one process to another."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 def _skips_fail(config):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     return os.environ.get("CI") == "true" and reporter and reporter.stats.get("skipped")

@@ -116,7 +116,7 @@ class Calls:
             events = self._unknown(call, f"{_UNKNOWN} It was not run again. {why}")
         else:
             events = [result(call, "denied", f"The call began, but was not resumed. {why}" if call.parked else why)]
-        await self._claim.append(*of_gate.events, *events, **of_gate.patch())
+        await self._claim.append(*of_gate.events, *events, finish=[call.call_id], **of_gate.patch())
 
     async def _run(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json, of_gate: Changes) -> None:
         # A tool that can recover is no effect to the kernel, which would park it unasked. But like any approved call
@@ -126,7 +126,7 @@ class Calls:
         await self._claim.append(
             *of_gate.events,
             Event("ToolStarted", {"call_id": call.call_id, "name": call.name, "retry_safe": tool.retry_safe}),
-            begin=[{"id": call.call_id, "name": call.name, "effect": effect}, *guard],
+            begin=[_activity(call, effect), *guard],
             finish=[activity["id"] for activity in guard],
             **of_gate.patch(),
         )
@@ -166,13 +166,13 @@ class Calls:
 
     async def _stop(self, call: Call, more: str) -> None:
         text = f"Interrupted during {call.name}, which may or may not have taken effect.{more}"
-        await self._claim.append(park={"reason": "effect_in_flight", "text": text})
+        await self._claim.append(park={"reason": "effect_in_flight", "text": text, "in_doubt": [_activity(call, True)]})
 
     async def _fail(self, call: Call, why: str) -> None:
         await self._claim.append(result(call, "failed", why), finish=[call.call_id])
 
     async def _give_up(self, call: Call) -> None:
-        await self._claim.append(*self._unknown(call, _UNKNOWN))
+        await self._claim.append(*self._unknown(call, _UNKNOWN), finish=[call.call_id])
 
     def _unknown(self, call: Call, why: str) -> list[Event]:
         """Tell the model that the outcome is unknown. The calls behind this one may count on it, so they do not run."""
@@ -208,6 +208,11 @@ class Calls:
 
 class _BadCall(Exception):
     pass
+
+
+def _activity(call: Call, effect: bool) -> Json:
+    """A person who only types to a stopped agent gives the call up. The kernel lets nothing but a resume repeat it."""
+    return {"id": call.call_id, "name": call.name, "effect": effect, "in_doubt_until": "message"}
 
 
 def result(call: Call, outcome: str, content: str) -> Event:

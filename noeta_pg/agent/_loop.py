@@ -37,6 +37,7 @@ class Loop:
         self._hooks = Hooks(agent, claim)
         self._replies = Replies(agent, claim, self._hooks)
         self._calls = Calls(agent, claim, self._hooks)
+        claim._reserve()
 
     async def step(self) -> None:
         await self._hooks.start()

@@ -3,7 +3,7 @@
 The kernel notes whether a wait is met as each item arrives. This works it out afresh from the inbox whenever asked.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 LEASE = 30
 
@@ -21,6 +21,8 @@ class Item:
     full: bool = False  # Of a Cancel.
     decision: str | None = None
     resume: bool = False
+    settles: str | None = None  # The activity that a resume names.
+    sets_free: bool = True  # No activity was left that awaits a resume.
     dedupe_key: str | None = None
 
 
@@ -54,6 +56,9 @@ class Task:
     interrupted: bool = False
     seals: int = 0
     in_flight: dict[str, bool] = field(default_factory=dict)
+    doubt_until: dict[str, str | None] = field(default_factory=dict)  # Of each activity that was ever begun.
+    in_doubt: dict[str, str] = field(default_factory=dict)
+    cleaned_up: bool = False  # A second cancel has come.
     inbox: list[Item] = field(default_factory=list)
     taken: int = 0
     read: int = 0
@@ -80,8 +85,14 @@ class Task:
         times = [self.start_at, self.wait and self.wait.until, *(self.timers.values() if self.idle else ())]
         return min((time for time in times if time is not None), default=None)
 
+    @property
+    def awaits_resume(self):
+        return "resume" in self.in_doubt.values()
+
     def meets(self, seq, item):
         if self.wait is None:
+            return False
+        if self.stopped_at is not None and not item.full and (self.awaits_resume or not item.sets_free):
             return False
         if item.type == "Cancel" or (item.type == "TimerFired" and item.key is None):
             return True
@@ -157,6 +168,13 @@ class Model:
             raise Refused("NT002" if task else "NT001")
         if item.resume and not task.stopped:
             raise Refused("22023")
+        if item.resume:
+            if item.settles and item.settles not in task.in_doubt:
+                raise Refused("22023")
+            task.in_doubt = {id: until for id, until in task.in_doubt.items() if item.settles not in (None, id)}
+        if item.full and not item.from_task and task.cancelled_at and task.cancelled_at <= task.taken:
+            task.cleaned_up = True
+        item = replace(item, sets_free=not task.awaits_resume)
         if item.type == "Answer":
             if item.key not in self.open_requests(task):
                 raise Refused("NT006")
@@ -190,10 +208,12 @@ class Model:
         task.claims += 1
         if task.interrupted:
             effect = any(task.in_flight.values())
+            lost = [id for id, is_effect in task.in_flight.items() if is_effect or not effect]
             task.interrupted, task.in_flight = False, {}
             task.seals += 1
             if effect or task.seals == 3:
-                self._park(task, "effect_in_flight" if effect else "crash_loop")
+                task.in_doubt |= {id: task.doubt_until[id] for id in lost if task.doubt_until[id]}
+                self._park(task, "effect_in_flight" if effect else "crash_loop", cleanup=task.awaits_resume)
                 self._after_end(task)
                 return None
         self._take(task)
@@ -225,6 +245,7 @@ class Model:
             self._begin(task, *begin)
         if finish:
             task.in_flight.pop(finish, None)
+            task.in_doubt.pop(finish, None)
         if begin or finish:
             task.status = "running"
         if child:
@@ -291,12 +312,16 @@ class Model:
             task.wakes += 1
         task.taken = len(task.inbox)
 
-    def _begin(self, task, activity, effect, cleanup):
+    def _begin(self, task, activity, effect, cleanup, until):
+        if activity in task.in_doubt:
+            raise Refused("22023")
+        if until == "resume" and task.cleaned_up:
+            raise Refused("NT007")
         if effect and task.cancelled_at:
             approved = any(item.decision == "allow" for item in task.inbox[task.read :])
             if task.cancelled_at > task.taken or (approved and not cleanup):
                 raise Refused("NT007")
-        task.in_flight[activity] = effect
+        task.in_flight[activity], task.doubt_until[activity] = effect, until
 
     def _spawn(self, task, id, group):
         if task.cancelled_at:
@@ -324,6 +349,8 @@ class Model:
     def _wait(self, task, wait, keep):
         if task.cancelled_at and task.cancelled_at <= task.taken:
             raise Refused("NT007")
+        if task.in_doubt:
+            raise Refused("22023")
         asked = [name for on, ids in wait.arms if on in ("approval", "question") for name in ids]
         for name in asked:
             if task.unattended:
@@ -343,8 +370,8 @@ class Model:
         if not task.in_flight:
             task.seals = 0
 
-    def _park(self, task, reason):
-        if task.cancelled_at or task.unattended:
+    def _park(self, task, reason, cleanup=False):
+        if task.unattended or (task.cancelled_at and (task.cleaned_up or not cleanup)):
             self._end(task, "cancelled" if task.cancelled_at else "failed")
             return
         task.requests = {name: request for name, request in task.requests.items() if request.closed_at is not None}
@@ -371,4 +398,4 @@ class Model:
     def _cancel_children(self, task):
         for child in self.children(task):
             if not child.cancelled_at:
-                self.send(child.id, Item("Cancel", full=True), missing_ok=True)
+                self.send(child.id, Item("Cancel", full=True, from_task=True), missing_ok=True)

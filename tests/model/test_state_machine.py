@@ -29,6 +29,7 @@ select
   t.wait is not null as waits, case when t.status = 'waiting' then t.ready_at end as due,
   array(select r.request_id from noeta.requests r where r.task_id = t.task_id order by 1) as requests,
   array(select m.name from noeta.timers m where m.task_id = t.task_id order by 1) as timers,
+  array(select a ->> 'id' from jsonb_array_elements(t.in_doubt) a order by 1) as in_doubt,
   (select count(*) from noeta.events e where e.task_id = t.task_id and e.type = 'TaskWoken') as wakes
 from noeta.tasks t
 """
@@ -62,7 +63,7 @@ def item_json(item):
 
 def patch_json(*, begin=None, finish=None, child=None, timer=None, withdraw=None, deliver=None, **how):
     return {
-        "begin": begin and [dict(zip(("id", "effect", "cleanup"), begin, strict=True))],
+        "begin": begin and [dict(zip(("id", "effect", "cleanup", "in_doubt_until"), begin, strict=True))],
         "finish": finish and [finish],
         "children": child and [{"task_id": child[0], "kind": "k", "queue": child[0], "group": child[1]}],
         "timers": timer and [{"name": timer[0], "at": iso(timer[1])}],
@@ -174,7 +175,9 @@ class Kernel(RuleBasedStateMachine):
     @rule()
     def resume(self):
         id = self.pick(lambda task: task.stopped_at is not None)
-        self.both(lambda m: m.send(id, Item("Say", resume=True)), "resume(%s)", id)
+        activity = self.dice.choice([None, *self.model.tasks[id].in_doubt, "1"])
+        item = Item("Say", resume=True, settles=activity)
+        self.both(lambda m: m.send(id, item), "resume(%s, activity => %s)", id, activity)
 
     @rule()
     def claim(self):
@@ -226,9 +229,9 @@ class Kernel(RuleBasedStateMachine):
             Item("External", self.dice.choice(SIGNALS), from_task=True),
             Item("Cancel", full=self.chance(0.5), from_task=True),
         ]
-        timer = self.dice.choice("tu")
+        timer, until = self.dice.choice("tu"), self.dice.choice([None, "resume", "message"])
         possible = {
-            "begin": (0.3, (self.dice.choice("12"), self.chance(0.5), self.chance(0.5))),
+            "begin": (0.3, (self.dice.choice("12"), self.chance(0.5), self.chance(0.5), until)),
             "finish": (0.1, self.dice.choice("12")),
             "child": (0.35, (self.dice.choice(IDS[2:]), self.dice.choice([None, "g", "g"]))),
             # No two timers are due at the same time: "t" is on an odd second, and all else on even ones.
@@ -296,6 +299,7 @@ class Kernel(RuleBasedStateMachine):
                 "due": moment(task.due) if task.status == "waiting" else None,
                 "requests": self.model.open_requests(task),
                 "timers": sorted(task.timers),
+                "in_doubt": sorted(task.in_doubt),
                 "wakes": task.wakes,
             }
             for task in self.model.tasks.values()

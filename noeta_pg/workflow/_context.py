@@ -11,7 +11,7 @@ from noeta_pg._durations import When, checked, duration
 from noeta_pg._handler import Handler
 from noeta_pg._steps import stable_id
 from noeta_pg.errors import ChildFailed, InvalidArgument, KernelError
-from noeta_pg.workflow._digests import digest_of
+from noeta_pg.workflow._digests import digest_of, objects_of
 from noeta_pg.workflow._ops import Failed, Notice, Op, Spawn, Step, Wait, describe
 from noeta_pg.workflow._replay import NOT_RECORDED, Replay
 
@@ -209,6 +209,7 @@ class Context:
             retries=retries,
             backoff=duration(backoff),
             digest=digest,
+            objects=objects_of(args, kwargs, function) if digest else (),
         )
         return await _outcome(self._replay.add(step))
 

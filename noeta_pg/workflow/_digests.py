@@ -1,8 +1,9 @@
 """Tells apart calls that have the same name, so that none is handed the result of another.
 
-A call's digest has two halves: one of its arguments, and one of those together with what its function carries with it.
+A call's digest has two halves: one of its arguments, and one of those together with its function and what that carries.
 """
 
+import contextlib
 import dataclasses
 import datetime
 import decimal
@@ -36,7 +37,18 @@ def _as_data(value: Any) -> Any:
     attributes = vars(value) if kind.__dictoffset__ and not issubclass(kind, types.ModuleType) else {}
     if hasattr(kind, "model_fields"):
         return attributes
+    attributes = attributes | _slots(value)
     return {name: each for name, each in attributes.items() if type(each) in _SCALARS and not name.startswith("_")}
+
+
+def _slots(value: Any) -> dict[str, Any]:
+    found = {}
+    for base in type(value).__mro__:
+        for name, slot in vars(base).items() if "__slots__" in vars(base) else ():
+            if isinstance(slot, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):
+                    found[name] = slot.__get__(value)
+    return found
 
 
 _encode = json.JSONEncoder(default=_as_data, sort_keys=True, skipkeys=True).encode
@@ -49,21 +61,53 @@ def _hash(value: Any) -> str:
         return ""
 
 
-def digest_of(args: tuple[Any, ...], kwargs: Mapping[str, Any], function: Any = None) -> str:
+def _unwrapped(
+    args: tuple[Any, ...], kwargs: Mapping[str, Any], function: Any
+) -> tuple[tuple[Any, ...], Mapping[str, Any], Any]:
     while isinstance(function, functools.partial):
         args, kwargs, function = (*function.args, *args), {**function.keywords, **kwargs}, function.func
-    given = _hash([args, kwargs]) if args or kwargs else ""
+    return args, kwargs, function
+
+
+def digest_of(args: tuple[Any, ...], kwargs: Mapping[str, Any], function: Any = None) -> str:
+    args, kwargs, function = _unwrapped(args, kwargs, function)
+    given = ""
+    if args or kwargs:  # One argument that has no hash must not hide the others.
+        given = _hash([args, kwargs]) or _hash([*map(_hash, args), {name: _hash(it) for name, it in kwargs.items()}])
     carried = _carried(function)
     # A step may change a list that it is given, and no replay does. "~" marks a digest that may differ for that reason.
-    steady = all(isinstance(each, (*_SCALARS, *_VALUES)) for each in (*args, *kwargs.values()))
-    return f"{given}{':' if steady else '~'}{_hash([given, *map(_hash, carried)]) if carried else ''}"
+    steady = all(map(_is_steady, (*args, *kwargs.values())))
+    whole = "" if function is None else _hash([given, _name(function), *map(_hash, carried)])
+    return f"{given}{':' if steady else '~'}{whole}"
+
+
+def objects_of(args: tuple[Any, ...], kwargs: Mapping[str, Any], function: Any) -> tuple[Any, ...]:
+    """What a call's digest is made from."""
+    args, kwargs, function = _unwrapped(args, kwargs, function)
+    return (_name(function), *args, *kwargs, *kwargs.values(), *_carried(function))
+
+
+def are_alike(these: tuple[Any, ...], those: tuple[Any, ...]) -> bool:
+    """Whether two calls share an object that steps may change, and differ in nothing: then they cannot be swapped."""
+    if len(these) != len(those) or all(map(_is_steady, these)):
+        return False
+    return all(a is b or (_is_steady(a) and _is_steady(b) and a == b) for a, b in zip(these, those, strict=True))
+
+
+def _is_steady(value: Any) -> bool:
+    return issubclass(type(value), (*_SCALARS, *_VALUES))
+
+
+def _name(function: Any) -> str:
+    named = isinstance(function, types.FunctionType | types.MethodType | types.BuiltinFunctionType | type)
+    return str(getattr(function if named else type(function), "__qualname__", ""))
 
 
 def _carried(function: Any) -> list[Any]:
-    if isinstance(function, types.MethodType):
-        return [function.__self__]
+    if isinstance(function, types.MethodType | types.BuiltinMethodType):
+        return [] if isinstance(function.__self__, types.ModuleType) else [function.__self__]
     if not isinstance(function, types.FunctionType):
-        return [] if function is None or isinstance(function, types.BuiltinFunctionType | type) else [function]
+        return [] if function is None or isinstance(function, type) else [function]
     carried = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():
         try:  # noqa: SIM105

@@ -19,6 +19,8 @@ class Op:
     until: datetime | None = None
     #: Of its arguments: see _digests.
     digest: str | None = None
+    #: What a step's digest was made from.
+    objects: tuple[Any, ...] = ()
     #: The log has a record of it.
     logged: bool = False
     #: It undoes something, after a failure, so a cancel waits for it.

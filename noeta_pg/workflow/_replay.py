@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from noeta_pg import _failure
 from noeta_pg.errors import WaitTimeout, _refusal
-from noeta_pg.workflow._digests import Swaps
+from noeta_pg.workflow._digests import Swaps, are_alike
 from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._journal import RULES, Entry, records
 from noeta_pg.workflow._loop import WorkflowLoop
@@ -54,6 +54,8 @@ class Replay:
         self._open: dict[int, Op] = {}
         self._joins: defaultdict[str, list[Wait]] = defaultdict(list)
         self._swaps: Swaps | None = None
+        #: By the number of a call that is yet to be made: earlier calls that now have its recorded arguments.
+        self._suspects: dict[int, list[Op]] = {}
         self._stopped_for: str | None = None
         self._dropped = False
 
@@ -93,7 +95,7 @@ class Replay:
         if self._swaps:
             for op in (*self.open_ops(), *self.unlogged.values()):
                 if op.digest and not op.logged:
-                    _refuse_swap(op, self._swaps.displaced(op.on, op.name, op.digest))
+                    self._refuse_swap(op, self._swaps.displaced(op.on, op.name, op.digest))
 
     def _is_held_up_before(self, data: Any) -> bool:
         """Whether the function has yet to make this entry's call since it awaits something that other tasks share.
@@ -140,7 +142,7 @@ class Replay:
         position, number = self._position, len(self._ops)
         if not (self._may_skip and position < self._yield_at and self.loop.is_alone):
             return NOT_RECORDED
-        if self.main.done() or self.inbox.ripe or self.winding.cancel or self.loop.handled():
+        if self.main.done() or self.inbox.ripe or self.winding.cancel or self.loop.handled() or self._suspects:
             return NOT_RECORDED
         for kind, data in self._journal[position : position + 2]:
             position += 1
@@ -215,9 +217,11 @@ class Replay:
         if op and op.on == data["on"] and op.name == data["name"]:
             self.unlogged.pop(number, None)
             op.logged = True
+            for suspect in self._suspects.pop(number, ()):
+                self._refuse_swap(suspect, number)
             if op.digest and data.get("digest", op.digest) != op.digest:
                 self._swaps = self._swaps or Swaps(record for record in records(self._journal) if "digest" in record)
-                _refuse_swap(op, self._swaps.changed(data, op.digest))
+                self._refuse_swap(op, self._swaps.changed(data, op.digest))
             return op
 
         if op:
@@ -229,6 +233,17 @@ class Replay:
         else:
             instead = f"the code now raises {error!r} before that"
         raise CodeChanged(f"operation {number} in the log is {describe(data['on'], data['name'])}, but {instead}")
+
+    def _refuse_swap(self, op: Op, number: int | None) -> None:
+        if number is None:
+            return
+        if number >= len(self._ops):
+            self._suspects.setdefault(number, []).append(op)
+        elif not ((other := self._ops[number]) and are_alike(op.objects, other.objects)):
+            raise CodeChanged(
+                f"operations {op.number} and {number} are both {op}, and one now has the arguments that the log has "
+                "for the other, as when the order of a list or a set has changed"
+            )
 
     def _step_started(self, data: dict[str, Any]) -> None:
         step = self._logged(data)
@@ -332,14 +347,6 @@ _APPLY = {
 
 def _join_key(op: Wait) -> tuple[str, str]:
     return "join", f"{op.number:012}"  # Joins that one child's end meets go on in the order in which they began.
-
-
-def _refuse_swap(op: Op, other: int | None) -> None:
-    if other is not None:
-        raise CodeChanged(
-            f"operations {op.number} and {other} are both {op}, and one now has the arguments that the log has for "
-            "the other, as when the order of a list or a set has changed"
-        )
 
 
 def _fresh(value: Any) -> Any:

@@ -1,6 +1,8 @@
 """Winds a function up, once it is cancelled or its main branch is over: when to cancel the rest, and what runs then."""
 
 import asyncio
+import functools
+from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
@@ -8,7 +10,7 @@ from noeta_pg.errors import TaskCancelled
 from noeta_pg.workflow._loop import WorkflowLoop
 from noeta_pg.workflow._ops import Op, Step, Wait, is_timer
 
-# A longer sleep is no pause within a compensation.
+# Sleeps that come to more are no pauses within a compensation, but perhaps a loop that polls for ever.
 _LONGEST_PAUSE = timedelta(hours=1)
 
 # A function that catches each refusal and asks again would never block.
@@ -32,6 +34,7 @@ class Winding:
         self._loop = loop
         self._waits_for_compensation = waits_for_compensation
         self._compensated: dict[int, BaseException] = {}
+        self._paused: defaultdict[int, timedelta] = defaultdict(timedelta)
 
     def note(self, op: Op) -> None:
         """A step compensates if it is made while an exception is handled. So does a pause behind such a step."""
@@ -43,12 +46,18 @@ class Winding:
             # The handler of a timeout may be a loop of reminders.
             self._compensated |= {id(error): error for error in handled if not isinstance(error, TimeoutError)}
         elif isinstance(op, Wait) and is_timer(op) and isinstance(op.timeout, timedelta):
-            op.compensates = op.timeout <= _LONGEST_PAUSE and any(map(self._is_compensated, handled))
+            for cause in {id(cause) for cause in map(self._compensated_cause, handled) if cause is not None}:
+                op.compensates |= self._paused[cause] + op.timeout <= _LONGEST_PAUSE
+                op.future.add_done_callback(functools.partial(self._count_pause, cause, op.timeout))
 
-    def _is_compensated(self, error: BaseException | None) -> bool:
+    def _count_pause(self, cause: int, length: timedelta, timer: asyncio.Future[Any]) -> None:
+        if not timer.cancelled():  # As is a timeout that was not needed.
+            self._paused[cause] += max(length, timedelta(0))
+
+    def _compensated_cause(self, error: BaseException | None) -> BaseException | None:
         while error is not None and id(error) not in self._compensated:
             error = error.__context__
-        return error is not None
+        return error
 
     async def refuse(self, call: str) -> None:
         """Raise at a call that a cancelled task cannot make: to wait for anything but time, or to start a child."""
@@ -75,6 +84,8 @@ class Winding:
             return False
         if self.has_begun:
             return not any(isinstance(op, Step) for op in ops) and self._loop.close_a_generator()
+        if not main.cancelled() and main.exception() is None:  # It chose to return, so it waits for no branch's sleep.
+            ops = [op for op in ops if isinstance(op, Step)]
         if any(op.compensates or (isinstance(op, Step) and op.started and not op.retry_safe) for op in ops):
             return False
         # As in asyncio.run, branches that outlive the function are cancelled, but here only once no effect is cut.

@@ -230,3 +230,45 @@ async def test_a_crash_neither_prevents_a_clean_up_nor_repeats_its_effect(app, d
         await run.resume("t", "result")
         await cancelled(run)
     assert calls == ["charge", "refund", "tell"]
+
+
+@pytest.mark.parametrize("started", ["shielded", "in a handler"])
+async def test_a_branch_that_polls_for_ever_does_not_keep_a_function_from_returning(app, dsn, started):
+    @app.workflow
+    async def flow(ctx):
+        async def poll():
+            while True:
+                await ctx.step("poll", str)
+                await ctx.sleep(600)
+
+        if started == "shielded":
+            polling = asyncio.shield(poll())
+        else:
+            try:
+                raise ConnectionError
+            except ConnectionError:
+                polling = asyncio.create_task(poll())
+        await ctx.signal("enough")
+        return polling.done()
+
+    async with running(app, dsn) as run:
+        await run.waiting(await run.start(flow, task_id="t"))
+        await run.signal("t", "enough")
+        assert await run.result("t") is False
+
+
+async def test_a_cancel_waits_for_no_more_than_an_hour_of_pauses_in_all(app, dsn):
+    @app.workflow
+    async def flow(ctx):
+        try:
+            raise ConnectionError
+        except ConnectionError:
+            for pause in (0.001, 3600):
+                await ctx.step("poll", str)
+                await ctx.sleep(pause)
+
+    async with running(app, dsn) as run:
+        await run.start(flow, task_id="t")
+        await run.task_once("t", lambda task: task.status == "waiting" and task.seq > 10)
+        await run.cancel("t")
+        assert "undone" not in await cancelled(run)

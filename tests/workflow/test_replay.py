@@ -28,7 +28,19 @@ class Item:
         return self.sku
 
 
+class Slotted:
+    __slots__ = ("sku", "unset")
+
+    def __init__(self, sku):
+        self.sku = sku
+
+
 CALLS = {
+    "slots": lambda ctx, sku: ctx.step("price", lambda item: item.sku, Slotted(sku)),
+    "function": lambda ctx, sku: ctx.step("price", {"a": str, "b": list, "c": dict}[sku]),
+    "built-in method": lambda ctx, sku: ctx.step("price", sku.upper),
+    "beside mixed keys": lambda ctx, sku: ctx.step("price", lambda sku, rates: sku, sku, {1: 1, "other": 2}),
+    "beside a shared object": lambda ctx, sku: ctx.step("price", lambda sku, shared: sku, sku, Order),
     "argument": lambda ctx, sku: ctx.step("price", str, sku),
     "keyword": lambda ctx, sku: ctx.step("price", dict, order={"sku": sku}),
     "dataclass": lambda ctx, sku: ctx.step("price", repr, Order(sku)),
@@ -340,3 +352,39 @@ async def test_a_result_goes_to_the_interrupted_step_that_it_names(app, dsn):
         await run.resume("t", activity="charge")
         assert await run.result("t") == ["charge", "sent"]
     assert calls == ["charge", "email", "charge"]
+
+
+class Api:
+    def __init__(self):
+        self.token = None
+
+    def poll(self):
+        self.token = "granted"
+
+
+@pytest.mark.parametrize("shared", [True, False])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda ctx, api: ctx.step("poll", Api.poll, api),
+        lambda ctx, api: ctx.step("poll", api.poll),
+        lambda ctx, api: ctx.step("poll", lambda: api.poll()),
+    ],
+    ids=["argument", "method", "closure"],
+)
+async def test_an_object_that_steps_change_is_not_taken_for_a_swap(app, dsn, call, shared):
+    outside = Api()
+
+    @app.workflow
+    async def flow(ctx):
+        api = outside if shared else Api()
+        for _ in range(2):
+            await call(ctx, api)
+            await call(ctx, api)
+            await ctx.signal("go")
+
+    async with running(app, dsn) as run:
+        await run.waiting(await run.start(flow, task_id="t"))
+        await run.signal("t", "go")
+        await run.signal("t", "go")
+        assert (await run.task_once("t", lambda task: task.outcome or task.stopped)).outcome == "completed"

@@ -3,6 +3,7 @@
 A dump has no functions or tables: it names its migration, which is frozen once released, and has those.
 """
 
+import json
 import tempfile
 import tomllib
 from datetime import UTC, datetime
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from noeta_pg import Client, schema
 from noeta_pg.embedded._server import TemporaryServer
+from noeta_pg.worker._kernel import PROTOCOL
 from tests.support import connect, until
 from tests.support.processes import Workers
 from tests.support.releases import pg_dump
@@ -57,7 +59,8 @@ def populate(dsn, folder):
             first.sigkill()
             held = "select from noeta.sweep(), noeta.tasks where holder = 'first'"
             until(lambda: not db.execute(held).rowcount)
-            db.execute("select noeta.claim('third', 'sealed', 10, kinds => '{effect,agent-effect}')")
+            claim = "select noeta.claim('third', 'sealed', 10, kinds => '{effect,agent-effect}', options => %s)"
+            db.execute(claim, [json.dumps({"protocol": PROTOCOL})])
             second.sigkill()
         client.cancel("cancelled")
         client.say("woken", "unread")

@@ -1,9 +1,7 @@
 """The handler that runs a Pydantic AI agent."""
 
 import copy
-import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Executor, Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +13,7 @@ from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
 
 from noeta_pg._handler import Event
-from noeta_pg._steps import call, stable_id
+from noeta_pg._steps import StepThreads, call, stable_id
 from noeta_pg.errors import InvalidArgument
 from noeta_pg.pydantic_ai import _deps, _logged
 from noeta_pg.pydantic_ai._approvals import Approvals, Standing
@@ -106,7 +104,7 @@ class DurableAgent(Workflow):
         approvals = Approvals(ctx, memory.standing, prepared.logged if prepared else None)
         capabilities = [approvals, *(options.pop("capabilities", None) or ()), Requests(ctx, approvals)]
         # With an executor, sync functions go through the running loop, and a workflow's keeps them in order.
-        with self._agent.using_thread_executor(_ThreadEach()):
+        with self._agent.using_thread_executor(StepThreads()):
             result: AgentRunResult[Any] = await self._agent.run(
                 prompt, capabilities=[*capabilities, self._steps(ctx)], **defaults | options
             )
@@ -142,20 +140,3 @@ class DurableAgent(Workflow):
 
     def _steps(self, ctx: Context | None) -> Steps:
         return Steps(ctx, self.kind, self._models, self._retry_safe, self._provider_retries)
-
-
-class _ThreadEach(Executor):
-    """As for any sync step: a pool would cap the tools that run at once, and keep a stopping worker alive."""
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-
-        def run() -> None:
-            try:
-                future.set_result(function(*args, **kwargs))
-            except BaseException as error:
-                future.set_exception(error)
-
-        threading.Thread(target=run, name="noeta-step", daemon=True).start()
-        return future

@@ -33,10 +33,8 @@ def test_the_schema_comes_from_the_signature_and_the_docstring():
     assert ship(None, None, 3) == 3
 
 
-@pytest.mark.parametrize("future", [True, False])
+@pytest.mark.parametrize("future", [True, False] if sys.version_info >= (3, 14) else [True])
 def test_the_context_and_the_result_may_have_types_that_only_a_type_checker_imports(future):
-    if not future and sys.version_info < (3, 14):
-        pytest.skip("annotations are evaluated at once")
     source = "def ship(context: ToolContext, ctx: agent.ToolContext, to: Address) -> list[Receipt]: ..."
     exec("from __future__ import annotations\n" * future + source, names := {"Address": Address, "__name__": __name__})
     assert tool(names["ship"]).parse('{"city": "Bern"}') == {"to": Address(city="Bern")}

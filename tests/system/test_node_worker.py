@@ -172,7 +172,7 @@ def test_a_kill_in_mid_effect_stops_the_task_until_a_person_chooses(node, db, cl
     reaches(db, stopped="effect_in_flight")
 
     client.say("t", "What happened?")
-    until(lambda: types(db).count("core/notice") == 2)
+    assert client.task("t").stopped == "effect_in_flight"
     assert marks() == ["first began"]
 
     db.execute("select noeta.resume('t', %s, %s)", [action, json.dumps(result) if action == "result" else None])

@@ -31,8 +31,12 @@ def dumps(value: Json, what: str = "the value", refusal: type[Exception] = Inval
     return clean(text)
 
 
-def _as_jsonb_orders(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
-    return dict(sorted(pairs, key=lambda pair: (len(key := pair[0].encode()), key)))
+def _as_jsonb_orders(members: dict[str, Json]) -> dict[str, Json]:
+    if len(members) < 2:
+        return members
+    keys = sorted(members)  # By code point, which is also the order of their UTF-8.
+    keys.sort(key=len if "".join(keys).isascii() else lambda key: len(key.encode()))
+    return {key: members[key] for key in keys}
 
 
 def _as_jsonb_prints(number: str) -> float | int:
@@ -40,12 +44,19 @@ def _as_jsonb_prints(number: str) -> float | int:
     return int(exact) if "e+" in number and exact.as_tuple().exponent >= 0 else float(number) + 0.0  # type: ignore[operator]
 
 
-_decode = json.JSONDecoder(object_pairs_hook=_as_jsonb_orders, parse_float=_as_jsonb_prints).decode
+_decode = json.JSONDecoder(object_hook=_as_jsonb_orders, parse_float=_as_jsonb_prints).raw_decode
 
 
 def stored(value: Json, what: str = "the value") -> Json:
     """Return the value as it would come back from a jsonb column, down to the order of its keys."""
+    if value is None or value is True or value is False:
+        return value
+    return read_as_stored(dumps(value, what), what)
+
+
+def read_as_stored(text: str, what: str = "the value") -> Json:
+    """Return what `stored` would, from the text that `dumps` made of the value."""
     try:
-        return _decode(dumps(value, what))
+        return _decode(text)[0]
     except RecursionError as error:  # Reading takes a few more frames than writing.
         raise InvalidArgument(f"{what} cannot be stored as JSON: {error}") from None

@@ -47,6 +47,7 @@ def instrument(
 
 @dataclass
 class _Traced:
+    kind: str
     span: trace.Span
     #: Each activity's span, and when it began.
     in_flight: dict[str, tuple[trace.Span, float]] = field(default_factory=dict)
@@ -64,18 +65,18 @@ class _Observer:
         )
 
     @contextmanager
-    def claimed(self, claim: Claim) -> Iterator[None]:
+    def claimed(self, claim: Claim, kind: str) -> Iterator[None]:
         trace_id = _number(claim.root_id, 16)
         flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if trace_id % 2**32 < self._sample * 2**32 else 0)
         task = trace.SpanContext(trace_id, _number(claim.task_id, 8), is_remote=True, trace_flags=flags)
-        kind, since = claim._handler.kind, time.monotonic()
+        since = time.monotonic()
         ids = {"noeta.task_id": claim.task_id, "noeta.root_id": claim.root_id, "noeta.parent_id": claim.parent_id}
         attributes: dict[str, str | int] = {"noeta.kind": kind, "noeta.epoch": claim.epoch}
         attributes |= {name: task_id for name, task_id in ids.items() if task_id}
 
         context = trace.set_span_in_context(trace.NonRecordingSpan(task))
         with self._tracer.start_as_current_span(kind, context, trace.SpanKind.CONSUMER, attributes) as span:
-            claim.local[self] = traced = _Traced(span)
+            claim.local[self] = traced = _Traced(kind, span)
             try:
                 yield
             finally:
@@ -99,12 +100,12 @@ class _Observer:
                     span.set_status(trace.StatusCode.ERROR, type(error).__name__)
                     raise
         finally:
-            self._activities.record(time.monotonic() - since, {"kind": claim._handler.kind})
+            self._activities.record(time.monotonic() - since, {"kind": claim.local[self].kind})
 
     def appended(self, claim: Claim, events: list[dict[str, Any]], patch: dict[str, Any]) -> None:
         traced: _Traced = claim.local[self]
         span, in_flight, traced.handed_back = traced.span, traced.in_flight, not claim.held
-        kind, finished = claim._handler.kind, set(patch.get("finish") or ())
+        kind, finished = traced.kind, set(patch.get("finish") or ())
         failures = dict(_failures(events, finished))
         for key in list(in_flight) if not claim.held else finished & in_flight.keys():
             activity, since = in_flight.pop(key)

@@ -142,8 +142,7 @@ class PluginContext:
     def background(self, work: Coroutine[Any, Any, None], *, keep: bool = True) -> asyncio.Task[None]:
         """Run a coroutine, and keep the claim until it returns. It is cancelled when the claim is over."""
         task = asyncio.create_task(work)
-        self._claim._host.background.add(task)
-        task.add_done_callback(self._claim._host.background.discard)
+        self._claim._clean_up_before_exit(task)
         task.add_done_callback(self._report)
         if not self._claim.held:
             task.cancel()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import psycopg
 
 from noeta_pg import _json
-from noeta_pg.worker._claim import Host
+from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import Row
 from noeta_pg.worker._slots import Slots
 from noeta_pg.worker._timing import backoff, wait_for

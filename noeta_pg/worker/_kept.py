@@ -1,6 +1,11 @@
-"""A reason to hold on to a claim while its task waits."""
+"""What a claim has in this process, all of which stops when the claim is over."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Iterable
+
+from noeta_pg.worker._news import News
+from noeta_pg.worker._signals import log
+from noeta_pg.worker._streamer import Streamer
 
 
 class KeptClaim:
@@ -23,3 +28,50 @@ class KeptClaim:
         self.let_go()
         if was_held and self._on_lost:
             self._on_lost()
+
+
+class Kept:
+    """The reasons to keep the claim through waits, the callbacks for its close, and its live text."""
+
+    __slots__ = ("_closers", "_epoch", "_loop", "_news", "_streamer", "_streaming", "_task_id", "reasons")
+
+    def __init__(self, task_id: str, epoch: int, news: News, streamer: Streamer) -> None:
+        self._task_id = task_id
+        self._epoch = epoch
+        self._news = news
+        self._streamer = streamer
+        self._loop = asyncio.get_running_loop()
+        self._closers: list[Callable[[], object]] = []
+        self._streaming: set[str] = set()
+        self.reasons: list[KeptClaim] = []
+
+    def keep(self, on_lost: Callable[[], object] | None) -> KeptClaim:
+        self.reasons.append(kept := KeptClaim(self._forget, on_lost))
+        return kept
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        self._closers.append(callback)
+
+    def stream(self, activity: str, text: str) -> None:
+        self._streaming.add(activity)
+        self._streamer.add((self._task_id, self._epoch, activity), text)
+
+    def end_streams(self, activities: Iterable[str]) -> None:
+        if self._streaming:
+            for activity in self._streaming.intersection(activities):
+                self._streaming.remove(activity)
+                self._streamer.end((self._task_id, self._epoch, activity))
+
+    def stop(self) -> None:
+        if self.reasons or self._closers:
+            closers, self._closers = self._closers, []
+            for stop in [*(kept._lose for kept in self.reasons), *closers]:
+                try:
+                    stop()
+                except Exception:
+                    log.exception("on_lost or on_close raised, for task %r", self._task_id)
+        self.end_streams(self._streaming)
+
+    def _forget(self, kept: KeptClaim) -> None:
+        self.reasons.remove(kept)
+        self._loop.call_soon_threadsafe(self._news.stir)

@@ -60,8 +60,8 @@ from jsonb_to_record(%s::jsonb) as a (task_id text, epoch bigint, events jsonb, 
   noeta.append(a.task_id, a.epoch, a.events, a.patch)
 """
 
-# A call that waits for a row gives up now and then, so that stuck tasks take turns with a connection.
-_BRIEFLY = "(select %s::text from set_config('lock_timeout', '200ms', true))"
+# These have a connection each, so they give up on a locked row, and leave the waiting to a writer's batch.
+_BRIEFLY = "(select %s::text from set_config('lock_timeout', %s, true))"
 _APPEND_BRIEFLY = APPEND.replace("%s", _BRIEFLY)
 _TAKE = f"select seq, events, more, cancelled, status from noeta.take({_BRIEFLY}, %s, %s)"
 
@@ -71,11 +71,12 @@ class Kernel:
         self._dsn = dsn
         #: When the database last answered a call, by the monotonic clock.
         self.answered_at = -math.inf
-        # One each to claim, renew, append and stream, which never wait for a row, and four for the calls that may.
+        # One each to claim, renew, append and stream, which never wait for a row, two for the patient writers,
+        # and two for single calls.
         self._pool: AsyncConnectionPool[psycopg.AsyncConnection[DictRow]] = AsyncConnectionPool(
             dsn, min_size=1, max_size=8, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
         )
-        self._may_wait = asyncio.Semaphore(3)
+        self._may_wait = asyncio.Semaphore(2)
 
         # Users' transactions get connections of their own, so that they can never starve a renewal.
         theirs: dict[str, Any] = {"min_size": 0, "max_size": min(concurrency, 10), "kwargs": options(dsn)}
@@ -115,11 +116,11 @@ class Kernel:
 
     async def append(self, append: str) -> Row:
         async with self._may_wait:
-            return (await self.call(_APPEND_BRIEFLY, (append,)))[0]
+            return (await self.call(_APPEND_BRIEFLY, (append, "5ms")))[0]
 
-    async def take(self, task_id: str, epoch: int, after_seq: int) -> Row:
+    async def take(self, task_id: str, epoch: int, after_seq: int, patient: bool) -> Row:
         async with self._may_wait:
-            return (await self.call(_TAKE, (task_id, epoch, after_seq)))[0]
+            return (await self.call(_TAKE, (task_id, "200ms" if patient else "5ms", epoch, after_seq)))[0]
 
     async def stream(self, chunks: str) -> None:
         await self.call("select count(*) from noeta.stream(%s::jsonb)", (chunks,))

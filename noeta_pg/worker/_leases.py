@@ -5,13 +5,14 @@ import time
 
 import psycopg
 
-from noeta_pg.worker._claim import Claim, Host
+from noeta_pg.worker._host import Host
+from noeta_pg.worker._lease import Lease
 from noeta_pg.worker._timing import backoff, wait_for
 
 
 class Leases:
     def __init__(self, host: Host) -> None:
-        self.claims: dict[str, Claim] = {}
+        self.claims: dict[str, Lease] = {}
         #: Seconds between renewals. Shorter while the listener is down, since a renewal is also the poll.
         self.period = host.lease / 3
         self._host = host
@@ -32,19 +33,19 @@ class Leases:
         self._everything = True
         self._wake.set()
 
-    def add(self, claims: list[Claim]) -> None:
+    def add(self, claims: list[Lease]) -> None:
         early, self._early = self._early, set()
         for claim in claims:
             if earlier := self.claims.get(claim.task_id):
-                if earlier._handing_back:  # Its reply is on the way, and the task is ours again already.
+                if earlier.handing_back:  # Its reply is on the way, and the task is ours again already.
                     early.add(claim.task_id)
                 else:
-                    earlier._lose("the task was claimed again")
+                    earlier.lose("the task was claimed again")
             self.claims[claim.task_id] = claim
             if claim.task_id in early:
                 self.hint(claim.task_id)
 
-    def remove(self, claim: Claim) -> None:
+    def remove(self, claim: Lease) -> None:
         if self.claims.get(claim.task_id) is claim:
             del self.claims[claim.task_id]
 
@@ -73,26 +74,23 @@ class Leases:
             now = time.monotonic()
             soonest = now + self._host.lease
             for claim in list(self.claims.values()):
-                if claim._expires_at <= now:
-                    claim._lose("its lease could not be renewed in time")
+                if claim.expires_at <= now:
+                    claim.lose("its lease could not be renewed in time")
                 else:
-                    soonest = min(soonest, claim._expires_at)
+                    soonest = min(soonest, claim.expires_at)
             await asyncio.sleep(min(soonest - now, self._host.lease / 3))
 
-    async def _renew(self, claims: list[Claim]) -> None:
+    async def _renew(self, claims: list[Lease]) -> None:
         if not claims:
             return
         lease = self._host.lease
-        takes = [claim._takes for claim in claims]
+        takes = [claim.news.asking() for claim in claims]
         rows, asked_at = await self._host.kernel.renew([c.task_id for c in claims], [c.epoch for c in claims], lease)
 
         for claim, takes_before, row in zip(claims, takes, rows, strict=True):
             if row["held"]:
-                claim._expires_at = asked_at + lease
-                claim._clock_offset = row["now"] - asked_at
-                fresh = claim._takes == takes_before and takes_before % 2 == 0
-                claim._hear(row, fresh)
-                if row["cancel_pending"] and not fresh:
+                claim.renewed(row, asked_at)
+                if not claim.news.renewed(row, takes_before):
                     asyncio.get_running_loop().call_later(0.005, self.hint, claim.task_id)
-            elif not claim._handing_back:
-                claim._lose("the lease has lapsed")
+            elif not claim.handing_back:
+                claim.lose("the lease has lapsed")

@@ -10,7 +10,7 @@ from noeta_pg import _forks
 from noeta_pg._dsn import cleaned
 from noeta_pg._steps import in_thread
 from noeta_pg.client._sessions import is_pooled
-from noeta_pg.worker._claim import Host
+from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import options
 from noeta_pg.worker._timing import backoff, wait_for
 

@@ -2,126 +2,143 @@
 
 import asyncio
 import contextlib
+from functools import partial
+from typing import Any
 
 from noeta_pg import _failure
+from noeta_pg._handler import Handler
 from noeta_pg.errors import KernelError, TaskCancelled, UnreadInput
 from noeta_pg.worker._claim import Claim
+from noeta_pg.worker._fold import Fold
+from noeta_pg.worker._host import Host, Observer
+from noeta_pg.worker._interrupter import Interrupter
+from noeta_pg.worker._kept import Kept
 from noeta_pg.worker._kernel import Row
+from noeta_pg.worker._lease import Lease
+from noeta_pg.worker._log import Log
+from noeta_pg.worker._news import News
+from noeta_pg.worker._seat import Seat
 from noeta_pg.worker._signals import log
 from noeta_pg.worker._slots import Slots
 
 
 class Run:
-    """Starts with a slot, and gives it up at the end, and for as long as the task waits with its claim kept."""
+    """Puts a claim's parts together, and drives them. It starts with a slot, and gives it up at the end."""
 
-    def __init__(self, claim: Claim, slots: Slots, row: Row) -> None:
-        self.claim = claim
-        self._slots = slots
-        self._has_slot = True
-        self._interruptible = False
-        self._interrupted = False
+    def __init__(self, host: Host, handler: Handler[Any], slots: Slots, row: Row, asked_at: float) -> None:
+        self._host = host
+        self._handler = handler
         self._aborted = False
-        claim._interrupt = self._interrupt
-        self.task = asyncio.create_task(self._observed(row) if claim._host.observer else self._run(row))
+        self._interrupter = step = Interrupter()
+        self._seat = seat = Seat(slots)
+        self._fold = fold = Fold(handler)
+        self._news = news = News(step, handler.has_turns, row["cancelled"])
+        self._kept = kept = Kept(row["task_id"], row["epoch"], news, host.streamer)
+        self.lease = lease = Lease(host, row, asked_at, news, kept, step)
+        self._log = Log(host, row, lease, fold, kept, seat)
+        self._claim = Claim(host, row, lease, fold, self._log, kept, seat)
+        self.task = asyncio.create_task(self._observed(host.observer, row) if host.observer else self._run(row))
 
     def abort(self) -> None:
         """Stop the step that is running, and release the claim."""
         self._aborted = True
-        self.claim._news.set()
-        self._interrupt()
-
-    def _interrupt(self) -> None:
-        if self._interruptible and not self._interrupted:
-            self._interrupted = True
-            self.task.cancel()
+        self._news.stir()
+        self._interrupter.interrupt()
 
     def _goes_on(self) -> bool:
-        return self.claim.held and not (self.claim.draining or self._aborted)
+        return self.lease.held and not (self._host.draining or self._aborted)
 
-    async def _observed(self, row: Row) -> None:
-        assert self.claim._host.observer
-        with self.claim._host.observer.claimed(self.claim):
+    async def _observed(self, observer: Observer, row: Row) -> None:
+        self._log.observe(partial(observer.appended, self._claim))
+        with observer.claimed(self._claim, self._handler.kind):
             await self._run(row)
 
     async def _run(self, row: Row) -> None:
-        claim = self.claim
+        lease, news = self.lease, self._news
         try:
-            await claim._start(row)
+            if usable := self._fold.start(row["snapshot"], row["snapshot_seq"]):
+                self._fold.apply(row["events"])
+            if row["more"] or not usable:
+                await self._log.take()
             row.clear()  # It can be megabytes, and a kept claim can last for days.
             while self._goes_on():
-                if claim._cancel_heard:
-                    await claim.take()
-                    continue
-                await self._step()
-                if claim.held and claim._status == "waiting":
-                    await self._idle()
-                elif claim._unread and self._goes_on():
-                    await claim.take()
-            if claim.held:
-                claim._stop_kept()
-                await claim.append(release=True)
+                if news.cancel_heard:
+                    await self._log.take()
+                elif self._seat.aside:
+                    await self._come_back()
+                else:
+                    await self._step()
+                    if lease.held and self._log.status == "waiting":
+                        await self._idle()
+                    elif news.unread and self._goes_on():
+                        await self._log.take()
+            if lease.held:
+                self._kept.stop()
+                await self._log.append((), {"release": True})
         except BaseException as error:  # Users' code may raise anything, SystemExit included.
             # Before Python 3.13, a TaskGroup that fails leaves the task cancelling.
             if isinstance(error, asyncio.CancelledError) and self.task.cancelling():
                 raise
             await self._fail(error)
         finally:
-            claim._close()
-            claim._interrupt = lambda: None  # With no cycle, all of this is freed without the collector.
-            if self._has_slot:
-                self._slots.give(1)
+            lease.close()
+            self._seat.leave()
 
     async def _step(self) -> None:
-        claim = self.claim
-        before = claim._fold.seq
-        was_cancelled = claim.cancelled
-        self._interruptible = True
+        fold, interrupter = self._fold, self._interrupter
+        before = fold.seq
+        was_cancelled = self._news.cancelled
+        interrupter.allow(self.task)
         try:
-            await claim._handler.step(claim.state, claim)
-            if claim.held and claim._status == "running" and claim._fold.seq == before and not claim.draining:
-                raise RuntimeError(f"step() of {claim._handler.kind!r} logged nothing, and did not wait, park or end")
+            await self._handler.step(fold.state, self._claim)
+            if self.lease.held and self._log.status == "running" and fold.seq == before and not self._host.draining:
+                raise RuntimeError(f"step() of {self._handler.kind!r} logged nothing, and did not wait, park or end")
         except asyncio.CancelledError:
-            if not self._interrupted:
+            if not interrupter.interrupted:
                 raise
         except TaskCancelled:
             if was_cancelled:
-                await claim.append(end={"outcome": "cancelled"})
-            claim._unread = True
+                await self._log.append((), {"end": {"outcome": "cancelled"}})
+            self._news.suspect_unread()
         except UnreadInput:
-            claim._unread = True
+            self._news.suspect_unread()
         finally:
-            self._interruptible = False
-            if self._interrupted:
-                self._interrupted = False
-                with contextlib.suppress(asyncio.CancelledError):  # The step may have returned before it arrived.
-                    await asyncio.sleep(0)
-                self.task.uncancel()
-                async with claim._writing:  # An append that the step left behind may yet hand the task back.
-                    pass
+            interrupter.allow(None)
+            if interrupter.interrupted:
+                await interrupter.recover(self.task)
+                await self._log.settle()  # An append that the step left behind may yet hand the task back.
 
     async def _idle(self) -> None:
         """Wait, with the claim kept and no slot, until there is something to do or no reason left to keep it."""
-        claim = self.claim
-        if self._has_slot:
-            self._has_slot = False
-            self._slots.give(1)
-        while self._goes_on() and claim._status == "waiting":
-            if not (claim._kept or claim._woken):
-                await claim.append(wait=claim._wait)
-            elif await claim._next_news():
-                await claim.take()
-        if self._goes_on() and not claim.cancelled:  # What a cancelled task keeps must not run on for want of a slot.
-            await self._slots.take_one()
-            self._has_slot = True
+        self._seat.leave()
+        while self._goes_on() and self._log.status == "waiting":
+            if not (self._kept.reasons or self._news.woken):
+                await self._log.append((), {"wait": self._log.wait})
+            elif await self.lease.next_news():
+                await self._log.take()
+        if not self._news.cancelled:  # What a cancelled task keeps must not run on for want of a slot.
+            self._seat.want()
+
+    async def _come_back(self) -> None:
+        """Wait for a slot, unless the claim is lost, the task cancelled or the worker stopped first."""
+        self._interrupter.allow(self.task)
+        try:
+            await self._seat.come_back()
+        except asyncio.CancelledError:
+            if not self._interrupter.interrupted:
+                raise
+        finally:
+            self._interrupter.allow(None)
+            if self._interrupter.interrupted:
+                await self._interrupter.recover(self.task)
 
     async def _fail(self, error: BaseException) -> None:
-        claim = self.claim
-        if not claim.held:
+        if not self.lease.held:
             return
-        _failure.log_error(log, f"task {claim.task_id!r} failed", error)
-        with contextlib.suppress(KernelError):  # Only a lost claim can refuse this, and that has been reported.
-            if claim._unread:
+        _failure.log_error(log, f"task {self.lease.task_id!r} failed", error)
+        with contextlib.suppress(KernelError):  # The claim is lost, or will lapse and be sealed.
+            if self._news.unread:
                 with contextlib.suppress(Exception):  # The fold may be what is broken.
-                    await claim.take()
-            outcome = "cancelled" if claim.cancelled else "failed"
-            await claim.append(end={"outcome": outcome, "error": _failure.describe(error)}, after_seq=None)
+                    await self._log.take()
+            end = {"outcome": "cancelled" if self._news.cancelled else "failed", "error": _failure.describe(error)}
+            await self._log.append((), {"end": end, "after_seq": None})

@@ -17,8 +17,8 @@ import psycopg
 from noeta_pg._dsn import resolve
 from noeta_pg._handler import Handler
 from noeta_pg.errors import InvalidArgument, NoetaError
-from noeta_pg.worker._claim import Claim, Host
 from noeta_pg.worker._claimer import Claimer
+from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import Kernel, Row
 from noeta_pg.worker._leases import Leases
 from noeta_pg.worker._listener import Listener
@@ -121,7 +121,8 @@ class Worker:
         self._on_listener(up=False)
         claiming = asyncio.create_task(self._claimer.run())
         host, leases = self._host, self._leases
-        loops = [host.writer.run(), host.patient_writer.run(), host.streamer.run(), self._sweep()]
+        loops = [host.writer.run(), host.patient_writer.run(), host.locked.writer.run()]
+        loops += [host.streamer.run(), self._sweep()]
         parts = [asyncio.create_task(loop) for loop in (*loops, leases.renew_for_ever(), leases.expire_for_ever())]
         if self._listener:
             parts.append(asyncio.create_task(self._listener.run()))
@@ -167,18 +168,17 @@ class Worker:
         await self._running
 
     def _start(self, rows: list[Row], asked_at: float) -> None:
-        claims = [Claim(self._host, self._handlers[row["kind"]], row, asked_at) for row in rows]
-        self._leases.add(claims)
-        for claim, row in zip(claims, rows, strict=True):
+        runs = [Run(self._host, self._handlers[row["kind"]], self._slots, row, asked_at) for row in rows]
+        self._leases.add([run.lease for run in runs])
+        for run, row in zip(runs, rows, strict=True):
             if row["seals"]:
-                self._host.signals.emit("seal", claim.task_id, f"{row['seals']} lost attempt(s) since it last waited")
-            run = Run(claim, self._slots, row)
+                self._host.signals.emit("seal", row["task_id"], f"{row['seals']} lost attempt(s) since it last waited")
             self._runs.add(run)
             run.task.add_done_callback(lambda _, run=run: self._finished(run))  # type: ignore[misc]
 
     def _finished(self, run: Run) -> None:
         self._runs.discard(run)
-        self._leases.remove(run.claim)
+        self._leases.remove(run.lease)
 
     def _on_listener(self, up: bool) -> None:
         self._listening = up
@@ -215,4 +215,4 @@ class Worker:
         if self._runs:
             await asyncio.wait([run.task for run in self._runs], timeout=_RELEASE_SECONDS)
         for run in self._runs:
-            run.claim._lose("it could not be released before the worker stopped")
+            run.lease.lose("it could not be released before the worker stopped")

@@ -1,19 +1,19 @@
 """Decides when to claim, and how many."""
 
 import asyncio
-import contextlib
-import math
 import time
 from collections.abc import Callable
 
 import psycopg
 
-from noeta_pg import _json
 from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import Row
+from noeta_pg.worker._looks import Looks
+from noeta_pg.worker._quarantine import Quarantine
+from noeta_pg.worker._rota import Rota
+from noeta_pg.worker._run import Run
 from noeta_pg.worker._slots import Slots
 from noeta_pg.worker._timing import backoff, wait_for
-from noeta_pg.worker._writer import Busy
 
 _MIN_BATCH, _MAX_BATCH = 32, 200
 
@@ -22,12 +22,12 @@ _MIN_BATCH, _MAX_BATCH = 32, 200
 _PACE = 0.01
 _STREAM = 3
 
-# Every idle worker hears of every task. One that keeps coming too late rests for longer and longer, up to this, so
-# that fifty do not race for each task. One that gets a task does not rest.
-_MAX_REST = 0.25
+# Several workers hear of each task. One that keeps coming too late rests for longer and longer, up to this, so that
+# they do not race for every one. One that gets a task does not rest.
+_MAX_REST = 0.05
 
-# A claim skips locked rows, and their unlocking sends no notification. So each claim is followed by a look at what is
-# due, this much later: a busy worker shares one look among many claims.
+# A claim skips locked rows, and their unlocking sends no notification. So the last of a run of claims is followed by a
+# look at what is due, this much later.
 _LOOK_AGAIN = 0.05
 
 
@@ -36,14 +36,16 @@ class Claimer:
         self,
         host: Host,
         slots: Slots,
+        rota: Rota,
         name: str,
         queues: list[str],
         kinds: list[str],
         poll: float,
-        start: Callable[[list[Row], float], None],
+        start: Callable[[list[Row], float], list[Run]],
     ) -> None:
         self._host = host
         self._slots = slots
+        self._rota = rota
         self._name = name
         self._queues = queues
         self._kinds = kinds
@@ -59,17 +61,18 @@ class Claimer:
         self._claimed_at = 0.0
         self._rests = backoff(0.001, _MAX_REST)
         self._resting_until = 0.0
-        self._look_at = 0.0
+        self._looks = Looks(queues, poll)
+        # Between looks that find a task due and claims that do not get it.
+        self._retries = backoff(0.002, 0.25)
+        self._quarantine = Quarantine(host)
+        # How many tasks at the front of each queue the quarantine is likely to pass over.
+        self._in_the_way = dict.fromkeys(queues, 0)
         self._stopping = False
-
-        # Having met a task that was sealed twice, the worker empties itself until this time, to run it alone.
-        self._emptying_until = 0.0
-        self._patience = backoff(host.lease, math.inf)
 
     def hint(self, queue: str | None = None, news: str = "ready") -> None:
         """A queue, or any of them, has a task that is ready or has a new due time."""
-        if news == "due":
-            self._look_at = min(self._look_at, time.monotonic() + 0.005)
+        if queue and news == "due":
+            self._looks.heard_of_due_time(queue)
         else:
             self._maybe_work |= dict.fromkeys([queue] if queue else self._queues)
             self._hints += 1
@@ -82,27 +85,25 @@ class Claimer:
 
     async def run(self) -> None:
         """Claim until stopped. It is never cancelled, since the tasks of a claim in flight would be stranded."""
-        fruitless = backoff(0.002, min(self._poll, 0.25))
         failing = None
         while not self._stopping:
             try:
-                if not self._has_room():
+                # A backlog in one queue must not keep the others from being looked at.
+                quiet = [queue for queue in self._queues if queue not in self._maybe_work]
+                rest = self._looks.next_at(quiet) - time.monotonic()
+                if not self._slots.free:
                     self._slots.changed.clear()
                     await wait_for(self._slots.changed, self._poll)
-                elif self._maybe_work and (early := self._too_early_by()) > 0:
-                    await asyncio.sleep(early)
-                elif self._maybe_work:
-                    if await self._claim(next(iter(self._maybe_work))):
-                        fruitless = backoff(0.002, min(self._poll, 0.25))
-                        self._look_at = min(self._look_at, time.monotonic() + _LOOK_AGAIN)
-                    else:
-                        self._look_at = min(self._look_at, time.monotonic() + next(fruitless))
-                    failing = None
-                elif (rest := self._look_at - time.monotonic()) > 0:
+                elif rest <= 0:
+                    await self._look(quiet)
+                elif not self._maybe_work:
                     self._wake.clear()
                     await wait_for(self._wake, rest)
+                elif (early := self._too_early_by()) > 0:
+                    await asyncio.sleep(early)
                 else:
-                    await self._look()
+                    await self._claim(next(iter(self._maybe_work)))
+                    failing = None
             except psycopg.Error as error:
                 if failing is None:
                     failing = backoff(0.05, 1)
@@ -110,75 +111,53 @@ class Claimer:
                 self.hint()
                 await asyncio.sleep(next(failing))
 
-    def _has_room(self) -> bool:
-        needed = self._slots.count if time.monotonic() < self._emptying_until else 1
-        return self._slots.free >= needed
-
     def _too_early_by(self) -> float:
         paced = self._claimed_at + _PACE if self._hints + self._hints_before >= _STREAM else 0
         return max(paced, self._resting_until) - time.monotonic()
 
-    async def _look(self) -> None:
-        self._look_at = time.monotonic() + self._poll
-        for queue, seconds in (await self._host.kernel.next_due(self._queues, self._kinds)).items():
-            if seconds <= 0:
-                self._maybe_work[queue] = None
-            else:
-                self._look_at = min(self._look_at, time.monotonic() + seconds)
+    async def _look(self, queues: list[str]) -> None:
+        self._looks.begin(queues)
+        seconds = await self._host.kernel.next_due(queues, self._kinds)
+        self._looks.found(seconds)
+        self._maybe_work |= dict.fromkeys(queue for queue, left in seconds.items() if left <= 0)
 
-    async def _claim(self, queue: str) -> bool:
-        slots = self._slots
-        empty = slots.free == slots.count
-        asked = slots.take(1 if time.monotonic() < self._emptying_until else self._batch)
+    async def _claim(self, queue: str) -> None:
+        wanted = self._slots.take(self._batch)
         del self._maybe_work[queue]
         self._hints, self._hints_before = 0, self._hints
         rows: list[Row] = []
         try:
-            rows, asked_at = await self._host.kernel.claim(self._name, queue, asked, self._host.lease, self._kinds)
+            rows, asked_at, exhausted = await self._fetch(queue, wanted)
         finally:
-            slots.give(asked - len(rows))
-        if len(rows) == asked:
-            self._maybe_work[queue] = None
-        else:
+            self._slots.give(wanted - len(rows))
+
+        if exhausted:
             self._claimed_at = asked_at
-        if rows:
-            self._rests = backoff(0.001, _MAX_REST)
-        elif self._hints_before:
-            self._resting_until = time.monotonic() + next(self._rests)
-        self._emptying_until = 0.0
-
-        suspects = [row for row in rows if row["seals"] >= 2]
-        if not suspects:
-            self._start(rows, asked_at)
-        elif empty:
-            await self._run_alone(suspects[0], rows, asked_at)
         else:
-            # Bounded, so that a long task does not idle the worker; longer each time, so the suspect gets a turn.
-            self._emptying_until = time.monotonic() + next(self._patience)
-            await self._release(suspects)
-            self._start([row for row in rows if row["seals"] < 2], asked_at)
-        return bool(rows)
+            self._maybe_work[queue] = None
+        self._looks.claimed(queue, _LOOK_AGAIN if rows or self._hints_before else next(self._retries))
+        if not rows:
+            if self._hints_before:
+                self._resting_until = time.monotonic() + next(self._rests)
+            return
 
-    async def _run_alone(self, suspect: Row, batch: list[Row], asked_at: float) -> None:
-        """The task may be what kills workers. Merely holding a neighbour would get that one sealed too."""
-        slots = self._slots
-        await self._release([row for row in batch if row is not suspect])
-        self._patience = backoff(self._host.lease, math.inf)
-        others = slots.take(slots.count)
-        self._start([suspect], asked_at)
-        while not (slots.free or self._stopping):
-            slots.changed.clear()
-            await slots.changed.wait()
-        slots.give(others)
+        self._rests, self._retries = backoff(0.001, _MAX_REST), backoff(0.002, 0.25)
+        for run, row in zip(self._start(rows, asked_at), rows, strict=True):
+            if row["seals"]:
+                self._quarantine.add(run, row["seals"])
+        if not exhausted:
+            self._rota.overwhelmed()
 
-    async def _release(self, rows: list[Row]) -> None:
-        self._slots.give(len(rows))
-        self.hint()
-        releases = [{"task_id": row["task_id"], "epoch": row["epoch"], "patch": {"release": True}} for row in rows]
-        await asyncio.gather(*map(self._release_one, map(_json.dumps, releases)), return_exceptions=True)
+    async def _fetch(self, queue: str, wanted: int) -> tuple[list[Row], float, bool]:
+        """Return the tasks to run, when they were asked for, and whether the queue has no more for now."""
+        kernel, lease = self._host.kernel, self._host.lease
+        if (most_seals := self._quarantine.most_seals()) is None:
+            rows, asked_at = await kernel.claim(self._name, queue, wanted, lease, self._kinds)
+            return await self._quarantine.sort_out(rows), asked_at, len(rows) < wanted
 
-    async def _release_one(self, release: str) -> None:
-        with contextlib.suppress(Busy):
-            if await self._host.writer.append(release):
-                return
-        await self._host.kernel.append(release)
+        count = wanted + self._in_the_way[queue]
+        rows, asked_at, found = await kernel.claim_some(
+            self._name, queue, count, lease, self._kinds, wanted, most_seals
+        )
+        self._in_the_way[queue] = 2 * (found - len(rows)) if len(rows) < wanted else self._in_the_way[queue] * 9 // 10
+        return rows, asked_at, found < count

@@ -41,6 +41,19 @@ select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelle
   parent_id, root_id, depth, date_part('epoch', now) as now
 from noeta.claim(%s, %s, %s, %s, %s, {_OPTIONS})
 """
+# What is not wanted is released in the same transaction, so no crash of this worker can seal it. That sends no
+# notification, which would only bring the worker back for it.
+_CLAIM_SOME = f"""
+with claimed as materialized (select *, row_number() over () as place from ({_CLAIM}) claim),
+wanted as materialized (select * from claimed where seals <= %s order by place limit %s),
+others as materialized (select task_id, epoch from claimed except select task_id, epoch from wanted),
+released as (
+  select count(*) from others, noeta.append(
+    task_id, epoch, '[]', (select '{{"release": true}}'::jsonb from set_config('noeta.notify', 'off', true))
+  )
+)
+select released.count as released, wanted.* from released left join wanted on true order by place
+"""
 _NEXT_DUE = f"""
 select queue, date_part('epoch', noeta.next_due(queue, %s, {_OPTIONS})) as seconds from unnest(%s::text[]) queue
 """
@@ -102,6 +115,15 @@ class Kernel:
 
     async def claim(self, worker: str, queue: str, count: int, lease: float, kinds: list[str]) -> Timed:
         return await self._timed(_CLAIM, (worker, queue, count, timedelta(seconds=lease), kinds))
+
+    async def claim_some(
+        self, worker: str, queue: str, count: int, lease: float, kinds: list[str], most: int, most_seals: int
+    ) -> tuple[list[Row], float, int]:
+        """Of `count` tasks, claim up to `most` that have no more than `most_seals`. Also return how many there were."""
+        arguments = (worker, queue, count, timedelta(seconds=lease), kinds, most_seals, most)
+        rows, asked_at = await self._timed(_CLAIM_SOME, arguments)
+        claimed = [row for row in rows if row["task_id"] is not None]
+        return claimed, asked_at, len(claimed) + rows[0]["released"]
 
     async def next_due(self, queues: list[str], kinds: list[str]) -> dict[str, float]:
         """Return the seconds until something is claimable, for each queue in which anything will be."""

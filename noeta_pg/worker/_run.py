@@ -39,6 +39,11 @@ class Run:
         self._claim = Claim(host, row, lease, fold, self._log, kept, seat)
         self.task = asyncio.create_task(self._observed(host.observer, row) if host.observer else self._run(row))
 
+    @property
+    def is_idle(self) -> bool:
+        """The task waits with its claim kept, which may last for days."""
+        return self._log.status == "waiting"
+
     def abort(self) -> None:
         """Stop the step that is running, and release the claim."""
         self._aborted = True

@@ -22,6 +22,7 @@ from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import Kernel, Row
 from noeta_pg.worker._leases import Leases
 from noeta_pg.worker._listener import Listener
+from noeta_pg.worker._rota import Rota
 from noeta_pg.worker._run import Run
 from noeta_pg.worker._signals import Signal, Signals, log
 from noeta_pg.worker._slots import Slots
@@ -30,6 +31,8 @@ from noeta_pg.worker._timing import wait_for
 from noeta_pg.worker._writer import Writer
 
 _SWEEP_SECONDS = 15
+# The most of its time that a worker spends sweeping, which is slow while an old snapshot keeps dead rows.
+_SWEEP_SHARE = 0.01
 _RELEASE_SECONDS = 5
 
 
@@ -89,9 +92,11 @@ class Worker:
         self._host = host = Host(kernel, *writers, Streamer(kernel), Signals(on_signal), lease)
         self._slots = Slots(concurrency)
         self._leases = Leases(host)
-        self._claimer = Claimer(host, self._slots, self.name, queues, list(self._handlers), poll, self._start)
+        kinds = list(self._handlers)
+        self._rota = rota = Rota(queues, kinds)
+        self._claimer = Claimer(host, self._slots, rota, self.name, queues, kinds, poll, self._start)
         self._listener = listen and Listener(
-            host, listen_dsn or found, self.name, queues, self._claimer.hint, self._leases.hint, self._on_listener
+            host, rota, listen_dsn or found, self.name, queues, self._claimer.hint, self._leases.hint, self._on_listener
         )
 
     @property
@@ -146,6 +151,7 @@ class Worker:
     def stop(self) -> None:
         """Stop claiming, let running steps finish within `grace`, and release the rest. Twice cuts the grace short."""
         (self._hurry if self._stopping.is_set() else self._stopping).set()
+        self._rota.stop()
         self._claimer.stop()
 
     async def __aenter__(self) -> Self:
@@ -167,7 +173,7 @@ class Worker:
             self.stop()
         await self._running
 
-    def _start(self, rows: list[Row], asked_at: float) -> None:
+    def _start(self, rows: list[Row], asked_at: float) -> list[Run]:
         runs = [Run(self._host, self._handlers[row["kind"]], self._slots, row, asked_at) for row in rows]
         self._leases.add([run.lease for run in runs])
         for run, row in zip(runs, rows, strict=True):
@@ -175,9 +181,12 @@ class Worker:
                 self._host.signals.emit("seal", row["task_id"], f"{row['seals']} lost attempt(s) since it last waited")
             self._runs.add(run)
             run.task.add_done_callback(lambda _, run=run: self._finished(run))  # type: ignore[misc]
+        self._rota.has_tasks(True)
+        return runs
 
     def _finished(self, run: Run) -> None:
         self._runs.discard(run)
+        self._rota.has_tasks(bool(self._runs))
         self._leases.remove(run.lease)
 
     def _on_listener(self, up: bool) -> None:
@@ -188,11 +197,16 @@ class Worker:
         self._claimer.hint()
 
     async def _sweep(self) -> None:
+        sweep_at = 0.0
         while True:
             await asyncio.sleep(_SWEEP_SECONDS * random.uniform(0.5, 1.5))
             with contextlib.suppress(psycopg.Error):
                 await self._host.kernel.check_schema()  # A breaking migration stops the workers that it breaks.
-                await self._host.kernel.sweep()
+                if (began := time.monotonic()) >= sweep_at:
+                    try:
+                        await self._host.kernel.sweep()
+                    finally:
+                        sweep_at = began + (time.monotonic() - began) / _SWEEP_SHARE
 
     async def _until_stopped(self) -> None:
         await self._stopping.wait()

@@ -171,10 +171,11 @@ async def test_health_is_served_on_ipv6_loopback(dsn):
 
 async def test_a_killed_listener_is_reported_and_replaced(dsn, db):
     signals = []
-    listener = "select pid from pg_stat_activity where datname = current_database() and query like 'listen %'"
+    listener = "select pid from pg_stat_activity where datname = current_database() and query ~ 'advisory|select true'"
+    listener += " and pid <> pg_backend_pid()"
     async with running(Gated().app, dsn, on_signal=lambda signal: signals.append(signal.name)) as run:
         await until_async(lambda: run.worker.health()["listening"])
-        assert db.execute(f"select pg_terminate_backend(pid, 20000) from ({listener}) l").rowcount == 1
+        await until_async(lambda: db.execute(f"select pg_terminate_backend(pid, 20000) from ({listener}) l").rowcount)
         db.execute("select noeta.start('quick', task_id => 'unheard')")
         await until_async(lambda: signals == ["listener_down", "listener_up"])
         assert await run.result("unheard") == "quick"
@@ -306,20 +307,3 @@ async def test_a_step_that_outlasts_the_grace_is_released_and_is_no_crash(dsn):
     async with running(gated.app, dsn) as run:
         assert await run.result("t") == "done"
         assert "StepAttemptAbandoned" not in await run.types("t")
-
-
-async def test_a_task_sealed_twice_runs_alone(dsn, db):
-    gated = Gated()
-    async with running(gated.app, dsn) as run:
-        await run.start("gated", task_id="busy")
-        await until_async(lambda: gated.inside)
-        with db.transaction():
-            db.execute("select noeta.start('gated', task_id => 'suspect' || n) from generate_series(1, 2) n")
-            for _ in range(2):
-                db.execute("select noeta.claim('doomed', max_tasks => 2, lease => '1 microsecond')")
-            db.execute("select noeta.start('gated', task_id => 'other' || n) from generate_series(1, 3) n")
-        await until_async(lambda: len(gated.inside) == 4)
-        gated.gate.set()
-        for suspect in ("suspect1", "suspect2"):
-            assert await run.result(suspect) == "done"
-            assert gated.company[suspect] == {suspect}

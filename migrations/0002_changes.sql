@@ -1,48 +1,175 @@
+-- step: index
+create index _task_next on noeta._task (queue, kind, lane, priority desc, ready_at) where status = 'ready';
+
+-- step: index
+create index _task_clock on noeta._task (queue, kind, coalesce(lease_until, ready_at))
+where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
+
+-- step
 alter table noeta._task add column protocol smallint not null default 1, add column in_doubt jsonb;
 
+create type noeta._line as (kind text, highest smallint, lowest smallint, since timestamptz);
+
+create table noeta._floor (
+  queue text collate "C" not null,
+  kinds_hash bigint not null,
+  at timestamptz not null,
+  survey_at timestamptz not null,
+  due_since timestamptz not null,
+  lines noeta._line[] not null,
+  primary key (queue, kinds_hash, at)
+);
+
+create table noeta._secret (secret text not null, old_names_until timestamptz);
+insert into noeta._secret (secret, old_names_until)
+select gen_random_uuid(), case
+  when exists (select from noeta._task) or (select min(applied_at) from noeta._migration) < now() - interval '1 min'
+  then now() + interval '7 days'
+end;
+
 drop function
-  noeta.claim(text, text, int, interval, text[]), noeta.next_due(text, text[]), noeta.resume(text, text, jsonb, text),
-  noeta._admit(text, text[], int, text[]), noeta._open_lanes(text, text[], int),
-  noeta._park(noeta._task, text, text, timestamptz), noeta._check_cleanup(noeta._task, boolean);
+  noeta.claim(text, text, int, interval, text[]), noeta.next_due(text, text[]), noeta.resume(text, text, jsonb, text);
 
 -- Above this line, write by hand. Below it, `make migration` writes from sql/.
 
--- sql/core/_iso.sql
--- A time as the log holds it: in UTC, so that no record depends on the time zone of whoever wrote it.
-create or replace function noeta._iso(at timestamptz) returns text
-language sql stable as $$
-  select (to_jsonb(at at time zone 'UTC') #>> '{}') || '+00:00'
+-- sql/storage/_state.sql
+-- A task as the rules see it. This view's row is their type, and reading it is the one way to load one; _save is the one
+-- way to write one. So how a task is stored can change here and there alone. tables.sql says what the fields mean.
+--
+-- A new field goes last, here and in _save. A test fails if a change to some field would not be saved.
+create or replace view noeta._state as
+select
+  t.ctid as place,                    -- Where the row is, which holds for as long as it is locked and not yet saved.
+  null::noeta._entry[] as new_events, -- Gathers the events that _save will write.
+  t.task_id, t.kind, t.queue, t.status, t.outcome, t.stopped, t.unattended, t.labels, t.created_at, t.ended_at,
+  t.ready_at,
+  t.lane, t.priority, t.concurrency_limit, t.concurrency_key,
+  t.root_id, t.parent_id, t.group_id, t.depth, t.has_children,
+  t.holder, t.epoch, t.lease_until, t.kept, t.kept_lost, t.protocol,
+  t.interrupted, t.seals, t.in_flight, t.in_doubt, t.baseline_seq,
+  t.seq, t.snapshot_seq, t.watched_until,
+  t.inbox_seq, t.taken_seq, t.handed_seq, t.inbox_read_seq, t.cancel_seq, t.interrupt_seq,
+  t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests
+from noeta._task t;
+
+-- sql/storage/_lock_rows.sql
+-- Locks tasks in the lock order. An impatient caller never waits, and gets false if a row was busy.
+create or replace function noeta._lock_rows(task_ids text[], patient boolean) returns boolean
+language plpgsql as $$
+declare
+  locked bigint;
+begin
+  if patient then
+    perform from noeta._task t where t.task_id = any(task_ids) order by t.depth, t.task_id for no key update;
+    return true;
+  end if;
+
+  perform from noeta._task t where t.task_id = any(task_ids) for no key update skip locked;
+  get diagnostics locked = row_count;
+  return locked = cardinality(task_ids)
+    or locked = (select count(*) from noeta._task t where t.task_id = any(task_ids));
+end
 $$;
 
--- sql/core/_save.sql
+-- sql/storage/_lock.sql
+-- Locks the tasks, and the tasks in "trees" with all their live descendants, in the lock order.
+-- It goes down a level at a time, since a task's children are only known for certain once it is locked.
+create or replace function noeta._lock(task_ids text[], trees text[], patient boolean) returns boolean
+language plpgsql as $$
+declare
+  pending text[] := task_ids || trees;
+  level text[];
+  children text[];
+begin
+  if coalesce(cardinality(trees), 0) = 0 then
+    return noeta._lock_rows(task_ids, patient);
+  end if;
+
+  loop
+    select array_agg(p.task_id) filter (where p.depth = p.top), array_agg(p.task_id) filter (where p.depth > p.top)
+    into level, pending
+    from (select t.task_id, t.depth, min(t.depth) over () as top from noeta._task t where t.task_id = any(pending)) p;
+    exit when level is null;
+
+    if not noeta._lock_rows(level, patient) then
+      return false;
+    end if;
+
+    children := array(
+      select t.task_id from noeta._task t
+      where t.parent_id = any(array(select unnest(level) intersect select unnest(trees))) and t.outcome is null
+    );
+    trees := trees || children;
+    pending := pending || children;
+  end loop;
+  return true;
+end
+$$;
+
+-- sql/storage/_load.sql
+-- Locks tasks and returns them, in the order given, with a null for each that is missing or, for an impatient caller,
+-- busy. A patient caller with more than one has been through _lock.
+create or replace function noeta._load(task_ids text[], patient boolean) returns noeta._state[]
+language plpgsql as $$
+declare
+  task noeta._state;
+begin
+  if not patient then
+    return array(
+      select (select t from noeta._state t where t.task_id = id for no key update skip locked) from unnest(task_ids) id
+    );
+  elsif cardinality(task_ids) > 1 then
+    return array(
+      select (select t from noeta._state t where t.task_id = id for no key update) from unnest(task_ids) id
+    );
+  end if;
+  select t.* into task from noeta._state t where t.task_id = task_ids[1] for no key update;
+  return array[task];
+end
+$$;
+
+-- sql/storage/_save.sql
 -- Writes locked tasks and their new events, in one statement each, and tells those who watch them.
-create or replace function noeta._save(tasks noeta._task[]) returns void
+create or replace function noeta._save(tasks noeta._state[]) returns void
 language plpgsql as $$
 declare
   now timestamptz := noeta._now();
-  task noeta._task;
+  saved bigint;
+  task noeta._state;
   logged boolean := false;
 begin
-  -- Every row exists. As an upsert, this leaves the planner no join to get wrong while the table is still small.
-  insert into noeta._task select * from unnest(tasks)
-  on conflict (task_id) do update set
-    status = excluded.status, outcome = excluded.outcome, stopped = excluded.stopped, ready_at = excluded.ready_at,
-    has_children = excluded.has_children, holder = excluded.holder, epoch = excluded.epoch,
-    lease_until = excluded.lease_until, kept = excluded.kept, kept_lost = excluded.kept_lost,
-    interrupted = excluded.interrupted, seals = excluded.seals, in_flight = excluded.in_flight,
-    baseline_seq = excluded.baseline_seq, seq = excluded.seq, snapshot_seq = excluded.snapshot_seq,
-    inbox_seq = excluded.inbox_seq, taken_seq = excluded.taken_seq, handed_seq = excluded.handed_seq,
-    inbox_read_seq = excluded.inbox_read_seq, cancel_seq = excluded.cancel_seq, interrupt_seq = excluded.interrupt_seq,
-    wait_seq = excluded.wait_seq, wait_only = excluded.wait_only, idle = excluded.idle, deadline = excluded.deadline,
-    blockers = excluded.blockers, met_seq = excluded.met_seq, woken = excluded.woken, timer_at = excluded.timer_at,
-    has_requests = excluded.has_requests, labels = excluded.labels, ended_at = excluded.ended_at,
-    protocol = excluded.protocol, in_doubt = excluded.in_doubt;
+  -- By place, which leaves the planner no join to get wrong while the table is still small.
+  update noeta._task t set (
+    task_id, kind, queue, status, outcome, stopped, unattended, labels, created_at, ended_at, ready_at,
+    lane, priority, concurrency_limit, concurrency_key,
+    root_id, parent_id, group_id, depth, has_children,
+    holder, epoch, lease_until, kept, kept_lost, protocol,
+    interrupted, seals, in_flight, in_doubt, baseline_seq,
+    seq, snapshot_seq, watched_until,
+    inbox_seq, taken_seq, handed_seq, inbox_read_seq, cancel_seq, interrupt_seq,
+    wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests
+  ) = (
+    s.task_id, s.kind, s.queue, s.status, s.outcome, s.stopped, s.unattended, s.labels, s.created_at, s.ended_at,
+    s.ready_at,
+    s.lane, s.priority, s.concurrency_limit, s.concurrency_key,
+    s.root_id, s.parent_id, s.group_id, s.depth, s.has_children,
+    s.holder, s.epoch, s.lease_until, s.kept, s.kept_lost, s.protocol,
+    s.interrupted, s.seals, s.in_flight, s.in_doubt, s.baseline_seq,
+    s.seq, s.snapshot_seq, s.watched_until,
+    s.inbox_seq, s.taken_seq, s.handed_seq, s.inbox_read_seq, s.cancel_seq, s.interrupt_seq,
+    s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests
+  )
+  from unnest(tasks) s where t.ctid = s.place;
+  get diagnostics saved = row_count;
+  if saved <> cardinality(tasks) then
+    raise 'task %: it, or another in this call, was to be saved twice', tasks[1].task_id using errcode = '22023';
+  end if;
 
   foreach task in array tasks loop
     continue when task.new_events is null;
     logged := true;
     if task.watched_until > now then
-      perform noeta._notify(noeta._task_channel(task.task_id), task.task_id);
+      perform noeta._tell('task', task.task_id, task.task_id);
     end if;
   end loop;
 
@@ -52,6 +179,13 @@ begin
     from unnest(tasks) t, unnest(t.new_events) e;
   end if;
 end
+$$;
+
+-- sql/core/_iso.sql
+-- A time as the log holds it: in UTC, so that no record depends on the time zone of whoever wrote it.
+create or replace function noeta._iso(at timestamptz) returns text
+language sql stable as $$
+  select (to_jsonb(at at time zone 'UTC') #>> '{}') || '+00:00'
 $$;
 
 -- sql/checks/_time.sql
@@ -71,6 +205,36 @@ begin
 exception when data_exception then
   raise 'task %: % must be an ISO 8601 time with an offset, such as 2030-01-31T09:00:00Z, not %',
     task_id, what, left(value::text, 100) using errcode = '22023';
+end
+$$;
+
+-- sql/checks/_is_printable.sql
+-- Whether JSON from outside can safely be turned into text, as measuring it takes. The eight bytes of 1e131071 print as
+-- 131,072, and so do those of 0e-16383, nearly. This counts such digits without printing them.
+create or replace function noeta._is_printable(value jsonb) returns boolean
+language plpgsql immutable as $$
+begin
+  if value is null or pg_column_size(value) < 512 and pg_column_compression(value) is null
+    or not value @? 'strict $.** ? (@.type() == "number" && (@.abs() < 1e-20 || @.abs() >= 1e20))' then
+    return true;
+  end if;
+  return not value @? 'strict $.** ? (@ >= 1e1000 || @ <= -1e1000)' and (
+    select sum(scale(n::numeric) + length(trunc(n::numeric)::text)) <= 32 * 1024 * 1024
+    from jsonb_path_query(value, 'strict $.** ? (@.type() == "number")') n
+  );
+end
+$$;
+
+-- sql/checks/_printable.sql
+-- Returns JSON from outside, before anything has printed a part of it.
+create or replace function noeta._printable(task_id text, value jsonb) returns jsonb
+language plpgsql immutable as $$
+begin
+  if not noeta._is_printable(value) then
+    raise 'task %: the call has a number of more than 1000 digits, or its numbers together are over the limit of 8 MiB',
+      coalesce(left(task_id, 512), '(none)') using errcode = '54000';
+  end if;
+  return value;
 end
 $$;
 
@@ -185,9 +349,136 @@ begin
 end
 $$;
 
+-- sql/tasks/start.sql
+create or replace function noeta.start(
+  kind text, input jsonb default null, task_id text default null, queue text default 'default',
+  options jsonb default '{}'
+) returns text
+language plpgsql as $$
+begin
+  return noeta._create_task(
+    noeta._printable(task_id, noeta._object(
+      coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'),
+      '{start_at,unattended,labels,priority,concurrency}'
+    ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue)),
+    null::noeta._state
+  );
+end
+$$;
+
+comment on function noeta.start is
+'Creates a task, in the caller''s transaction, and returns its id, which is made up if `task_id` is null. If a task has
+that id already, nothing changes (another `kind` is an error), so `start` and then `say` means "send, starting it if
+need be".
+
+| Option | Meaning |
+|---|---|
+| `start_at` | the task is `waiting` until this time; only a full cancel ends that early |
+| `unattended` | nobody will answer it or its descendants: they cannot open a request, and fail rather than stop |
+| `labels` | a JSON object of up to 8 KiB to find it by, shown in `noeta.tasks` |
+| `priority` | from -32767 to 32767, by default 0. Ready tasks are claimed highest first, then oldest. Children inherit it |
+| `concurrency` | `{"key", "limit"}`: it is claimed only while fewer than `limit` tasks with this key are, in all queues. Children do not inherit it |';
+
+-- sql/tasks/start_many.sql
+create or replace function noeta.start_many(tasks jsonb) returns setof text
+language plpgsql as $$
+declare
+  task jsonb;
+  id text;
+begin
+  tasks := noeta._printable(null, noeta._batch('tasks', tasks));
+  for i in 0 .. jsonb_array_length(tasks) - 1 loop
+    id := noeta._id(null, 'task_id', tasks -> i -> 'task_id', false);
+    task := noeta._object(coalesce(id, '(new)'), 'a task', tasks -> i, '{kind,input,task_id,queue,options}');
+    return next noeta.start(
+      noeta._id(id, 'kind', task -> 'kind'), task -> 'input', id,
+      noeta._id(id, 'queue', task -> 'queue', false), task -> 'options'
+    );
+  end loop;
+end
+$$;
+
+comment on function noeta.start_many is
+'Starts many tasks, all or none: a JSON array of `{"kind", "input", "task_id", "queue", "options"}`, each as for
+`start`. Returns their ids, in order.';
+
+-- sql/tasks/_create_task.sql
+-- Creates a task, as a child if "parent" is not null, and returns its id. One that exists is left as it is.
+create or replace function noeta._create_task(spec jsonb, parent noeta._state) returns text
+language plpgsql as $$
+declare
+  now timestamptz := noeta._now();
+  task noeta._state;
+  existing noeta._state;
+  id text := coalesce(noeta._id(parent.task_id, 'task_id', spec -> 'task_id', false), noeta._new_id());
+  -- Errors name the task whose call this is.
+  named text := coalesce(parent.task_id, spec ->> 'task_id', '(new)');
+  created jsonb;
+begin
+  task.kind := noeta._id(named, 'kind', spec -> 'kind');
+  task.queue := coalesce(noeta._id(named, 'queue', spec -> 'queue', false), parent.queue, 'default');
+  task.group_id := noeta._id(named, 'group', spec -> 'group', false);
+  task.unattended := (noeta._field(named, spec, 'unattended', 'boolean')::boolean or parent.unattended) is true;
+  task.labels := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
+  task.priority := coalesce(parent.priority, 0);
+  if spec ?| '{priority,concurrency}' then
+    task := noeta._schedule(task, named, spec);
+  end if;
+  task.ready_at := now;
+  if spec ? 'start_at' then
+    task.ready_at := greatest(now, noeta._time(named, 'start_at', spec -> 'start_at'));
+  end if;
+  task.status := case when task.ready_at > now then 'waiting' else 'ready' end;
+
+  if task.labels <> '{}' then
+    task.labels := noeta._labels(named, task.labels);
+  end if;
+  created := noeta._payload(named, 'the input', jsonb_build_object(
+    'kind', task.kind, 'input', spec -> 'input', 'queue', task.queue
+  ) || (spec - '{task_id,kind,input,queue}'::text[]));
+  if parent.task_id is not null then
+    created := created || jsonb_build_object('parent_id', parent.task_id);
+  end if;
+
+  -- Until start_at the task waits for nothing else: wait_only, with no wait for an item to meet.
+  with inserted as (
+    insert into noeta._task as t (
+      task_id, kind, queue, status, unattended, labels, created_at, ready_at, wait_only, seq,
+      root_id, parent_id, group_id, depth,
+      priority, lane, concurrency_key, concurrency_limit
+    ) values (
+      id, task.kind, task.queue, task.status, task.unattended, task.labels, now, task.ready_at, task.ready_at > now, 1,
+      coalesce(parent.root_id, id), parent.task_id, task.group_id, coalesce(parent.depth + 1, 0),
+      task.priority, coalesce(task.lane, 0), task.concurrency_key, task.concurrency_limit
+    )
+    on conflict do nothing
+    returning t.task_id
+  ),
+  -- Not the main statement, whose table would be locked first. A migration counts on _task coming before _event.
+  logged as (
+    insert into noeta._event (task_id, seq, type, data, epoch, at, bytes)
+    select inserted.task_id, 1, 'TaskCreated', created, 0, now, octet_length(created::text) from inserted
+  )
+  select inserted.task_id into task.task_id from inserted;
+
+  if found then
+    perform noeta._announce(task);
+    return id;
+  end if;
+
+  select t.* into existing from noeta._state t where t.task_id = id;
+  if existing.kind <> task.kind then
+    raise 'task %: it exists with kind %, not %', id, existing.kind, task.kind using errcode = '22023';
+  elsif parent.task_id is not null and existing.parent_id is distinct from parent.task_id then
+    raise 'task %: cannot create child %: another task has that id', parent.task_id, id using errcode = '22023';
+  end if;
+  return id;
+end
+$$;
+
 -- sql/tasks/_end.sql
 -- Logs TaskEnded and drops what the task was waiting for. After saving it, the caller must call _report_ends.
-create or replace function noeta._end(task noeta._task, ending jsonb) returns noeta._task
+create or replace function noeta._end(task noeta._state, ending jsonb) returns noeta._state
 language plpgsql as $$
 declare
   unread jsonb := '{}'::jsonb;
@@ -338,6 +629,80 @@ comment on function noeta.deliver is
 - The task''s row stays locked until the transaction ends, so keep that short. To send many items in one
   transaction, use `deliver_many`: Postgres slows down with each update of the same row before a commit.';
 
+-- sql/inbox/deliver_many.sql
+create or replace function noeta.deliver_many(deliveries jsonb) returns table (task_id text, seq bigint, repeated boolean)
+language plpgsql as $$
+declare
+  made bigint[];
+  made_seqs bigint[];
+  places bigint[];
+  rest jsonb;
+  seqs bigint[];
+begin
+  deliveries := noeta._batch('deliveries', deliveries);
+  perform noeta._lock(
+    array_agg(d ->> 'task_id'),
+    array_agg(d ->> 'task_id') filter (where d #> '{item,type}' = '"Cancel"' and not d @> '{"item": {"turn_only": true}}'),
+    patient => true
+  )
+  from jsonb_array_elements(deliveries) d where jsonb_typeof(d -> 'task_id') = 'string';
+
+  select array_agg(plain.n), array_agg(plain.seq) into made, made_seqs from noeta._deliver_plain(deliveries) plain;
+  if coalesce(cardinality(made), 0) < jsonb_array_length(deliveries) then
+    select left_out.places, left_out.elements into places, rest from noeta._all_but(deliveries, made) left_out;
+    seqs := noeta._deliver(noeta._check_deliveries(noeta._printable(null, rest), null));
+  end if;
+
+  return query
+  select deliveries -> (done.n::int - 1) ->> 'task_id', abs(done.seq), coalesce(done.seq < 0, false)
+  from unnest(made || places, made_seqs || seqs) done (n, seq) order by done.n;
+end
+$$;
+
+comment on function noeta.deliver_many is
+'Makes many deliveries, all or none: a JSON array of `{"task_id", "item", "dedupe_key", "wake", "missing_ok"}`, each as
+for `deliver`. Returns a row for each, in order; `repeated` says that its key had been used. It locks the tasks in the
+kernel''s own order, so two batches cannot deadlock.';
+
+-- sql/inbox/offer.sql
+create or replace function noeta.offer(deliveries jsonb) returns table (n bigint, seq bigint)
+language plpgsql as $$
+begin
+  return query select * from noeta._deliver_plain(noeta._batch('deliveries', deliveries));
+end
+$$;
+
+comment on function noeta.offer is
+'Makes those of some deliveries that it can make at once, and returns the place of each in the array, from 1, with its
+inbox seq. The array is as for `deliver_many`. It never waits for a lock, raises for no delivery, and may pass over any:
+send those with `deliver`. It lets a client that serves unrelated callers share one commit among their signals.';
+
+-- sql/inbox/_send.sql
+-- One delivery from an application: checks it, and returns the inbox seq.
+create or replace function noeta._send(task_id text, item jsonb, dedupe_key text, wake boolean, missing_ok boolean) returns bigint
+language plpgsql as $$
+declare
+  seq bigint;
+  delivery noeta._delivery;
+begin
+  if item -> 'type' = '"External"' then
+    select made.seq into seq from noeta._deliver_plain(jsonb_build_array(
+      jsonb_build_object('task_id', task_id, 'item', item, 'dedupe_key', dedupe_key, 'wake', wake)
+    )) made;
+    if found then
+      return seq;
+    end if;
+  end if;
+
+  item := noeta._printable(task_id, item);
+  delivery := noeta._check_delivery(task_id, item, dedupe_key, wake, missing_ok, noeta._sender());
+  if noeta._is_full_cancel(delivery.item) then
+    perform noeta._lock('{}', array[task_id], patient => true);
+  end if;
+  return abs((noeta._deliver(array[delivery]))[1]);
+end
+$$;
+
 -- sql/inbox/_check_item.sql
 -- Checks an item from outside the kernel, and returns it with all its fields.
 create or replace function noeta._check_item(task_id text, item jsonb) returns jsonb
@@ -437,9 +802,86 @@ begin
 end
 $$;
 
+-- sql/inbox/_deliver.sql
+-- Makes checked deliveries, and returns each one's inbox seq, in order: negated for a repeated key, and null if
+-- nobody received it. Each task's row is written once. A caller that reaches more than one task has locked them.
+create or replace function noeta._deliver(deliveries noeta._delivery[]) returns bigint[]
+language plpgsql as $$
+declare
+  seqs bigint[] := array_fill(null::bigint, array[cardinality(deliveries)]);
+  positions int[] := array[1];
+  ids text[] := array[deliveries[1].task_id];
+  tasks noeta._state[];
+  reached int := 0;
+  n int;
+  delivery noeta._delivery;
+  task noeta._state;
+  seq_before bigint;
+  changed noeta._state[];
+  cancelled_ids text[];
+  reasons text[];
+begin
+  if cardinality(deliveries) <> 1 then
+    select
+      coalesce(array_agg(d.ordinality order by d.task_id collate "C", d.ordinality), '{}'),
+      array_agg(distinct d.task_id collate "C" order by d.task_id collate "C")
+    into positions, ids
+    from unnest(deliveries) with ordinality d;
+  end if;
+  tasks := noeta._load(ids, patient => true);
+
+  foreach n in array positions loop
+    delivery := deliveries[n];
+    if reached = 0 or ids[reached] is distinct from delivery.task_id then
+      if task.inbox_seq > seq_before then
+        changed := array_append(changed, task);
+      end if;
+      reached := reached + 1;
+      task := tasks[reached];
+      seq_before := task.inbox_seq;
+    end if;
+
+    if delivery.dedupe_key is not null then
+      seqs[n] := -noeta._first_seq(delivery.task_id, delivery.dedupe_key);
+      continue when seqs[n] is not null;
+    end if;
+
+    if task.task_id is null then
+      continue when delivery.missing_ok;
+      raise 'task %: no such task', left(delivery.task_id, 512) using errcode = 'NT001';
+    elsif task.status = 'ended' then
+      continue when delivery.missing_ok;
+      raise 'task %: it has ended (%)', task.task_id, task.outcome using errcode = 'NT002';
+    end if;
+
+    task := noeta._receive(task, delivery);
+    seqs[n] := task.inbox_seq;
+
+    if task.holder is not null then
+      perform noeta._tell('worker', task.holder, task.task_id);
+    end if;
+    if task.has_children and task.cancel_seq = task.inbox_seq then
+      cancelled_ids := array_append(cancelled_ids, task.task_id);
+      reasons := array_append(reasons, delivery.item ->> 'reason');
+    end if;
+  end loop;
+
+  if task.inbox_seq > seq_before then
+    changed := array_append(changed, task);
+  end if;
+  if changed is not null then
+    perform noeta._save(changed);
+  end if;
+  if cancelled_ids is not null then
+    perform noeta._cancel_children(cancelled_ids, reasons);
+  end if;
+  return seqs;
+end
+$$;
+
 -- sql/inbox/_receive.sql
 -- Puts one item into a locked, live task's inbox, and wakes the task if the item should.
-create or replace function noeta._receive(task noeta._task, delivery noeta._delivery) returns noeta._task
+create or replace function noeta._receive(task noeta._state, delivery noeta._delivery) returns noeta._state
 language plpgsql as $$
 declare
   item jsonb := delivery.item;
@@ -457,7 +899,7 @@ begin
     settled := noeta._settle_doubt(task, item -> 'resume');
     item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
     task.in_doubt := noeta._without(task.in_doubt, settled);
-    perform noeta._notify(noeta.request_channel(), task.task_id);
+    perform noeta._tell('requests', '', task.task_id);
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
     -- Before the task has read the first, a second is only a repeat of it.
     item := item || '{"again": true}';
@@ -465,7 +907,7 @@ begin
 
   -- A wait that has been met and has woken the task is not read again.
   if task.wait_seq is not null and (task.met_seq is null or not task.woken) and (task.idle or type <> 'ChildEnded') then
-    meets := noeta._meets(task, noeta._open_wait(task.task_id, task.wait_seq), item, delivery.wake, delivery.sender);
+    meets := noeta._meets(task, noeta._logged_wait(task.task_id, task.wait_seq), item, delivery.wake, delivery.sender);
   end if;
 
   if task.inbox_seq - task.taken_seq >= 100000 and type in ('Say', 'External')
@@ -483,7 +925,7 @@ begin
   if type = 'Cancel' then
     task := noeta._note_cancel(task, item);
   elsif type = 'ChildEnded' and item ->> 'child_id' = any(task.blockers) then
-    task := noeta._await_children(task, noeta._open_wait(task.task_id, task.wait_seq));
+    task := noeta._await_children(task, noeta._logged_wait(task.task_id, task.wait_seq));
   end if;
 
   if meets then
@@ -498,6 +940,24 @@ begin
 end
 $$;
 
+-- sql/inbox/_note_cancel.sql
+-- Notes that the task's newest item is a Cancel.
+-- A full one sticks, closes its requests, and does not wait for start_at.
+create or replace function noeta._note_cancel(task noeta._state, item jsonb) returns noeta._state
+language plpgsql as $$
+begin
+  task.interrupt_seq := task.inbox_seq;
+  if noeta._is_full_cancel(item) then
+    task.cancel_seq := coalesce(task.cancel_seq, task.inbox_seq);
+    task.woken := true;
+    if task.has_requests then
+      perform noeta._close_requests(task);
+    end if;
+  end if;
+  return task;
+end
+$$;
+
 -- sql/claims/claim.sql
 create or replace function noeta.claim(
   worker text, queue text default 'default', max_tasks int default 1, lease interval default '30 s',
@@ -505,110 +965,77 @@ create or replace function noeta.claim(
 ) returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
   cancelled boolean, kept_lost boolean, seals int, unattended boolean,
-  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz
+  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint
 )
 language plpgsql as $$
 declare
-  speaks smallint := noeta._protocol('(none)', noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol}'));
-  task noeta._task;
-  taken noeta._taken;
-  any_due boolean;
-  any_keyed boolean;
-  candidates noeta._task[];
+  asked record := noeta._claim_options(options);
+  seen record;
+  picked text[];
   passed text[] := array[]::text[];
-  passed_before int;
-  claimed noeta._task[] := array[]::noeta._task[];
-  claimed_inputs jsonb[] := array[]::jsonb[];
-  changed noeta._task[];
-  ended noeta._task[];
+  round record;
 begin
-  worker := noeta._id(null, 'worker', to_jsonb(worker));
-  queue := noeta._id(null, 'queue', to_jsonb(queue));
-  lease := noeta._lease(lease);
-  if (max_tasks >= 1) is not true then
+  if (octet_length(worker) between 1 and 512 and octet_length(queue) between 1 and 512) is not true then
+    perform noeta._id(null, 'worker', to_jsonb(worker)), noeta._id(null, 'queue', to_jsonb(queue));
+  elsif (max_tasks >= 1) is not true then
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
+  lease := noeta._lease(lease);
+  if kinds is null then
+    kinds := noeta._kinds_in(queue);
+  end if;
 
-  now := noeta._now();
-  -- One cheap look settles the usual case, in which nothing has fallen due and no task has a concurrency key.
-  select
-    exists (
-      select from noeta._task t
-      where t.queue = claim.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) <= now
-    ),
-    exists (select from noeta._task t where t.queue = claim.queue and t.status = 'ready' and t.lane > 0)
-  into any_due, any_keyed;
-  if any_due then
-    perform noeta._promote(queue, kinds, max_tasks, spare => 1000);
-    now := noeta._now();
+  seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
+  if coalesce((seen.floor).at < clock_timestamp() - interval '100 ms', seen.is_slow) then
+    perform noeta._move_floor(queue, kinds, seen.floor);
+    seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
+  end if;
+  -- All that is due becomes ready first, so that priorities count among those tasks too.
+  if seen.due_at is not null then
+    perform noeta._promote(queue, kinds, seen.due_at, 10000);
+    seen := noeta._look(queue, kinds, asked.speaks, '-infinity');
+    seen.lines := case when (seen.floor).at is null then seen.lines else array(
+      select (l.kind, l.highest, l.lowest, least(l.since, (seen.floor).due_since))::noeta._line
+      from unnest((seen.floor).lines) l
+    ) end;
   end if;
 
   -- One round, unless some of the tasks that it locks turn out not to run.
-  loop
-    passed_before := cardinality(passed);
-    changed := null;
-
-    if any_keyed or any_due then
-      candidates := noeta._admit(queue, kinds, speaks, max_tasks - cardinality(claimed), passed);
+  while seen.lines is not null or seen.keyed_kinds is not null loop
+    if seen.keyed_kinds is not null then
+      picked := noeta._admit(queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks, passed);
     else
-      candidates := array(
-        select t from noeta._task t
-        where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
-          and t.protocol <= speaks and t.task_id <> all(passed)
-        order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed)
-        for no key update skip locked
-      );
+      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks, passed);
     end if;
+    exit when picked = '{}';
 
-    foreach task in array candidates loop
-      -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
-      if task.interrupted and (task.unattended or task.cancel_seq is not null)
-        and noeta._must_park(task) is not null then
-        if not noeta._lock(array_remove(array[task.parent_id], null), array[task.task_id], patient => false) then
-          passed := array_append(passed, task.task_id);
-          continue;
+    if passed = '{}' then
+      return query select * from noeta._claim_plain(picked, worker, lease);
+      if found then
+        if not asked.durable and seen.keyed_kinds is null then
+          perform set_config('synchronous_commit', 'off', true);
         end if;
+        return;
       end if;
-
-      task := noeta._grant(task, worker, lease, now);
-      if task.status = 'running' then
-        taken := noeta._take(task, now);
-        task := taken.task;
-        changed := array_append(changed, task);
-        task.new_events := null;
-        claimed := array_append(claimed, task);
-        claimed_inputs := array_append(claimed_inputs, taken.inputs);
-      else
-        changed := array_append(changed, task);
-        passed := array_append(passed, task.task_id);
-        if task.status = 'ended' then
-          ended := array_append(ended, task);
-        end if;
-      end if;
-    end loop;
-
-    if changed is not null then
-      perform noeta._save(changed);
     end if;
-    if ended is not null then
-      perform noeta._report_ends(ended);
-      ended := null;
-    end if;
-    exit when cardinality(passed) = passed_before;
-  end loop;
 
-  if cardinality(claimed) > 0 then
+    round := noeta._claim_each(picked, worker, lease, asked.max_bytes);
+    now := noeta._now();
     return query
     select
       t.task_id, t.kind, t.epoch, coalesce(part.seq, t.seq), c.inputs,
       case when t.snapshot_seq is not null then (select s.state from noeta._snapshot s where s.task_id = t.task_id) end,
       part.events, coalesce(part.seq < t.seq, false) or t.handed_seq < t.inbox_seq,
       t.cancel_seq is not null, t.kept_lost, t.seals::int, t.unattended,
-      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now
-    from (select unnest(claimed) as task, unnest(claimed_inputs) as inputs) c,
+      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
+    from (select unnest(round.claimed) as task, unnest(round.inputs) as inputs, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
-  end if;
+
+    max_tasks := max_tasks - cardinality(round.claimed);
+    exit when round.passed = '{}' or (select sum(size) from unnest(round.sizes) size) > 1024 * 1024;
+    passed := passed || round.passed;
+  end loop;
 end
 $$;
 
@@ -627,35 +1054,162 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 | `more` | the log or inbox did not fit in one part of about 4 MiB: call `take` until it is false |
 | `cancelled` | the task has had a full cancel, and can only clean up and end |
 | `kept_lost` | an earlier holder kept the claim, and what it kept is gone. Set until the task next waits |
-| `seals` | attempts lost since the task last waited |
+| `seals` | attempts lost since the task last waited or finished an activity |
 | `now` | the database''s clock, from which to work out deadlines |
+| `bytes` | about how much JSON the worker will read for this task |
 
-`options` may have `protocol`, by default 1: the worker gets no task that an `append` has reserved for a higher one.
+A claim stops early once its tasks come to 8 MiB. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
+can: finding them is slow under an old snapshot.
 
-`kinds` is a filter, not an index: give a large backlog that these workers cannot run a queue of its own.';
+| Option | Meaning |
+|---|---|
+| `protocol` | by default 1. The worker gets no task that an `append` has reserved for a higher one |
+| `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
+| `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';
+
+-- sql/claims/take.sql
+create or replace function noeta.take(task_id text, epoch bigint, after_seq bigint default null)
+returns table (seq bigint, inputs jsonb, events jsonb, more boolean, cancelled boolean, status text, now timestamptz)
+language plpgsql as $$
+declare
+  before noeta._state := noeta._fence(task_id, (noeta._load(array[task_id], patient => true))[1], epoch);
+  task noeta._state := before;
+  taken record;
+begin
+  if after_seq not between 0 and task.seq then
+    raise 'task %: after_seq must be between 0 and %, not %', task_id, task.seq, after_seq using errcode = '22023';
+  end if;
+
+  now := noeta._now();
+  taken := noeta._take(task, now);
+  task := taken.task;
+  if task.seq > before.seq or task.handed_seq > before.handed_seq then
+    task.status := 'running';
+    task.ready_at := null;
+    perform noeta._save(array[task]);
+  end if;
+
+  events := '[]';
+  if after_seq < task.seq then
+    select part.seq, part.events into seq, events from noeta._log_part(task_id, after_seq) part;
+  end if;
+  seq := coalesce(seq, task.seq);
+  inputs := taken.inputs;
+  more := seq < task.seq or task.handed_seq < task.inbox_seq;
+  cancelled := task.cancel_seq is not null;
+  status := task.status;
+  return next;
+end
+$$;
+
+comment on function noeta.take is
+'Takes input in the middle of a claim, as `claim` does at its start, behind the same fence as `append`. `inputs` has the
+items not yet handed to this holder. With `after_seq`, `events` has what follows that seq, so a call whose reply was
+lost can be repeated, and `after_seq => 0` reads the log from its start. While `more` is set, call again with the `seq`
+returned. A kept task that takes something is `running` until it waits again.';
+
+-- sql/claims/renew.sql
+create or replace function noeta.renew(task_ids text[], epochs bigint[], lease interval default '30 s')
+returns table (
+  task_id text, held boolean, lease_until timestamptz, unread boolean, cancel_pending boolean, due_at timestamptz,
+  woken boolean, cancelled boolean, now timestamptz
+)
+language plpgsql as $$
+declare
+  free text[];
+  busy text[];
+begin
+  lease := noeta._lease(lease);
+  if cardinality(task_ids) is distinct from cardinality(epochs) or task_ids is null then
+    raise 'renew needs as many epochs as task ids' using errcode = '22023';
+  end if;
+
+  -- A row that a delivery has locked is renewed beside it. "for key share" does not wait for the delivery, and keeps
+  -- _promote from calling the lease lapsed before that renewal commits.
+  free := array(select t.task_id from noeta._task t where t.task_id = any(task_ids) for no key update skip locked);
+  busy := array(
+    select t.task_id from noeta._task t
+    where t.task_id = any(array(select unnest(task_ids) except select unnest(free)))
+    for key share skip locked
+  );
+  now := noeta._now();
+
+  return query
+  with asked as materialized (
+    select
+      a.n, a.task_id, a.epoch, found.task,
+      a.task_id in (select unnest(free)) as is_free, a.task_id in (select unnest(busy)) as is_busy,
+      case when found.task is distinct from null then noeta._lease_until(found.task) end as was_until
+    from unnest(task_ids, epochs) with ordinality a (task_id, epoch, n)
+    left join lateral (
+      select t as task from noeta._state t
+      where t.task_id = a.task_id and t.epoch = a.epoch and t.holder is not null offset 0
+    ) found on true
+  ),
+
+  live as (
+    select distinct asked.task_id, asked.epoch, asked.is_free, asked.is_busy
+    from asked where asked.was_until > renew.now
+  ),
+
+  on_the_row as (
+    update noeta._task t set lease_until = greatest(t.lease_until, renew.now + lease)
+    where t.task_id = any(array(select live.task_id from live where live.is_free))
+  ),
+
+  beside_the_row as (
+    insert into noeta._renewal as r (task_id, epoch, lease_until)
+    select live.task_id, live.epoch, renew.now + lease from live where live.is_busy order by live.task_id
+    on conflict on constraint _renewal_pkey do update
+    set epoch = excluded.epoch,
+      lease_until = greatest(excluded.lease_until, case when r.epoch = excluded.epoch then r.lease_until end)
+  )
+
+  select
+    asked.task_id, state.held,
+    case when state.held then
+      greatest(asked.was_until, case when asked.is_free or asked.is_busy then renew.now + lease end)
+    end,
+    state.held and (asked.task).inbox_seq > (asked.task).taken_seq,
+    state.held and coalesce((asked.task).interrupt_seq > (asked.task).taken_seq, false),
+    case when state.held then noeta._due_at(asked.task) end,
+    state.held and (asked.task).woken,
+    (asked.task).cancel_seq is not null,
+    renew.now
+  from asked, lateral (select coalesce(asked.was_until > renew.now, false) as held) state
+  order by asked.n;
+end
+$$;
+
+comment on function noeta.renew is
+'Extends many leases in one call, and returns a row for each, in order. No delivery can delay or prevent it. A lease is
+never shortened, and one that has lapsed stays lost. The other columns make it the holder''s poll.
+
+| Column | Meaning |
+|---|---|
+| `held` | the claim is still yours; if not, stop its work |
+| `unread` | the inbox has items that are not in the log |
+| `woken` | one of those wakes the task: a kept task should `take` now |
+| `cancel_pending` | one of those is a `Cancel`, of either sort |
+| `cancelled` | the task has had a full cancel |
+| `due_at` | when a deadline or timer of its wait falls due: a kept task should `take` then |';
 
 -- sql/claims/next_due.sql
 create or replace function noeta.next_due(queue text default 'default', kinds text[] default null, options jsonb default '{}')
 returns interval
 language plpgsql as $$
 declare
-  speaks smallint := noeta._protocol('(none)', noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol}'));
+  speaks smallint := (noeta._claim_options(options)).speaks;
+  seen record := noeta._look(queue, coalesce(kinds, noeta._kinds_in(queue)), speaks, 'infinity');
 begin
   return least(
-    (
-      select t.ready_at from noeta._task t
-      where t.queue = next_due.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
-        and t.protocol <= speaks
-      order by t.priority desc, t.ready_at limit 1
-    ),
-    (select noeta._now() from noeta._open_lanes(queue, kinds, speaks, 1)),
-    (
-      select coalesce(t.lease_until, t.ready_at) from noeta._task t
-      where t.queue = next_due.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) is not null
-        and (kinds is null or t.kind = any(kinds))
-      order by coalesce(t.lease_until, t.ready_at) limit 1
-    )
-  ) - noeta._now();
+    least(
+      seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
+    ) - noeta._now(),
+    -- Only a claim sets a floor, or looks below one.
+    (seen.floor).at + interval '1 s' - clock_timestamp(),
+    case when seen.is_slow and (seen.floor).at is null then interval '1 s' end
+  );
 end
 $$;
 
@@ -664,13 +1218,124 @@ comment on function noeta.next_due is
 Zero or less after an empty `claim` means that a claimable task is locked by a transaction, whose end may send no
 notification: try again shortly. `kinds` and `options` are as for `claim`.';
 
+-- sql/claims/_claim_options.sql
+-- Checks the options of claim and next_due.
+create or replace function noeta._claim_options(options jsonb, out speaks smallint, out max_bytes bigint, out durable boolean)
+language plpgsql immutable as $$
+begin
+  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,durable}');
+  speaks := noeta._protocol('(none)', options);
+  max_bytes := case when options -> 'max_bytes' <> 'null' then noeta._count('(none)', 'max_bytes', options -> 'max_bytes') end;
+  durable := noeta._field('(none)', options, 'durable', 'boolean') is distinct from 'false';
+end
+$$;
+
+-- sql/claims/_claim_each.sql
+-- Claims locked, ready tasks by the general rules, until they come to 8 MiB. Returns those that are now running, with
+-- their inputs and sizes, and the ids of those that turned out not to run.
+create or replace function noeta._claim_each(
+  task_ids text[], worker text, lease interval, max_bytes bigint,
+  out claimed noeta._state[], out inputs jsonb[], out sizes bigint[], out passed text[]
+)
+language plpgsql as $$
+declare
+  now timestamptz := noeta._now();
+  task noeta._state;
+  taken record;
+  size bigint;
+  total bigint := 0;
+  changed noeta._state[];
+  ended noeta._state[];
+begin
+  claimed := '{}';
+  passed := '{}';
+  foreach task in array noeta._load(task_ids, patient => true) loop
+    size := coalesce(noeta._bytes_to_read(task), 0);
+    exit when total > 0 and total + size > 8 * 1024 * 1024;
+    continue when size > 64 * 1024 and max_bytes <= 0;
+
+    -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
+    if task.interrupted and (task.unattended or task.cancel_seq is not null) and noeta._must_park(task) is not null then
+      if not noeta._lock(array_remove(array[task.parent_id], null), array[task.task_id], patient => false) then
+        passed := array_append(passed, task.task_id);
+        continue;
+      end if;
+    end if;
+
+    task := noeta._grant(task, worker, lease, now);
+    if task.status = 'running' then
+      taken := noeta._take(task, now);
+      task := taken.task;
+      changed := array_append(changed, task);
+      task.new_events := null;
+      claimed := array_append(claimed, task);
+      inputs := array_append(inputs, taken.inputs);
+      sizes := array_append(sizes, size);
+      total := total + size;
+      max_bytes := max_bytes - case when size > 64 * 1024 then size else 0 end;
+    else
+      changed := array_append(changed, task);
+      passed := array_append(passed, task.task_id);
+      if task.status = 'ended' then
+        ended := array_append(ended, task);
+      end if;
+    end if;
+  end loop;
+
+  if changed is not null then
+    perform noeta._save(changed);
+  end if;
+  if ended is not null then
+    perform noeta._report_ends(ended);
+  end if;
+end
+$$;
+
+-- sql/claims/_bytes_to_read.sql
+-- About how much JSON a task's next holder will read: its snapshot, the log after that, and its inputs.
+create or replace function noeta._bytes_to_read(task noeta._state) returns bigint
+language plpgsql stable as $$
+begin
+  return (
+    select sum(part.bytes) from (
+      select e.bytes from noeta._event e where e.task_id = task.task_id and e.seq > coalesce(task.snapshot_seq, 0)
+      union all
+      select i.bytes from noeta._inbox i where i.task_id = task.task_id and i.seq > task.inbox_read_seq
+      union all
+      select pg_column_size(s.state) * 8 from noeta._snapshot s -- It is stored compressed.
+      where s.task_id = task.task_id and task.snapshot_seq is not null
+    ) part
+  );
+end
+$$;
+
+-- sql/claims/_grant.sql
+-- Starts a new epoch on a locked, ready task, and seals the last one if it was interrupted. The task comes back
+-- running, unless the seal parked or ended it.
+create or replace function noeta._grant(task noeta._state, worker text, lease interval, now timestamptz) returns noeta._state
+language plpgsql as $$
+begin
+  -- From the clock, not a counter: a replica promoted without the last claim must not hand out its epoch again.
+  task.epoch := greatest(task.epoch + 1, (date_part('epoch', clock_timestamp()) * 1e6)::bigint);
+  task.holder := worker;
+  task.lease_until := now + lease;
+  task.status := 'running';
+  task.handed_seq := task.inbox_read_seq;
+  task.wait_only := task.wait_only and task.wait_seq is not null;
+
+  if task.interrupted then
+    task := noeta._seal(task, now);
+  end if;
+  return task;
+end
+$$;
+
 -- sql/claims/_take.sql
 -- Fires due timers, and hands the holder the next part of the inbox: about 4 MiB, and at least one item. Logs
 -- InputTaken for what is new in that, and TaskWoken once the item that met the wait is in the log.
-create or replace function noeta._take(task noeta._task, now timestamptz) returns noeta._taken
+create or replace function noeta._take(inout task noeta._state, now timestamptz, out inputs jsonb)
 language plpgsql as $$
 declare
-  inputs jsonb := '[]'::jsonb;
   through bigint;
   items jsonb[];
   item jsonb;
@@ -679,6 +1344,7 @@ declare
   size int;
   bytes int := 0;
 begin
+  inputs := '[]';
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
@@ -713,23 +1379,358 @@ begin
   elsif task.taken_seq = task.inbox_seq then
     task.woken := false;
   end if;
-  return (task, inputs)::noeta._taken;
+end
+$$;
+
+-- sql/claims/_fence.sql
+-- Returns a locked task, if the caller still holds its claim.
+create or replace function noeta._fence(task_id text, task noeta._state, epoch bigint) returns noeta._state
+language plpgsql as $$
+begin
+  if task.task_id is null then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  elsif task.epoch is distinct from epoch then
+    raise 'task %: claim lost: epoch % is not the latest', task_id, epoch using errcode = 'NT003';
+  elsif task.status = 'ended' then
+    raise 'task %: it has ended (%)', task_id, task.outcome using errcode = 'NT002';
+  elsif task.holder is null then
+    raise 'task %: claim lost: it was handed back, or its lease lapsed', task_id using errcode = 'NT003';
+  elsif task.lease_until <= noeta._now() and noeta._lease_until(task) <= noeta._now() then
+    perform noeta._confirm_lapse(task);
+    raise 'task %: claim lost: its lease lapsed', task_id using errcode = 'NT003';
+  end if;
+  return task;
+end
+$$;
+
+-- sql/claims/_lease_until.sql
+-- When a claim's lease ends, counting a renewal that was made beside the row.
+create or replace function noeta._lease_until(task noeta._state) returns timestamptz
+language plpgsql stable as $$
+begin
+  return greatest(
+    task.lease_until,
+    (select r.lease_until from noeta._renewal r where r.task_id = task.task_id and r.epoch = task.epoch)
+  );
+end
+$$;
+
+-- sql/claims/_confirm_lapse.sql
+-- A renewal beside the row leaves the row as it was, so an old snapshot would miss it and not be told. Before such a
+-- caller calls a lease lapsed, this makes Postgres raise 40001 if there is a renewal that it cannot see.
+create or replace function noeta._confirm_lapse(task noeta._state) returns void
+language plpgsql as $$
+begin
+  if current_setting('transaction_isolation') in ('repeatable read', 'serializable') then
+    insert into noeta._renewal (task_id, epoch, lease_until) values (task.task_id, task.epoch, task.lease_until)
+    on conflict do nothing;
+  end if;
+end
+$$;
+
+-- sql/claims/_drop_claim.sql
+-- Leaves the task with no holder. Whatever the holder still kept in its process is lost.
+create or replace function noeta._drop_claim(task noeta._state) returns noeta._state
+language plpgsql immutable as $$
+begin
+  task.holder := null;
+  task.lease_until := null;
+  task.kept_lost := task.kept_lost or task.kept;
+  task.kept := false;
+  return task;
+end
+$$;
+
+-- sql/scheduling/_schedule.sql
+-- Gives a new task the priority and the concurrency key that its options ask for.
+create or replace function noeta._schedule(task noeta._state, named text, spec jsonb) returns noeta._state
+language plpgsql immutable as $$
+declare
+  priority numeric := noeta._field(named, spec, 'priority', 'number')::numeric;
+  concurrency jsonb := noeta._field(named, spec, 'concurrency', 'object');
+  most bigint;
+begin
+  if scale(priority) > 0 or abs(priority) > 32767 then
+    raise 'task %: priority must be a whole number from -32767 to 32767', named using errcode = '22023';
+  end if;
+  task.priority := coalesce(priority::smallint, task.priority);
+
+  if concurrency is not null then
+    concurrency := noeta._object(named, 'concurrency', concurrency, '{key,limit}');
+    task.concurrency_key := noeta._id(named, 'a concurrency key', concurrency -> 'key');
+    most := noeta._count(named, 'a concurrency limit', concurrency -> 'limit');
+    if most not between 1 and 1000000 then
+      raise 'task %: a concurrency limit must be from 1 to 1000000, not %', named, most using errcode = '22023';
+    end if;
+    task.concurrency_limit := most::int;
+    task.lane := (hashtextextended(task.concurrency_key, 0) & 9223372036854775807) | 1;
+  end if;
+  return task;
+end
+$$;
+
+-- sql/scheduling/_kinds_in.sql
+-- The kinds of a queue's tasks that are ready or have a due time. It probes each index once for each kind.
+create or replace function noeta._kinds_in(queue text) returns text[]
+language plpgsql as $$
+declare
+  kinds text[] := array[]::text[];
+  last text := '';
+begin
+  loop
+    last := least(
+      (
+        select t.kind from noeta._task t where t.queue = _kinds_in.queue and t.kind > last and t.status = 'ready'
+        order by t.kind limit 1
+      ),
+      (
+        select t.kind from noeta._task t
+        where t.queue = _kinds_in.queue and t.kind > last
+          and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) is not null
+        order by t.kind limit 1
+      )
+    );
+    exit when last is null;
+    kinds := array_append(kinds, last);
+  end loop;
+  return kinds;
+end
+$$;
+
+-- sql/scheduling/_lines_of.sql
+-- The lines that have every ready task of these kinds.
+create or replace function noeta._lines_of(kinds text[]) returns setof noeta._line
+language sql immutable as $$
+  select distinct kind, 32767::smallint, (-32767)::smallint, '-infinity'::timestamptz from unnest(kinds) kind
+$$;
+
+-- sql/scheduling/_in_line.sql
+-- The ready tasks of a line, for a worker that speaks this protocol. A caller orders them by priority and age.
+create or replace function noeta._in_line(queue text, lane bigint, line noeta._line, speaks smallint)
+returns table (task_id text, priority smallint, ready_at timestamptz, concurrency_limit int)
+language sql stable as $$
+  select t.task_id, t.priority, t.ready_at, t.concurrency_limit from noeta._task t
+  where t.queue = _in_line.queue and t.kind = line.kind and t.lane = _in_line.lane and t.status = 'ready'
+    and t.priority <= line.highest and t.priority >= line.lowest and t.ready_at >= line.since and t.protocol <= speaks
+$$;
+
+-- sql/scheduling/_first_due.sql
+-- The earliest time, within a span, at which a task of this kind falls due or loses its lease.
+create or replace function noeta._first_due(queue text, kind text, since timestamptz, until timestamptz)
+returns table (due_at timestamptz)
+language sql stable as $$
+  select coalesce(t.lease_until, t.ready_at) from noeta._task t
+  where t.queue = _first_due.queue and t.kind = _first_due.kind and t.status <> 'ready'
+    and coalesce(t.lease_until, t.ready_at) between since and until
+  order by coalesce(t.lease_until, t.ready_at) limit 1
+$$;
+
+-- sql/scheduling/_walked.sql
+-- Grows by about one for each page's worth of the queues' two indexes that this session reads, dead entries included.
+create or replace function noeta._walked() returns bigint
+language sql volatile as $$
+  select
+    pg_stat_get_xact_blocks_fetched('noeta._task_next'::regclass)
+    + pg_stat_get_xact_blocks_fetched('noeta._task_clock'::regclass)
+    + (
+      pg_stat_get_xact_tuples_returned('noeta._task_next'::regclass)
+      + pg_stat_get_xact_tuples_returned('noeta._task_clock'::regclass)
+    ) / 8
+$$;
+
+-- sql/scheduling/_look.sql
+-- Looks at the head of a queue, for some kinds, with three probes for each and no lock.
+--
+--   lines        those that have a ready task with no concurrency key
+--   keyed_kinds  those that have a ready task with one
+--   due_at       the first due time or end of a lease, if that is no later than "until"
+--   floor        where it began to look; null if that was at the very start
+--   is_slow      it went through many dead entries to find that out
+create or replace function noeta._look(
+  queue text, kinds text[], speaks smallint, until timestamptz,
+  out lines noeta._line[], out ready_at timestamptz, out keyed_kinds text[], out due_at timestamptz,
+  out floor noeta._floor, out is_slow boolean
+)
+language plpgsql as $$
+declare
+  walked bigint := noeta._walked();
+begin
+  select f.* into floor from noeta._floor f
+  where f.queue = _look.queue and f.kinds_hash = hashtextextended(kinds::text, 0) order by f.at desc limit 1;
+  if found then
+    -- The leases that have been given up lie ahead, and are dead entries too.
+    until := least(until, noeta._now() + interval '1 s');
+  end if;
+
+  select ready.lines, ready.first, other.keyed_kinds, other.due_at into lines, ready_at, keyed_kinds, due_at
+  from (
+    select array_agg(line.it) as lines, min(head.ready_at) as first
+    from (
+      select whole from noeta._lines_of(kinds) whole where floor.at is null
+      union all
+      select unnest(floor.lines)
+    ) line (it), lateral (
+      select t.ready_at from noeta._in_line(queue, 0, line.it, speaks) t order by t.priority desc, t.ready_at limit 1
+    ) head
+  ) ready, (
+    select array_agg(k.kind) filter (where keyed.lane is not null) as keyed_kinds, min(due.due_at) as due_at
+    from unnest(kinds) k (kind)
+    left join lateral noeta._first_due(queue, k.kind, coalesce(floor.due_since, '-infinity'), until) due on true
+    left join lateral (
+      select t.lane from noeta._task t
+      where t.queue = _look.queue and t.kind = k.kind and t.lane > 0 and t.status = 'ready' order by t.lane limit 1
+    ) keyed on true
+  ) other;
+
+  is_slow := noeta._walked() - walked > 150 + 15 * cardinality(kinds);
+end
+$$;
+
+-- sql/scheduling/_move_floor.sql
+-- Keeps claims from walking through dead index entries, which nothing can remove while an old snapshot is open.
+--
+-- Each claimed task leaves one at the head of its queue. So a floor notes, for each kind and priority in use, a time
+-- before which no task is ready, and one time before which none is due. Claims seek from there, and move it ten times a
+-- second. It is a row, so that all workers share it, and each move makes a new one, so that it leaves no chain itself.
+--
+-- A floor is only a hint: a late commit, or a released task, can land below it. So each move looks back a little, every
+-- second move twice as far, and so on, which finds such a task in about twice the time by which it was late. A survey
+-- of the whole range comes now and then, within a fiftieth of the time, and removes the floor once that is cheap again.
+create or replace function noeta._move_floor(queue text, kinds text[], last noeta._floor) returns void
+language plpgsql as $$
+declare
+  floor noeta._floor := (queue, hashtextextended(kinds::text, 0), clock_timestamp(), last.survey_at, null, null);
+  is_survey boolean := (floor.at < last.survey_at) is not true;
+  changed_ticks bigint := (date_part('epoch', floor.at) * 10)::bigint # (date_part('epoch', last.at) * 10)::bigint;
+  back interval := interval '200 ms' * 2 ^ least(trunc(log(2, greatest(changed_ticks, 1))), 16);
+  now timestamptz := noeta._now();
+  walked bigint := noeta._walked();
+begin
+  if current_setting('transaction_isolation') <> 'read committed'
+    or not pg_try_advisory_xact_lock(hashtext('noeta.floors'), hashtext(queue || kinds::text)) then
+    return;
+  elsif last.at is not null then
+    delete from noeta._floor f where f.queue = last.queue and f.kinds_hash = last.kinds_hash and f.at = last.at;
+    if not found then
+      return; -- Another claim has just moved it.
+    end if;
+  end if;
+
+  with searched as (
+    select kept.kind, kept.highest, kept.lowest, case when is_survey then '-infinity' else kept.since - back end as since
+    from unnest(coalesce(last.lines, array(
+      select (whole.kind, part.highest, part.lowest, whole.since)::noeta._line
+      from noeta._lines_of(kinds) whole, (values (32767, 1), (0, 0), (-1, -32767)) part (highest, lowest)
+    ))) kept
+  ),
+
+  -- A priority that turns up in a range gets a line of its own, up to a point, with a range on each side.
+  split as (
+    select s.kind, part.highest, part.lowest, part.since
+    from searched s
+    left join lateral (
+      select t.priority, t.ready_at
+      from noeta._in_line(queue, 0, (s.kind, s.highest, s.lowest, s.since)::noeta._line, 32767::smallint) t
+      order by t.priority desc, t.ready_at limit 1
+    ) head on true,
+    lateral (
+      select case
+        when s.highest = s.lowest then s.highest
+        when coalesce(cardinality(last.lines), 0) < 40 + 3 * cardinality(kinds) then head.priority
+      end as priority
+    ) own,
+    lateral (
+      values
+        (s.highest::int, coalesce(own.priority + 1, s.lowest), '-infinity'::timestamptz),
+        (own.priority, own.priority, least(head.ready_at, now - interval '200 ms')),
+        (own.priority - 1, s.lowest, '-infinity')
+    ) part (highest, lowest, since)
+    where part.highest >= part.lowest
+  )
+
+  select coalesce(array_agg((split.kind, split.highest, split.lowest, split.since)::noeta._line), '{}')
+  into floor.lines from split;
+
+  select least(min(due.due_at), now - interval '200 ms') into floor.due_since
+  from unnest(kinds) kind, noeta._first_due(
+    queue, kind, case when is_survey then '-infinity' else last.due_since - back end, now
+  ) due;
+
+  if is_survey then
+    floor.survey_at := clock_timestamp() + greatest(50 * (clock_timestamp() - floor.at), interval '1 s');
+  end if;
+  if not is_survey or noeta._walked() - walked > 100 + 15 * cardinality(kinds) then
+    insert into noeta._floor select floor.*;
+  end if;
+end
+$$;
+
+-- sql/scheduling/_pick.sql
+-- Locks the first "most" tasks of some lines, passing over those that are locked, and returns their ids in order.
+create or replace function noeta._pick(queue text, lane bigint, lines noeta._line[], speaks smallint, most bigint, passed text[])
+returns text[]
+language plpgsql as $$
+declare
+  shares bigint[] := array[most];
+  line noeta._line;
+  picked text[] := array[]::text[];
+begin
+  -- Each line has as many turns as it has tasks among the first. One with none waits for turns that others cannot use.
+  if cardinality(lines) > 1 then
+    select array_agg(turns.line order by turns.first), array_agg(coalesce(nullif(turns.share, 0), most) order by turns.first)
+    into lines, shares
+    from (
+      select next.line, min(next.place) as first, count(*) filter (where next.place <= most) as share
+      from (
+        select l as line, row_number() over (order by head.priority desc, head.ready_at) as place
+        from unnest(lines) l, lateral (
+          select * from noeta._in_line(queue, lane, l, speaks) t where t.task_id <> all(passed)
+          order by t.priority desc, t.ready_at limit most
+        ) head
+      ) next
+      group by next.line
+    ) turns;
+  end if;
+
+  for i in 1 .. coalesce(cardinality(lines), 0) loop
+    line := lines[i];
+    picked := picked || array(
+      select t.task_id from noeta._task t
+      where t.queue = _pick.queue and t.kind = line.kind and t.lane = _pick.lane and t.status = 'ready'
+        and t.priority <= line.highest and t.priority >= line.lowest and t.ready_at >= line.since
+        and t.protocol <= speaks and t.task_id <> all(passed)
+      order by t.priority desc, t.ready_at limit least(shares[i], most - cardinality(picked))
+      for no key update skip locked
+    );
+    exit when cardinality(picked) >= most;
+  end loop;
+
+  if cardinality(lines) > 1 then
+    picked := array(
+      select id from unnest(picked) with ordinality p (id, n),
+        lateral (select t.priority, t.ready_at from noeta._task t where t.task_id = id offset 0) t
+      order by t.priority desc, t.ready_at, p.n
+    );
+  end if;
+  return picked;
 end
 $$;
 
 -- sql/scheduling/_admit.sql
--- Locks and returns a queue's next "most" tasks, when some have a concurrency key: those that their limits let run.
--- Lanes get turns in the order of their tasks. A turn that one cannot use, because its task is locked, goes to a task
--- from further back.
-create or replace function noeta._admit(queue text, kinds text[], speaks smallint, most int, passed text[])
-returns noeta._task[]
+-- Locks a queue's next "most" tasks, when some have a concurrency key: those that their limits let run. Returns their
+-- ids. Lanes get turns in the order of their tasks. A turn that one cannot use, because its task is locked, goes to a
+-- task from further back.
+create or replace function noeta._admit(
+  queue text, lines noeta._line[], keyed_kinds text[], speaks smallint, most int, passed text[]
+) returns text[]
 language plpgsql as $$
 declare
+  keyed_lines noeta._line[] := array(select noeta._lines_of(keyed_kinds));
   turn record;
   stripe int;
-  held bigint := 0;
-  task noeta._task;
-  admitted noeta._task[] := array[]::noeta._task[];
+  held bigint;
+  picked text[];
+  admitted text[] := array[]::text[];
   admitted_lanes bigint[] := array[]::bigint[];
 begin
   for turn in
@@ -737,14 +1738,15 @@ begin
     from (
       select open.lane, row_number() over (order by head.priority desc, head.ready_at) as place
       from (
-        select 0::bigint as lane, most::bigint as room
+        select 0::bigint as lane, most::bigint as room, lines
         union all
-        select * from noeta._open_lanes(queue, kinds, speaks, least(most, 1000) + 16)
-      ) open, lateral (
-        select t.priority, t.ready_at from noeta._task t
-        where t.queue = _admit.queue and t.status = 'ready' and t.lane = open.lane
-          and (kinds is null or t.kind = any(kinds)) and t.protocol <= speaks
-        order by t.priority desc, t.ready_at limit least(open.room, most)
+        select *, keyed_lines from noeta._open_lanes(queue, keyed_kinds, speaks, least(most, 1000) + 16)
+      ) open (lane, room, its_lines), lateral (
+        select first.priority, first.ready_at from unnest(open.its_lines) line, lateral (
+          select * from noeta._in_line(queue, open.lane, line, speaks) t
+          order by t.priority desc, t.ready_at limit least(open.room, most)
+        ) first
+        order by first.priority desc, first.ready_at limit least(open.room, most)
       ) head
     ) next
     group by next.lane, next.place > most
@@ -761,27 +1763,27 @@ begin
       held := noeta._held_in(turn.lane) + cardinality(array_positions(admitted_lanes, turn.lane));
     end if;
 
-    for task in
-      select t.* from noeta._task t
-      where t.queue = _admit.queue and t.status = 'ready' and t.lane = turn.lane
-        and (kinds is null or t.kind = any(kinds)) and t.protocol <= speaks and t.task_id <> all(passed)
-      order by t.priority desc, t.ready_at limit least(turn.tasks, most - cardinality(admitted))
-      for no key update skip locked
-    loop
-      exit when turn.lane <> 0 and held >= task.concurrency_limit;
-      held := held + 1;
-      admitted := array_append(admitted, task);
-      admitted_lanes := array_append(admitted_lanes, turn.lane);
-      passed := array_append(passed, task.task_id);
-    end loop;
+    picked := noeta._pick(
+      queue, turn.lane, case turn.lane when 0 then lines else keyed_lines end, speaks,
+      least(turn.tasks, most - cardinality(admitted)), passed || admitted
+    );
+    if turn.lane <> 0 then
+      picked := picked[:coalesce((
+        select min(p.n)::int - 1 from unnest(picked) with ordinality p (id, n)
+        where held + p.n > (select t.concurrency_limit from noeta._task t where t.task_id = p.id)
+      ), most)];
+    end if;
+    admitted := admitted || picked;
+    admitted_lanes := admitted_lanes || array_fill(turn.lane, array[cardinality(picked)]);
   end loop;
   return admitted;
 end
 $$;
 
 -- sql/scheduling/_open_lanes.sql
--- Finds up to "most" lanes of a queue that have a ready task, and room for it. It reads one task of each lane, so a
--- full lane costs the same whatever its backlog. It starts at a random lane and goes round, so none is always last.
+-- Finds up to "most" lanes of a queue that have a ready task of these kinds, and room for it. It reads one task of each
+-- lane and kind, so a full lane costs the same whatever its backlog. It starts at a random lane and goes round, so none
+-- is always last.
 create or replace function noeta._open_lanes(queue text, kinds text[], speaks smallint, most int)
 returns table (lane bigint, room bigint)
 language plpgsql as $$
@@ -790,11 +1792,15 @@ declare
   after bigint := pivot;
   wrapped boolean := false;
 begin
-  while most > 0 loop
-    select t.lane, t.concurrency_limit into lane, room from noeta._task t
-    where t.queue = _open_lanes.queue and t.status = 'ready' and t.lane > after
-      and (kinds is null or t.kind = any(kinds)) and t.protocol <= speaks
-    order by t.lane, t.priority desc, t.ready_at limit 1;
+  while most > 0 and kinds is not null loop
+    select head.lane, head.concurrency_limit into lane, room
+    from unnest(kinds) k (kind), lateral (
+      select t.lane, t.priority, t.ready_at, t.concurrency_limit from noeta._task t
+      where t.queue = _open_lanes.queue and t.kind = k.kind and t.lane > after and t.status = 'ready'
+        and t.protocol <= speaks
+      order by t.lane, t.priority desc, t.ready_at limit 1
+    ) head
+    order by head.lane, head.priority desc, head.ready_at limit 1;
 
     exit when wrapped and (lane is null or lane > pivot);
     wrapped := wrapped or lane is null;
@@ -810,6 +1816,27 @@ begin
 end
 $$;
 
+-- sql/scheduling/_announce_room.sql
+-- Tasks of these lanes have been handed back. Tells the workers of each queue in which another is ready.
+create or replace function noeta._announce_room(lanes bigint[]) returns void
+language plpgsql as $$
+declare
+  name text;
+  freed bigint;
+begin
+  foreach freed in array lanes loop
+    name := '';
+    loop
+      select t.queue into name from noeta._task t
+      where t.lane = freed and t.queue > name and t.status = 'ready' and t.concurrency_key is not null
+      order by t.lane, t.queue limit 1;
+      exit when not found;
+      perform noeta._notify(noeta._channel('queue', name), 'ready');
+    end loop;
+  end loop;
+end
+$$;
+
 -- sql/log/append.sql
 create or replace function noeta.append(task_id text, epoch bigint, events jsonb default '[]', patch jsonb default '{}')
 returns table (
@@ -817,7 +1844,7 @@ returns table (
 )
 language plpgsql as $$
 declare
-  task noeta._task := (noeta._append(
+  task noeta._state := (noeta._append_all(
     jsonb_build_array(jsonb_build_object('task_id', task_id, 'epoch', epoch, 'events', events, 'patch', patch)),
     patient => true
   ))[1];
@@ -873,11 +1900,131 @@ that wait, and activities whose `in_doubt_until` is `"resume"`.
 `unread`, `cancel_pending`, `woken` and `due_at` are as for `renew`. While the claim goes on, `records` has the events
 that the kernel logged after the holder''s own.';
 
--- sql/log/_append.sql
+-- sql/log/append_many.sql
+create or replace function noeta.append_many(appends jsonb, patient boolean default false)
+returns table (
+  task_id text, seq bigint, status text, unread boolean, cancel_pending boolean, woken boolean, due_at timestamptz,
+  records jsonb, error_code text, error text
+)
+language plpgsql
+-- This bounds a patient call, and the one wait of any other: for a child's id that another transaction inserts.
+set lock_timeout = '100ms'
+as $$
+declare
+  made bigint[];
+  made_seqs bigint[];
+  statuses text[];
+begin
+  appends := noeta._batch('appends', appends);
+  if patient then -- It must take its locks in order, so it can have none from the plain path.
+    return query select * from noeta._append_each(appends, true);
+    return;
+  end if;
+
+  select array_agg(plain.n), array_agg(plain.seq), array_agg(plain.status) into made, made_seqs, statuses
+  from noeta._append_plain(appends) plain;
+
+  return query
+  select
+    done.task_id, done.seq, done.status, done.unread, done.cancel_pending, done.woken, done.due_at, done.records,
+    done.error_code, done.error
+  from (
+    select
+      appends -> (plain.n::int - 1) ->> 'task_id', plain.seq, plain.status, false, false, false, null::timestamptz,
+      '[]'::jsonb, null, null, plain.n
+    from unnest(made, made_seqs, statuses) plain (n, seq, status)
+    union all
+    select
+      each.task_id, each.seq, each.status, each.unread, each.cancel_pending, each.woken, each.due_at, each.records,
+      each.error_code, each.error, rest.places[each.ordinality]
+    from noeta._all_but(appends, made) rest, noeta._append_each(rest.elements, false) with ordinality each
+    where coalesce(cardinality(made), 0) < jsonb_array_length(appends)
+  ) done (task_id, seq, status, unread, cancel_pending, woken, due_at, records, error_code, error, n)
+  order by done.n;
+end
+$$;
+
+comment on function noeta.append_many is
+'Makes many appends in one call: a JSON array of `{"task_id", "epoch", "events", "patch"}`, each as for `append`.
+Returns a row for each, in order. One that is refused changes nothing and has its SQLSTATE in `error_code`; the others
+go ahead. It does not wait for locked rows: such an append gets `55P03`, and can be made again. A `patient`
+call first waits for each lock for up to 100 ms, so keep those apart from the appends that must not be held up.';
+
+-- sql/log/_append_each.sql
+-- Makes appends by the general rules, and returns a row for each, as append_many does.
+create or replace function noeta._append_each(appends jsonb, patient boolean)
+returns table (
+  task_id text, seq bigint, status text, unread boolean, cancel_pending boolean, woken boolean, due_at timestamptz,
+  records jsonb, error_code text, error text
+)
+language plpgsql as $$
+declare
+  size int := jsonb_array_length(appends);
+  tasks noeta._state[];
+  busy boolean[];
+begin
+  if size = 0 then
+    return;
+  end if;
+
+  -- One subtransaction a batch, not one an append. A batch that fails is halved until the culprits stand alone.
+  begin
+    tasks := noeta._append_all(appends, patient);
+  exception when others then
+    get stacked diagnostics error_code = returned_sqlstate, error = message_text;
+  end;
+
+  if error_code is null then
+    return query
+    select
+      t.task_id, t.seq, t.status, t.inbox_seq > t.taken_seq, coalesce(t.interrupt_seq > t.taken_seq, false), t.woken,
+      noeta._due_at(t), case when t.holder is null then '[]' else noeta._records(t) end, null, null
+    from unnest(tasks) t;
+    return;
+  elsif size = 1 then
+    task_id := case jsonb_typeof(appends -> 0 -> 'task_id') when 'string' then appends -> 0 ->> 'task_id' end;
+    return next;
+    return;
+  end if;
+
+  -- Siblings all find their parent locked at once, and halving would try each of them many times.
+  if error_code = '55P03' then
+    busy := array(select noeta._is_busy(a) from jsonb_array_elements(appends) a);
+  end if;
+  if true = any(busy) then
+    return query
+    with listed as (
+      select a.append, a.n, busy[a.n] as is_busy, row_number() over (partition by busy[a.n] order by a.n) as place
+      from jsonb_array_elements(appends) with ordinality a (append, n)
+    ),
+    outcome as (
+      select false as is_busy, made.* from noeta._append_each((
+        select coalesce(jsonb_agg(listed.append order by listed.n), '[]') from listed where not listed.is_busy
+      ), false) with ordinality made
+    )
+    select
+      listed.append ->> 'task_id', o.seq, o.status, o.unread, o.cancel_pending, o.woken, o.due_at, o.records,
+      case when listed.is_busy then '55P03' else o.error_code end,
+      case when listed.is_busy then format('task %s: another transaction has locked it, or its parent',
+        listed.append ->> 'task_id') else o.error end
+    from listed left join outcome o on o.is_busy = listed.is_busy and o.ordinality = listed.place
+    order by listed.n;
+  else
+    return query select * from noeta._append_each(
+      jsonb_path_query_array(appends, 'strict $[0 to $half - 1]', jsonb_build_object('half', size / 2)), false
+    );
+    return query select * from noeta._append_each(
+      jsonb_path_query_array(appends, 'strict $[$half to last]', jsonb_build_object('half', size / 2)), false
+    );
+  end if;
+end
+$$;
+
+-- sql/log/_append_all.sql
 -- Applies a JSON array of appends, all or none, and returns their tasks as they then stand, in order. The outcome is
 -- that of making every append's own changes first, and then every delivery. An impatient caller gets 55P03 rather
 -- than wait for a row.
-create or replace function noeta._append(appends jsonb, patient boolean) returns noeta._task[]
+create or replace function noeta._append_all(appends jsonb, patient boolean) returns noeta._state[]
 language plpgsql as $$
 declare
   last int := jsonb_array_length(appends) - 1;
@@ -888,15 +2035,15 @@ declare
   ids text[];
   ending_ids text[];
   deliveries noeta._delivery[];
-  task noeta._task;
-  tasks noeta._task[];
-  ended noeta._task[];
+  task noeta._state;
+  tasks noeta._state[];
+  ended noeta._state[];
   freed_lanes bigint[];
 begin
   -- Find every row that will be written, and lock them in order.
   for i in 0 .. last loop
-    append := appends -> i;
-    id := noeta._field('(none)', append, 'task_id', 'string', true) #>> '{}';
+    id := noeta._field('(none)', appends -> i, 'task_id', 'string', true) #>> '{}';
+    append := noeta._printable(id, appends -> i);
     ids := array_append(ids, id);
     patch := noeta._object(
       id, 'the patch',
@@ -911,7 +2058,7 @@ begin
     end if;
   end loop;
 
-  tasks := noeta._lock_for_append(ids, ending_ids, deliveries, patient);
+  tasks := noeta._load_for_append(ids, ending_ids, deliveries, patient);
 
   for i in 0 .. last loop
     append := appends -> i;
@@ -949,7 +2096,7 @@ begin
   if deliveries is not null or (ended is not null and last > 0) then
     for i in 1 .. last + 1 loop
       continue when tasks[i].status = 'ended';
-      select t.* into task from noeta._task t where t.task_id = ids[i];
+      select t.* into task from noeta._state t where t.task_id = ids[i];
       task.new_events := tasks[i].new_events;
       tasks[i] := task;
     end loop;
@@ -958,9 +2105,60 @@ begin
 end
 $$;
 
+-- sql/log/_load_for_append.sql
+-- Locks what appends will write: their tasks, whoever they deliver to, the parents of tasks that may end, and the
+-- trees that an end or a Cancel reaches. Returns their tasks, in order.
+create or replace function noeta._load_for_append(
+  task_ids text[], ending_ids text[], deliveries noeta._delivery[], patient boolean
+) returns noeta._state[]
+language plpgsql as $$
+declare
+  tasks noeta._state[];
+  task noeta._state;
+  alone boolean := deliveries is null;
+  wanted text[] := task_ids;
+  trees text[];
+begin
+  -- With no waiting there is no lock order to keep, so the rows can be read first. Mostly they are all that is needed.
+  if not patient then
+    tasks := noeta._load(task_ids, patient => false);
+    foreach task in array tasks loop
+      if task.task_id is null or (ending_ids is not null and (task.parent_id is not null or task.has_children)) then
+        alone := false;
+      end if;
+    end loop;
+    if alone then
+      return tasks;
+    end if;
+  elsif alone and ending_ids is null and cardinality(task_ids) = 1 then
+    return noeta._load(task_ids, patient => true);
+  end if;
+
+  if ending_ids is not null then
+    select
+      wanted || array_agg(distinct t.parent_id) filter (where t.parent_id is not null),
+      array_agg(t.task_id) filter (where t.has_children)
+    into wanted, trees
+    from noeta._task t where t.task_id = any(ending_ids);
+  end if;
+
+  if deliveries is not null then
+    select wanted || array_agg(d.task_id), trees || array_agg(d.task_id) filter (where noeta._is_full_cancel(d.item))
+    into wanted, trees
+    from unnest(deliveries) d;
+  end if;
+
+  if not noeta._lock(wanted, trees, patient) then
+    raise 'task %: another transaction has locked it, or a task that it must write to', task_ids[1]
+      using errcode = '55P03';
+  end if;
+  return noeta._load(task_ids, patient => true);
+end
+$$;
+
 -- sql/log/_apply.sql
 -- Applies one append to a fenced task: everything but its deliveries, which come after the task is saved.
-create or replace function noeta._apply(task noeta._task, events jsonb, patch jsonb) returns noeta._task
+create or replace function noeta._apply(task noeta._state, events jsonb, patch jsonb) returns noeta._state
 language plpgsql as $$
 declare
   id text := task.task_id;
@@ -975,6 +2173,11 @@ begin
     task := noeta._track(task, noeta._field(id, patch, 'begin', 'array'), noeta._field(id, patch, 'finish', 'array'));
     -- A kept task that begins or finishes something is at work again.
     task.status := 'running';
+    -- What is finished and logged will not be done again, so the task is in no loop of crashes.
+    if task.seals > 0 and events <> '[]' and patch -> 'finish' not in ('null', '[]')
+      and patch -> 'finish' @> jsonb_path_query_array(patch, '$.begin[*].id') then
+      task.seals := 0;
+    end if;
   end if;
 
   if events <> '[]' then
@@ -1015,7 +2218,7 @@ $$;
 
 -- sql/log/_hand_back.sql
 -- Applies the one key of a patch that says how the claim goes on: wait, park, end or release.
-create or replace function noeta._hand_back(task noeta._task, patch jsonb, now timestamptz) returns noeta._task
+create or replace function noeta._hand_back(task noeta._state, patch jsonb, now timestamptz) returns noeta._state
 language plpgsql as $$
 declare
   id text := task.task_id;
@@ -1046,7 +2249,7 @@ begin
       task.in_flight := null;
       task := noeta._drop_claim(task);
     elsif task.woken then
-      perform noeta._notify(noeta.worker_channel(task.holder), id);
+      perform noeta._tell('worker', task.holder, id);
     end if;
     -- A kept task with an activity in flight is still in the attempt that may be crashing.
     if task.in_flight is null then
@@ -1081,9 +2284,420 @@ begin
 end
 $$;
 
+-- sql/log/_log.sql
+-- Adds one of the kernel's records to the task's new events.
+create or replace function noeta._log(task noeta._state, type text, data jsonb) returns noeta._state
+language plpgsql immutable as $$
+begin
+  task.seq := task.seq + 1;
+  task.new_events := task.new_events || (task.seq, type, data)::noeta._entry;
+  return task;
+end
+$$;
+
+-- sql/log/_log_events.sql
+-- Checks a worker's events, and adds them to the task's new events.
+create or replace function noeta._log_events(task noeta._state, events jsonb) returns noeta._state
+language plpgsql immutable as $$
+declare
+  entries noeta._entry[] := task.new_events;
+  event jsonb;
+  type text;
+begin
+  for i in 0 .. jsonb_array_length(events) - 1 loop
+    event := noeta._payload(
+      task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}')
+    );
+    type := noeta._id(task.task_id, 'an event''s type', event -> 'type');
+    if noeta._is_kernels(type) then
+      raise 'task %: only the kernel logs %', task.task_id, type using errcode = '22023';
+    end if;
+    task.seq := task.seq + 1;
+    entries := array_append(entries, (task.seq, type, coalesce(event -> 'data', '{}'))::noeta._entry);
+  end loop;
+  task.new_events := entries;
+  return task;
+end
+$$;
+
+-- sql/log/_is_kernels.sql
+-- Whether only the kernel may log events of this type.
+create or replace function noeta._is_kernels(type text) returns boolean
+language sql immutable as $$
+  select type in (
+    'TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/sent', 'core/timer'
+  )
+$$;
+
+-- sql/log/_records.sql
+-- The kernel's own records among a task's new events, for a holder that goes on and has to fold them.
+create or replace function noeta._records(task noeta._state) returns jsonb
+language plpgsql stable as $$
+declare
+  entry noeta._entry;
+  records jsonb[] := array[]::jsonb[];
+begin
+  if task.holder is not null and task.new_events is not null then
+    foreach entry in array task.new_events loop
+      if entry.type in ('core/sent', 'core/timer', 'Waiting') then
+        records := array_append(records, to_jsonb(entry));
+      end if;
+    end loop;
+  end if;
+  return to_jsonb(records);
+end
+$$;
+
+-- sql/plain/_claim_plain.sql
+-- Claims locked, ready tasks if all of them are plain, and otherwise none. A plain one is small, lost no worker, has no
+-- timer due, and has either no wait or one that is met. This is _grant and _take for them.
+create or replace function noeta._claim_plain(task_ids text[], worker text, lease interval)
+returns table (
+  task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
+  cancelled boolean, kept_lost boolean, seals int, unattended boolean,
+  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint
+)
+language plpgsql as $$
+declare
+  moment timestamptz := noeta._now();
+  stamp text := noeta._iso(moment);
+  least_epoch bigint := (date_part('epoch', clock_timestamp()) * 1e6)::bigint;
+begin
+  return query
+  with found as materialized (
+    select
+      p.n, t.place, t.seq, log.events, inbox.items, log.bytes + coalesce(inbox.bytes, 0) as bytes,
+      case when inbox.items is not null then
+        jsonb_build_object('through', t.inbox_seq, 'at', stamp, 'items', inbox.items)
+      end as taken,
+      case when t.met_seq is not null then jsonb_build_object('wait_seq', t.wait_seq, 'inbox_seq', t.met_seq) end as woken
+    from unnest(task_ids) with ordinality p (task_id, n),
+      lateral (
+        select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
+        where t.task_id = p.task_id and not t.interrupted and t.snapshot_seq is null and t.seq <= 64
+          and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16
+          and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
+        offset 0
+      ) t,
+      lateral (
+        select
+          to_jsonb(array_agg((e.seq, e.type, e.data)::noeta._entry) filter (where e.bytes <= 8192)) as events,
+          sum(e.bytes) as bytes, max(e.bytes) as largest
+        from (select * from noeta._event e where e.task_id = p.task_id order by e.seq) e
+      ) log,
+      lateral (
+        select
+          jsonb_agg(
+            i.item || jsonb_build_object('seq', i.seq, 'sender', i.sender)
+            || case when i.wake then '{}' else '{"wake": false}' end::jsonb
+          ) filter (where i.bytes <= 8192) as items,
+          sum(i.bytes) as bytes, max(i.bytes) as largest
+        from (
+          select * from noeta._inbox i
+          where t.inbox_seq > t.taken_seq and i.task_id = p.task_id and i.seq > t.taken_seq order by i.seq
+        ) i
+      ) inbox
+    where greatest(log.largest, inbox.largest) <= 8192 and log.bytes + coalesce(inbox.bytes, 0) <= 64 * 1024
+  ),
+
+  granted as (
+    update noeta._task t set
+      status = 'running', holder = worker, epoch = greatest(t.epoch + 1, least_epoch), lease_until = moment + lease,
+      seq = t.seq + num_nonnulls(f.taken, f.woken), taken_seq = t.inbox_seq, handed_seq = t.inbox_seq,
+      wait_seq = null, wait_only = false, idle = false, deadline = null, blockers = null, met_seq = null, woken = false
+    from found f
+    where t.ctid = f.place
+      and (select count(*) = cardinality(task_ids) and sum(found.bytes) <= 8 * 1024 * 1024 from found)
+    returning
+      f.n, f.seq as seq_before, f.events, f.items, f.taken, f.woken, f.bytes, t.task_id, t.kind, t.epoch, t.seq,
+      t.cancel_seq, t.kept_lost, t.seals, t.unattended, t.parent_id, t.root_id, t.depth,
+      case when t.watched_until > moment and t.seq > f.seq then noeta._tell('task', t.task_id, t.task_id) end
+  ),
+
+  logged as (
+    insert into noeta._event (task_id, seq, type, data, epoch, at, bytes)
+    select g.task_id, e.seq, e.type, e.data, g.epoch, moment, octet_length(e.data::text)
+    from granted g,
+      lateral (values (g.seq_before + 1, 'InputTaken', g.taken), (g.seq, 'TaskWoken', g.woken)) e (seq, type, data)
+    where g.seq > g.seq_before and e.data is not null
+  )
+
+  select
+    g.task_id, g.kind, g.epoch, g.seq, coalesce(g.items, '[]'), null::jsonb,
+    case when g.seq = g.seq_before then g.events else g.events || to_jsonb(array_remove(array[
+      case when g.taken is not null then (g.seq_before + 1, 'InputTaken', g.taken)::noeta._entry end,
+      case when g.woken is not null then (g.seq, 'TaskWoken', g.woken)::noeta._entry end
+    ], null)) end,
+    false, g.cancel_seq is not null, g.kept_lost, g.seals::int, g.unattended,
+    null::bigint, g.parent_id, g.root_id, g.depth::int, moment + lease, moment, g.bytes
+  from granted g order by g.n;
+end
+$$;
+
+-- sql/plain/_append_plain.sql
+-- Makes those appends that are plain, and returns their places in the array, with the tasks' new seq and status.
+--
+-- A plain one is by the holder of a running task that has nothing unread, no wait, no cancel, no key and no lost attempt.
+-- It logs small events, and does at most one more thing: begins the only activity, finishes that, waits for one signal,
+-- or completes a task that has no relatives. This is _fence and _apply for those. It never waits, and never raises.
+create or replace function noeta._append_plain(appends jsonb) returns table (n bigint, seq bigint, status text)
+language plpgsql as $$
+declare
+  moment timestamptz := noeta._now();
+begin
+  return query
+  with asked as materialized (
+    select
+      a.n, a.append ->> 'task_id' as task_id, a.append ->> 'epoch' as epoch, patch ->> 'after_seq' as after_seq,
+      coalesce(a.append -> 'events', '[]') as events, patch ->> 'protocol' as protocol, action,
+      action #> '{begin,0}' as begun, action -> 'wait' as wait, action -> 'end' as ending
+    from jsonb_array_elements(appends) with ordinality a (append, n),
+      lateral (select a.append -> 'patch' as patch offset 0) p,
+      lateral (
+        select case when jsonb_typeof(patch) = 'object' then patch - '{after_seq,protocol}'::text[] end as action offset 0
+      ) q
+    where case when action is not null then
+      a.append - '{task_id,epoch,events,patch}'::text[] = '{}'
+      and jsonb_typeof(a.append -> 'task_id') = 'string' and jsonb_typeof(a.append -> 'epoch') = 'number'
+      and jsonb_typeof(patch -> 'after_seq') = 'number' and coalesce((patch -> 'protocol')::text, '1') in ('1', '2', '3')
+      and coalesce(jsonb_typeof(a.append -> 'events'), 'array') = 'array'
+      and noeta._is_small(a.append)
+    end
+  ),
+
+  plain as materialized (
+    select asked.*, t.place, t.seq, t.ending_ok
+    from asked, lateral (
+      select
+        t.ctid as place, t.seq, t.in_flight,
+        t.parent_id is null and not t.has_children and t.timer_at is null and t.snapshot_seq is null as ending_ok
+      from noeta._task t
+      where t.task_id = asked.task_id and t.epoch::text = asked.epoch and t.seq::text = asked.after_seq
+        and (t.status = 'running' and t.lease_until > moment and t.lane = 0 and t.seals = 0
+          and t.inbox_seq = t.handed_seq and not (t.has_requests or t.kept)
+          and num_nonnulls(t.wait_seq, t.cancel_seq, t.stopped, t.in_doubt) = 0) is true
+      for no key update skip locked
+    ) t
+    where case
+      when asked.action = '{}' then true
+      when jsonb_typeof(asked.ending) = 'object' then
+        t.ending_ok and asked.action - 'end' = '{}' and asked.ending - 'result' = '{"outcome": "completed"}'
+      when jsonb_typeof(asked.wait) = 'object' then
+        asked.action - 'wait' in ('{}', '{"keep": false}') and noeta._is_name(asked.wait #> '{ids,0}')
+        and asked.wait = jsonb_build_object('on', 'signal', 'ids', jsonb_build_array(asked.wait #> '{ids,0}'), 'only', true)
+      when jsonb_typeof(asked.begun) = 'object' then
+        t.in_flight is null and asked.action = jsonb_build_object('begin', jsonb_build_array(asked.begun))
+        and asked.begun - '{id,name,effect}'::text[] = '{"cleanup": false, "in_doubt_until": "resume"}'
+        and noeta._is_name(asked.begun -> 'id') and noeta._is_name(asked.begun -> 'name')
+        and jsonb_typeof(asked.begun -> 'effect') = 'boolean'
+      else
+        t.in_flight -> 1 is null and t.in_flight is not null
+        and asked.action = jsonb_build_object('finish', jsonb_build_array(t.in_flight #> '{0,id}'))
+    end and (asked.events = '[]' or not exists (
+      select from jsonb_array_elements(asked.events) e
+      where case when jsonb_typeof(e) = 'object' then
+        e - '{type,data}'::text[] = '{}' and noeta._is_name(e -> 'type') and not noeta._is_kernels(e ->> 'type')
+      end is not true
+    ))
+  ),
+
+  written as (
+    update noeta._task t set
+      seq = t.seq + jsonb_array_length(p.events) + num_nonnulls(p.wait, p.ending),
+      protocol = greatest(t.protocol, p.protocol::smallint),
+      in_flight = case
+        when p.begun is not null then jsonb_build_array(p.begun - 'cleanup') when p.action = '{}' then t.in_flight
+      end,
+      baseline_seq = case when p.begun is not null then t.seq else t.baseline_seq end,
+      status = case when p.ending is not null then 'ended' when p.wait is not null then 'waiting' else t.status end,
+      outcome = p.ending ->> 'outcome',
+      ended_at = case when p.ending is not null then moment end,
+      holder = case when coalesce(p.wait, p.ending) is null then t.holder end,
+      lease_until = case when coalesce(p.wait, p.ending) is null then t.lease_until end,
+      ready_at = case when coalesce(p.wait, p.ending) is null then t.ready_at end,
+      inbox_read_seq = case when coalesce(p.wait, p.ending) is null then t.inbox_read_seq else t.handed_seq end,
+      kept_lost = t.kept_lost and p.wait is null,
+      wait_seq = case when p.wait is not null then t.seq + jsonb_array_length(p.events) + 1 end,
+      wait_only = p.wait is not null
+    from plain p where t.ctid = p.place
+    returning
+      p.n, p.seq as seq_before, p.events, p.wait, p.ending, t.task_id, t.epoch, t.seq, t.status,
+      case when t.watched_until > moment and t.seq > p.seq then noeta._tell('task', t.task_id, t.task_id) end
+  ),
+
+  logged as (
+    insert into noeta._event (task_id, seq, type, data, epoch, at, bytes)
+    select w.task_id, e.seq, e.type, e.data, w.epoch, moment, octet_length(e.data::text)
+    from written w, lateral (
+      select w.seq_before + given.n, given.event ->> 'type', coalesce(given.event -> 'data', '{}')
+      from jsonb_array_elements(w.events) with ordinality given (event, n) where w.events <> '[]'
+      union all
+      select w.seq, 'Waiting', w.wait where w.wait is not null
+      union all
+      select w.seq, 'TaskEnded', '{"result": null, "usage": null}' || w.ending where w.ending is not null
+    ) e (seq, type, data)
+  )
+
+  select w.n, w.seq, w.status from written w;
+end
+$$;
+
+-- sql/plain/_deliver_plain.sql
+-- Makes those deliveries that are plain, and returns their places in the array, with their inbox seqs.
+--
+-- A plain one is a small, waking signal to a task that nobody holds, and that waits for signals of that name and nothing
+-- else. No other in the array is for that task. This is _receive for those. It never waits, and never raises.
+create or replace function noeta._deliver_plain(deliveries jsonb) returns table (n bigint, seq bigint)
+language plpgsql as $$
+declare
+  moment timestamptz := noeta._now();
+  sent_by jsonb := noeta._sender();
+  queues text[];
+  places bigint[];
+  seqs bigint[];
+begin
+  with asked as materialized (
+    select
+      d.n, d.task_id, '{"data": null}' || (d.delivery -> 'item') as item, d.delivery ->> 'dedupe_key' as dedupe_key
+    from (
+      select d.*, d.delivery ->> 'task_id' as task_id, count(*) over (partition by d.delivery -> 'task_id') as alike
+      from jsonb_array_elements(deliveries) with ordinality d (delivery, n)
+      where jsonb_typeof(d.delivery -> 'task_id') = 'string'
+    ) d
+    where case when d.alike = 1 and jsonb_typeof(d.delivery -> 'item') = 'object' and noeta._is_small(d.delivery) then
+      d.delivery - '{task_id,item,dedupe_key,wake,missing_ok}'::text[] = '{}'
+      and coalesce(d.delivery -> 'wake', 'null') in ('null', 'true')
+      and coalesce(d.delivery -> 'missing_ok', 'null') in ('null', 'true', 'false')
+      and (d.delivery -> 'item') - '{name,data}'::text[] = '{"type": "External"}'
+      and jsonb_typeof(d.delivery #> '{item,name}') = 'string'
+      and (
+        d.delivery ->> 'dedupe_key' is null or noeta._is_name(d.delivery -> 'dedupe_key')
+        and split_part(d.delivery ->> 'dedupe_key', ':', 1) not in ('answer', 'child', 'timer')
+      )
+    end
+  ),
+
+  plain as materialized (
+    select asked.*, t.place from asked, lateral (
+      select t.ctid as place from noeta._task t
+      where t.task_id = asked.task_id
+        and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null and not t.woken) is true
+        and (
+          select e.data ->> 'on' = 'signal' and e.data -> 'ids' ? (asked.item ->> 'name')
+          from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq
+        )
+        and (asked.dedupe_key is null or noeta._first_seq(t.task_id, asked.dedupe_key) is null)
+      for no key update skip locked
+    ) t
+  ),
+
+  -- A row that has changed since this statement began is not at its place, as far as the statement can see.
+  woken as (
+    update noeta._task t set
+      inbox_seq = t.inbox_seq + 1, met_seq = t.inbox_seq + 1, woken = true,
+      status = 'ready', ready_at = least(moment, t.ready_at)
+    from plain p where t.ctid = p.place
+    returning p.n, p.item, p.dedupe_key, t.task_id, t.inbox_seq, t.queue
+  ),
+
+  received as (
+    insert into noeta._inbox (task_id, seq, item, dedupe_key, wake, sender, at, bytes)
+    select w.task_id, w.inbox_seq, w.item, w.dedupe_key, true, sent_by, moment, octet_length(w.item::text) from woken w
+  )
+
+  select array_agg(w.n), array_agg(w.inbox_seq), array_agg(distinct w.queue) into places, seqs, queues from woken w;
+
+  for i in 1 .. coalesce(cardinality(queues), 0) loop
+    perform noeta._notify(noeta._channel('queue', queues[i]), 'ready');
+  end loop;
+  return query select unnest(places), unnest(seqs);
+end
+$$;
+
+-- sql/plain/_is_small.sql
+-- Whether JSON is surely within every limit. 4 kB of tiny numbers print as less than 8 MiB, and 2 kB have no
+-- room for 256 levels.
+create or replace function noeta._is_small(value jsonb) returns boolean
+language sql immutable as $$
+  select case
+    when pg_column_size(value) > 4096 then false
+    when value @? 'strict $.** ? (@.type() == "number" && @.abs() >= 1e20)' then false
+    else pg_column_size(value) < 2048 or not value @? 'strict $.**{64}'
+  end
+$$;
+
+-- sql/plain/_is_name.sql
+-- Whether _id would accept this.
+create or replace function noeta._is_name(value jsonb) returns boolean
+language sql immutable as $$
+  select jsonb_typeof(value) = 'string' and octet_length(value #>> '{}') between 1 and 512
+$$;
+
+-- sql/plain/_all_but.sql
+-- The elements of a JSON array that are not at these places, and where they were.
+create or replace function noeta._all_but(batch jsonb, made bigint[]) returns table (places bigint[], elements jsonb)
+language sql immutable as $$
+  select array_agg(b.n order by b.n), jsonb_agg(b.element order by b.n)
+  from jsonb_array_elements(batch) with ordinality b (element, n) where b.n not in (select unnest(made))
+$$;
+
+-- sql/waits/matches_wake.sql
+create or replace function noeta.matches_wake(wait jsonb, item jsonb) returns boolean
+language plpgsql stable as $$
+declare
+  type text := item ->> 'type';
+  arms jsonb;
+begin
+  if type = 'Cancel' then
+    return true;
+  elsif type = 'TimerFired' and noeta._time('(none)', 'fire_at', item -> 'fire_at')
+    >= noeta._time('(none)', 'until', wait -> 'until') then
+    return true;
+  elsif wait ->> 'on' = 'any' and jsonb_typeof(wait -> 'of') = 'array' then
+    arms := wait -> 'of';
+    for i in 0 .. jsonb_array_length(arms) - 1 loop
+      if noeta.matches_wake(arms -> i, item) then
+        return true;
+      end if;
+    end loop;
+  end if;
+
+  return coalesce(
+    case wait ->> 'on'
+      when 'input' then type is not null
+      when 'message' then type = 'Say'
+      when 'approval' then type = 'Answer' and wait -> 'ids' ? (item ->> 'request_id')
+      when 'question' then type = 'Answer' and wait -> 'ids' ? (item ->> 'request_id')
+      when 'signal' then type = 'External' and wait -> 'ids' ? (item ->> 'name')
+      when 'children' then type = 'ChildEnded' and wait -> 'ids' ? (item ->> 'child_id')
+      when 'group' then type = 'ChildEnded' and wait -> 'ids' ? (item ->> 'group')
+    end,
+    false
+  );
+end
+$$;
+
+comment on function noeta.matches_wake is
+'Whether an item meets a wait. It reads no table, and looks at identity fields only.
+
+| `on` | Met by |
+|---|---|
+| `input` | any item |
+| `message` | a `Say` |
+| `approval`, `question` | an `Answer` whose `request_id` is in `ids` |
+| `signal` | an `External` whose `name` is in `ids` |
+| `children` | a `ChildEnded` whose `child_id` is in `ids` |
+| `group` | a `ChildEnded` whose `group` is in `ids` |
+| `timer` | its `until`, as below |
+| `any` | whatever meets one of the waits in `of` |
+| every wait | a `Cancel`; a `TimerFired` whose `fire_at` is at or after `until` |
+
+The kernel adds two conditions: `children` and `group` are met only when all those children have ended, and `input`
+only by an item that was sent with `wake`.';
+
 -- sql/waits/_wait.sql
 -- Makes the task wait, and tries the wait against its unread items.
-create or replace function noeta._wait(task noeta._task, wait jsonb) returns noeta._task
+create or replace function noeta._wait(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql as $$
 declare
   refusal text;
@@ -1105,7 +2719,7 @@ begin
   end if;
 
   -- A wait that is still open has been tried against every item already.
-  if task.wait_seq is null or task.stopped is not null or wait <> noeta._open_wait(task.task_id, task.wait_seq) then
+  if task.wait_seq is null or task.stopped is not null or wait <> noeta._logged_wait(task.task_id, task.wait_seq) then
     task := noeta._begin_wait(task, wait);
     if task.inbox_seq > task.taken_seq then
       task := noeta._try_unread(task, wait);
@@ -1122,7 +2736,7 @@ $$;
 
 -- sql/waits/_begin_wait.sql
 -- Checks a new wait, logs Waiting, and notes on the task what a delivery needs to know about it.
-create or replace function noeta._begin_wait(task noeta._task, wait jsonb) returns noeta._task
+create or replace function noeta._begin_wait(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql as $$
 declare
   id text := task.task_id;
@@ -1171,9 +2785,46 @@ begin
 end
 $$;
 
+-- sql/waits/_try_unread.sql
+-- Applies to a task's unread items the rule that _receive applies to later ones.
+create or replace function noeta._try_unread(task noeta._state, wait jsonb) returns noeta._state
+language plpgsql stable as $$
+declare
+  first_met bigint;
+  woken boolean;
+begin
+  select min(unread.seq) filter (where unread.meets), bool_or(unread.wake and (unread.meets or not task.wait_only))
+  into first_met, woken
+  from (
+    select i.seq, i.wake, noeta._meets(task, wait, i.item, i.wake, i.sender) as meets
+    from noeta._inbox i
+    where i.task_id = task.task_id and i.seq > task.taken_seq
+      -- What was said before a task stopped is no answer to why it stopped.
+      and (task.stopped is null or i.item ->> 'type' = 'Cancel')
+    offset 0
+  ) unread;
+
+  task.met_seq := least(task.met_seq, first_met);
+  task.woken := task.woken or woken is true;
+  return task;
+end
+$$;
+
+-- sql/waits/_logged_wait.sql
+-- The task's open wait, which lives in the log. It is a copy in memory: the stored value would be decompressed at each use.
+create or replace function noeta._logged_wait(task_id text, wait_seq bigint) returns jsonb
+language plpgsql stable as $$
+declare
+  wait jsonb;
+begin
+  select e.data #> '{}' into wait from noeta._event e where e.task_id = _logged_wait.task_id and e.seq = wait_seq;
+  return wait;
+end
+$$;
+
 -- sql/waits/_meets.sql
 -- Whether one item meets the task's wait by itself. A child's end does not: see _await_children.
-create or replace function noeta._meets(task noeta._task, wait jsonb, item jsonb, wake boolean, sender jsonb) returns boolean
+create or replace function noeta._meets(task noeta._state, wait jsonb, item jsonb, wake boolean, sender jsonb) returns boolean
 language plpgsql stable as $$
 begin
   -- A quiet item does not meet a wait on input, but may meet one beside it.
@@ -1189,6 +2840,146 @@ begin
     when item ->> 'type' = 'ChildEnded' and not task.idle then false
     else noeta.matches_wake(wait, item)
   end;
+end
+$$;
+
+-- sql/waits/_due_at.sql
+-- When the open wait falls due: at its deadline or, if the task is idle, its first named timer.
+create or replace function noeta._due_at(task noeta._state) returns timestamptz
+language sql immutable as $$
+  select least(task.deadline, case when task.idle then task.timer_at end)
+$$;
+
+-- sql/waits/_settle.sql
+-- Gives a waiting task its status and ready_at: it is ready if it has been woken or is due, unless it is kept.
+create or replace function noeta._settle(task noeta._state, now timestamptz) returns noeta._state
+language plpgsql as $$
+begin
+  task.ready_at := noeta._due_at(task);
+
+  if task.woken and task.stopped is not null then
+    task.stopped := null;
+    perform noeta._tell('requests', '', task.task_id);
+  end if;
+
+  if task.holder is null and (task.woken or task.ready_at <= now) then
+    task.status := 'ready';
+    -- A deadline long past is no way to jump the queue.
+    task.ready_at := now;
+  end if;
+  return noeta._announce(task);
+end
+$$;
+
+-- sql/waits/_close_wait.sql
+create or replace function noeta._close_wait(task noeta._state) returns noeta._state
+language plpgsql immutable as $$
+begin
+  task.wait_seq := null;
+  task.wait_only := false;
+  task.idle := false;
+  task.deadline := null;
+  task.blockers := null;
+  task.met_seq := null;
+  task.woken := false;
+  return task;
+end
+$$;
+
+-- sql/requests/_set_requests.sql
+-- Makes the task's open requests exactly those that its new wait names.
+create or replace function noeta._set_requests(task noeta._state, wait jsonb) returns noeta._state
+language plpgsql as $$
+declare
+  arm jsonb;
+  ids text[];
+  named text[] := array[]::text[];
+  details jsonb;
+  until timestamptz;
+begin
+  for arm in select a from jsonb_array_elements(noeta._arms(wait)) a where a ->> 'on' in ('approval', 'question') loop
+    ids := array(select jsonb_array_elements_text(arm -> 'ids'));
+    details := noeta._object(
+      task.task_id, 'detail, which is keyed by request id', coalesce(nullif(arm -> 'detail', 'null'), '{}'), ids
+    );
+    -- An "any" may hold the detail for its waits.
+    details := coalesce(nullif(wait -> 'detail', 'null'), '{}') || details;
+    until := noeta._readable(least((arm ->> 'until')::timestamptz, (wait ->> 'until')::timestamptz));
+    perform noeta._open_request(task, id, arm ->> 'on', noeta._field(task.task_id, details, id, 'object'), until)
+    from unnest(ids) id;
+    named := named || ids;
+    task.has_requests := true;
+  end loop;
+
+  update noeta._request r set closed_seq = 0
+  where r.task_id = task.task_id and r.closed_seq is null and r.request_id not in (select unnest(named));
+  if found then
+    perform noeta._tell('requests', '', task.task_id);
+  end if;
+  return task;
+end
+$$;
+
+-- sql/requests/_open_request.sql
+-- Opens a request, or carries one over into a new wait. What a person is shown never changes; the deadline may.
+create or replace function noeta._open_request(task noeta._state, request_id text, kind text, detail jsonb, until timestamptz)
+returns void
+language plpgsql as $$
+declare
+  earlier noeta._request;
+begin
+  if task.unattended then
+    raise 'task %: it is unattended, so nobody can answer request %', task.task_id, request_id using errcode = 'NT008';
+  elsif kind = 'question' and detail is not null then
+    perform noeta._check_questions(task.task_id, detail);
+  end if;
+
+  select r.* into earlier from noeta._request r
+  where r.task_id = task.task_id and r.request_id = _open_request.request_id;
+
+  if not found then
+    -- A Cancel that is still unread has closed the request before it opens.
+    insert into noeta._request (task_id, request_id, kind, detail, opened_at, until, closed_seq)
+    values (task.task_id, request_id, kind, detail, noeta._now(), until, task.cancel_seq);
+    perform noeta._tell('requests', '', task.task_id);
+  elsif earlier.closed_seq <= task.taken_seq or earlier.kind <> kind then
+    raise 'task %: request id % has been used', task.task_id, request_id
+      using errcode = '22023', hint = 'An id names one request for life. Ask again under a new id.';
+  elsif earlier.until is distinct from until then
+    update noeta._request r set until = _open_request.until
+    where r.task_id = task.task_id and r.request_id = _open_request.request_id;
+  end if;
+end
+$$;
+
+-- sql/requests/_accept_answer.sql
+-- Closes the open request that an Answer fits, in the name of the task's next item, and returns the item to store.
+create or replace function noeta._accept_answer(task noeta._state, item jsonb) returns jsonb
+language plpgsql as $$
+declare
+  request noeta._request;
+begin
+  update noeta._request r set closed_seq = task.inbox_seq + 1
+  where r.task_id = task.task_id and r.request_id = item ->> 'request_id'
+    and (r.closed_seq is null and coalesce(r.until, 'infinity') > noeta._now()) is true
+  returning r.* into request;
+
+  if not found then
+    raise 'task %: no open request %', task.task_id, item ->> 'request_id'
+      using errcode = 'NT006', hint = 'noeta.requests lists the open ones.';
+  elsif request.kind = 'approval' and item ->> 'decision' is null then
+    raise 'task %: request % is an approval, so decision must be allow or deny', task.task_id, request.request_id
+      using errcode = '22023';
+  elsif request.kind = 'question' then
+    if item ->> 'decision' is not null or item -> 'always' = 'true' then
+      raise 'task %: request % is a question, so it takes data and no decision', task.task_id, request.request_id
+        using errcode = '22023';
+    end if;
+    item := item || jsonb_build_object('answers', noeta._read_answers(request, item -> 'data'));
+  end if;
+
+  perform noeta._tell('requests', '', task.task_id);
+  return item;
 end
 $$;
 
@@ -1319,9 +3110,37 @@ begin
 end
 $$;
 
+-- sql/requests/_close_requests.sql
+-- Closes open requests in the name of the task's newest item: all of them, or those whose deadline is due by then.
+create or replace function noeta._close_requests(task noeta._state, due_by timestamptz default null) returns void
+language plpgsql as $$
+begin
+  update noeta._request r set closed_seq = task.inbox_seq
+  where r.task_id = task.task_id and r.closed_seq is null and (due_by is null or r.until <= due_by);
+  if found then
+    perform noeta._tell('requests', '', task.task_id);
+  end if;
+end
+$$;
+
+-- sql/requests/_withdraw_requests.sql
+-- Closes requests that the holder no longer wants answered, without waiting for a wait that leaves them out.
+create or replace function noeta._withdraw_requests(task_id text, ids jsonb) returns void
+language plpgsql as $$
+declare
+  named text[] := array(select noeta._id(task_id, 'each id in withdraw', id) from jsonb_array_elements(ids) id);
+begin
+  update noeta._request r set closed_seq = 0
+  where r.task_id = _withdraw_requests.task_id and r.closed_seq is null and r.request_id = any(named);
+  if found then
+    perform noeta._tell('requests', '', task_id);
+  end if;
+end
+$$;
+
 -- sql/children/_spawn.sql
 -- Creates a task's children. They share its root, and its queue unless they name another.
-create or replace function noeta._spawn(task noeta._task, children jsonb) returns noeta._task
+create or replace function noeta._spawn(task noeta._state, children jsonb) returns noeta._state
 language plpgsql as $$
 declare
   child jsonb;
@@ -1350,19 +3169,91 @@ begin
     child := noeta._object(
       task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency}'
     );
-    perform noeta._create(child, task);
+    perform noeta._create_task(child, task);
   end loop;
   task.has_children := true;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
 end
 $$;
 
--- sql/children/_report_ends.sql
--- For tasks that have just ended and been saved: tells their parents, and cancels their live children.
-create or replace function noeta._report_ends(tasks noeta._task[]) returns void
+-- sql/children/_await_children.sql
+-- Meets the wait if some set of children that it names has all reported. Otherwise picks, for each set, one child
+-- that has not: a blocker. Only a blocker's end can meet the wait, so every other end costs the same however many
+-- children there are. The first blocker is the last child, which is likely to end last. Later ones are picked at
+-- random, and so replaced about ln(n) times, in whatever order children end.
+create or replace function noeta._await_children(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql as $$
 declare
-  task noeta._task;
+  blockers text[];
+  met_seq bigint;
+begin
+  with arm as (
+    select a.n, a.wait ->> 'on' as awaited, id, id_n
+    from jsonb_array_elements(noeta._arms(wait)) with ordinality a (wait, n),
+      jsonb_array_elements_text(a.wait -> 'ids') with ordinality ids (id, id_n)
+    where a.wait ->> 'on' in ('children', 'group')
+  ),
+
+  member as (
+    select arm.n, null as group_id, arm.id as child_id, arm.id_n as child_n from arm where arm.awaited = 'children'
+    union all
+    select arm.n, arm.id, child.task_id, row_number() over ()
+    from arm
+    left join lateral (
+      select t.task_id from noeta._task t where t.parent_id = task.task_id and t.group_id = arm.id offset 0
+    ) child on true
+    where arm.awaited = 'group'
+  ),
+
+  progress as (
+    select
+      (array_agg(member.child_id order by case when task.blockers is not null then random() end, member.child_n desc)
+        filter (where report.seq is null))[1] as blocker,
+      coalesce(max(report.seq), 0) as last_report
+    from member
+    left join lateral (
+      -- As in _first_seq, which a call for each child would make several times slower.
+      select i.seq from noeta._inbox i
+      where i.task_id collate "POSIX" = task.task_id and i.dedupe_key = 'child:' || member.child_id
+      limit 1
+    ) report on true
+    group by member.n, member.group_id
+  )
+
+  select array_agg(progress.blocker), min(progress.last_report) filter (where progress.blocker is null)
+  into blockers, met_seq
+  from progress;
+
+  task.blockers := case when met_seq is null then blockers end;
+  task.met_seq := least(task.met_seq, met_seq);
+  task.woken := task.woken or met_seq is not null;
+  return task;
+end
+$$;
+
+-- sql/children/_recount_groups.sql
+-- New children may join a group that the open wait names, even one whose earlier members have all ended. So whether
+-- that wait is met is worked out afresh.
+create or replace function noeta._recount_groups(task noeta._state) returns noeta._state
+language plpgsql as $$
+declare
+  wait jsonb := noeta._logged_wait(task.task_id, task.wait_seq);
+begin
+  if not noeta._arms(wait) @> '[{"on": "group"}]' then
+    return task;
+  end if;
+  task.met_seq := null;
+  task.woken := false;
+  return noeta._try_unread(noeta._await_children(task, wait), wait);
+end
+$$;
+
+-- sql/children/_report_ends.sql
+-- For tasks that have just ended and been saved: tells their parents, and cancels their live children.
+create or replace function noeta._report_ends(tasks noeta._state[]) returns void
+language plpgsql as $$
+declare
+  task noeta._state;
   ending jsonb;
   reports noeta._delivery[];
   parent_ids text[];
@@ -1392,10 +3283,70 @@ begin
 end
 $$;
 
+-- sql/timers/_set_timers.sql
+-- Sets, replaces and clears named timers, and logs core/timer for each.
+create or replace function noeta._set_timers(task noeta._state, timers jsonb) returns noeta._state
+language plpgsql as $$
+declare
+  id text := task.task_id;
+  entries noeta._entry[] := task.new_events;
+  given jsonb;
+  timer noeta._timer;
+begin
+  for i in 0 .. jsonb_array_length(timers) - 1 loop
+    given := noeta._payload(id, 'a timer', noeta._object(id, 'a timer', timers -> i, '{name,at,text}'));
+    if not given ? 'at' then
+      raise 'task %: a timer needs "at": a time, or null to clear it', id using errcode = '22023';
+    end if;
+
+    task.seq := task.seq + 1;
+    timer := (
+      id, noeta._id(id, 'a timer''s name', given -> 'name'), noeta._time(id, 'at', given -> 'at'),
+      noeta._field(id, given, 'text', 'string') #>> '{}', task.seq
+    );
+    entries := array_append(entries, (task.seq, 'core/timer', '{"text": null}' || given)::noeta._entry);
+
+    delete from noeta._timer t where t.task_id = id and t.name = timer.name;
+    insert into noeta._timer select timer.* where timer.fire_at is not null;
+  end loop;
+
+  task.new_events := entries;
+  task.timer_at := (select min(t.fire_at) from noeta._timer t where t.task_id = id);
+  return task;
+end
+$$;
+
+-- sql/timers/_fire_timers.sql
+-- Fires what is due: the named timers of an idle task, and then the deadline of a wait that nothing has met.
+create or replace function noeta._fire_timers(task noeta._state, now timestamptz) returns noeta._state
+language plpgsql as $$
+declare
+  timer noeta._timer;
+begin
+  if task.idle and task.timer_at <= now then
+    for timer in
+      with due as (delete from noeta._timer t where t.task_id = task.task_id and t.fire_at <= now returning t.*)
+      select * from due order by due.fire_at, due.set_seq
+    loop
+      task := noeta._fire(task, timer.name, timer.text, timer.fire_at, timer.set_seq);
+    end loop;
+    task.timer_at := (select min(t.fire_at) from noeta._timer t where t.task_id = task.task_id);
+  end if;
+
+  if task.deadline <= now and task.met_seq is null then
+    task := noeta._fire(task, null, null, task.deadline, task.wait_seq);
+    if task.has_requests then
+      perform noeta._close_requests(task, task.deadline);
+    end if;
+  end if;
+  return task;
+end
+$$;
+
 -- sql/timers/_fire.sql
 -- Delivers one TimerFired. A deadline has no name, and is set by its Waiting event.
-create or replace function noeta._fire(task noeta._task, name text, text text, fire_at timestamptz, set_seq bigint)
-returns noeta._task
+create or replace function noeta._fire(task noeta._state, name text, text text, fire_at timestamptz, set_seq bigint)
+returns noeta._state
 language sql as $$
   select noeta._receive(task, (
     task.task_id,
@@ -1404,10 +3355,109 @@ language sql as $$
   )::noeta._delivery)
 $$;
 
+-- sql/recovery/sweep.sql
+create or replace function noeta.sweep(max_tasks int default 1000) returns table (lapsed int, due int)
+language plpgsql as $$
+declare
+  queue text := '';
+  done record;
+begin
+  if (max_tasks >= 1) is not true then
+    raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
+  end if;
+
+  lapsed := 0;
+  due := 0;
+  while lapsed + due < max_tasks loop
+    queue := noeta._next_queue(queue);
+    exit when queue is null;
+    done := noeta._promote(queue, noeta._kinds_in(queue), '-infinity', max_tasks - lapsed - due);
+    lapsed := lapsed + done.lapsed;
+    due := due + done.due;
+  end loop;
+
+  delete from noeta._renewal r where r.task_id = any(array(
+    select old.task_id from noeta._renewal old where old.lease_until < noeta._now()
+    limit max_tasks for update skip locked
+  ));
+  delete from noeta._floor f where f.ctid = any(array(
+    select old.ctid from noeta._floor old where old.at < clock_timestamp() - interval '1 hour' for update skip locked
+  ));
+  perform noeta._drop_dead_text(max_tasks);
+  return next;
+end
+$$;
+
+comment on function noeta.sweep is
+'Returns up to `max_tasks` lapsed claims and due waits, of every queue, to `ready`, and counts them. It only keeps the
+views truthful: `claim` does the same for its own queue, and seals and sets `kept_lost` alike either way. Workers call
+it now and then; pg_cron can too.';
+
+-- sql/recovery/_promote.sql
+-- Makes up to "most" lapsed claims and due waits ready, for some kinds of a queue, and counts them. It takes each kind's
+-- oldest first, and none from before "since".
+create or replace function noeta._promote(queue text, kinds text[], since timestamptz, most int, out lapsed int, out due int)
+language plpgsql as $$
+declare
+  now timestamptz := noeta._now();
+  task noeta._state;
+  changed noeta._state[];
+begin
+  lapsed := 0;
+  due := 0;
+
+  -- "for update", unlike every other lock here, conflicts with the "for key share" that guards a renewal.
+  for task in
+    select found.* from (select distinct unnest(kinds)) k (kind), lateral (
+      select t.* from noeta._state t
+      where t.queue = _promote.queue and t.kind = k.kind and t.status <> 'ready'
+        and coalesce(t.lease_until, t.ready_at) between since and now
+      order by coalesce(t.lease_until, t.ready_at)
+      for update skip locked
+    ) found
+  loop
+    if task.holder is null then
+      task.status := 'ready';
+      due := due + 1;
+    else
+      task := noeta._lapse(task, now);
+      lapsed := lapsed + (task.holder is null)::int;
+    end if;
+    changed := array_append(changed, task);
+    exit when lapsed + due >= most;
+  end loop;
+
+  if changed is not null then
+    perform noeta._save(changed);
+  end if;
+  if lapsed + due > 0 then
+    perform noeta._notify(noeta._channel('queue', queue), 'ready');
+  end if;
+end
+$$;
+
+-- sql/recovery/_lapse.sql
+-- Takes a locked task from a holder whose lease has run out, unless it was renewed beside the row.
+create or replace function noeta._lapse(task noeta._state, now timestamptz) returns noeta._state
+language plpgsql as $$
+begin
+  task.lease_until := noeta._lease_until(task);
+  if task.lease_until > now then
+    return task;
+  end if;
+
+  perform noeta._confirm_lapse(task);
+  task.interrupted := task.status = 'running' or task.in_flight is not null;
+  task.ready_at := task.lease_until;
+  task.status := 'ready';
+  return noeta._drop_claim(task);
+end
+$$;
+
 -- sql/recovery/_track.sql
 -- Keeps the list of activities in flight. An id in both "begun" and "finished" ends its earlier run if it has one in
 -- flight, and starts again; otherwise it is over as soon as it began.
-create or replace function noeta._track(task noeta._task, begun jsonb, finished jsonb) returns noeta._task
+create or replace function noeta._track(task noeta._state, begun jsonb, finished jsonb) returns noeta._state
 language plpgsql stable as $$
 declare
   id text := task.task_id;
@@ -1489,7 +3539,7 @@ $$;
 -- sql/recovery/_check_cleanup.sql
 -- A cancelled task may begin an effect only to clean up, which it cannot be doing before it has read the Cancel.
 -- With an approval among its inputs the effect might be the approved one, so the holder must say that it is not.
-create or replace function noeta._check_cleanup(task noeta._task, activity jsonb) returns void
+create or replace function noeta._check_cleanup(task noeta._state, activity jsonb) returns void
 language plpgsql as $$
 declare
   marked boolean := noeta._field(task.task_id, activity, 'cleanup', 'boolean')::boolean is true;
@@ -1508,7 +3558,7 @@ $$;
 
 -- sql/recovery/_cleanup_ended.sql
 -- Why a cancelled task cannot still be cleaning up at this time, or null if it can.
-create or replace function noeta._cleanup_ended(task noeta._task, at timestamptz) returns text
+create or replace function noeta._cleanup_ended(task noeta._state, at timestamptz) returns text
 language sql stable as $$
   select case
     when bool_or(i.item ? 'again') then 'a second cancel ended its clean-up'
@@ -1517,9 +3567,16 @@ language sql stable as $$
   from noeta._inbox i where i.task_id = task.task_id and i.seq between task.cancel_seq and task.interrupt_seq
 $$;
 
+-- sql/recovery/_must_park.sql
+-- Why an interrupted task cannot simply be run again, or null if it can.
+create or replace function noeta._must_park(task noeta._state) returns text
+language sql immutable as $$
+  select case when noeta._has_effect(task.in_flight) then 'effect_in_flight' when task.seals >= 2 then 'crash_loop' end
+$$;
+
 -- sql/recovery/_seal.sql
 -- Logs the end of an attempt whose holder never handed the task back, and parks the task if it must.
-create or replace function noeta._seal(task noeta._task, now timestamptz) returns noeta._task
+create or replace function noeta._seal(task noeta._state, now timestamptz) returns noeta._state
 language plpgsql as $$
 declare
   reason text := noeta._must_park(task);
@@ -1549,7 +3606,7 @@ begin
     task, reason,
     case reason
       when 'effect_in_flight' then format('Interrupted during %s, which may or may not have taken effect.', names)
-      else concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.')
+      else concat('Lost its worker three times without finishing a step or reaching a wait', ', the last during ' || names, '.')
     end,
     cleanup => noeta._awaits_resume(task), now => now
   );
@@ -1559,8 +3616,8 @@ $$;
 -- sql/recovery/_park.sql
 -- Stops a task until a person speaks to it. One that nobody attends ends instead. So does one that is cancelled, unless
 -- it has clean-up to do, and may still do it.
-create or replace function noeta._park(task noeta._task, reason text, notice text, cleanup boolean, now timestamptz)
-returns noeta._task
+create or replace function noeta._park(task noeta._state, reason text, notice text, cleanup boolean, now timestamptz)
+returns noeta._state
 language plpgsql as $$
 declare
   error jsonb := jsonb_build_object('reason', reason, 'message', notice);
@@ -1576,7 +3633,7 @@ begin
 
   -- The holder did not withdraw these, so it may ask them again under the same ids.
   delete from noeta._request r where r.task_id = task.task_id and r.closed_seq is null;
-  perform noeta._notify(noeta.request_channel(), task.task_id);
+  perform noeta._tell('requests', '', task.task_id);
 
   task.stopped := reason;
   task.in_flight := null;
@@ -1587,7 +3644,7 @@ $$;
 
 -- sql/recovery/_doubt.sql
 -- Adds activities to those that a task has in doubt.
-create or replace function noeta._doubt(task noeta._task, activities jsonb) returns noeta._task
+create or replace function noeta._doubt(task noeta._state, activities jsonb) returns noeta._state
 language plpgsql immutable as $$
 begin
   if activities <> '[]' then
@@ -1602,7 +3659,7 @@ $$;
 -- sql/recovery/_settle_doubt.sql
 -- The ids of the activities in doubt that a resume settles: the one that it names, by id or else by name. With no name,
 -- a retry settles them all, and a result the only one.
-create or replace function noeta._settle_doubt(task noeta._task, resume jsonb) returns text[]
+create or replace function noeta._settle_doubt(task noeta._state, resume jsonb) returns text[]
 language plpgsql immutable as $$
 declare
   named text := resume ->> 'activity';
@@ -1629,7 +3686,7 @@ $$;
 
 -- sql/recovery/_awaits_resume.sql
 -- Whether a stopped task has an activity in doubt that only a resume can settle.
-create or replace function noeta._awaits_resume(task noeta._task) returns boolean
+create or replace function noeta._awaits_resume(task noeta._state) returns boolean
 language sql immutable as $$
   select coalesce(task.in_doubt @> '[{"in_doubt_until": "resume"}]', false)
 $$;
@@ -1641,6 +3698,277 @@ language sql immutable as $$
   select jsonb_agg(a.activity order by a.n) from jsonb_array_elements(activities) with ordinality a (activity, n)
   where a.activity ->> 'id' not in (select unnest(ids))
 $$;
+
+-- sql/conversations/transcript.sql
+create or replace function noeta.transcript(task_id text, after_seq bigint default 0)
+returns table (seq bigint, role text, text text, data jsonb, at timestamptz)
+-- Stable, so that it reads one moment: a reply is either live or in the log, never both or neither.
+language plpgsql stable as $$
+declare
+  task noeta._state;
+begin
+  select t.* into task from noeta._state t where t.task_id = transcript.task_id;
+  if not found then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+
+  return query
+  select e.seq, entry.role, entry.text, entry.data, e.at
+  from noeta._event e, noeta._entries_for(e) with ordinality entry
+  where e.task_id = task.task_id and e.seq > coalesce(after_seq, 0)
+    and e.type in ('MessageAdded', 'ModelReplied', 'ToolFinished', 'TurnEnded', 'core/notice', 'Compacted', 'TaskEnded')
+  order by e.seq, entry.ordinality;
+
+  return query
+  select null::bigint, 'live', string_agg(c.text, '' order by c.n), jsonb_build_object('activity', c.activity),
+    null::timestamptz
+  from noeta._chunk c
+  where c.task_id = task.task_id and c.epoch = task.epoch
+  group by c.activity
+  having noeta._is_live(task, task.epoch, c.activity)
+  order by c.activity;
+end
+$$;
+
+comment on function noeta.transcript is
+'An agent''s conversation after a seq of its log, in the order in which the model was shown it.
+
+| `role` | `text` | `data` |
+|---|---|---|
+| `user` | the message | `origin`: `person`, `task`, `timer` or `system`; and the `sender` and `inbox_seq` of its item |
+| `assistant` | the reply | `calls`, each `{"call_id", "name", "arguments"}`; `interrupted`, `model`, `usage` |
+| `tool` | the result | `call_id`, `name`, and `outcome`: `ok`, `failed`, `denied`, `interrupted` or `unknown` |
+| `notice` | for people; the model never sees it | `origin`, `reason` |
+| `summary` | what the model is shown from here on, in place of older messages | `through`, the seq of the last of those |
+| `turn_end` | why the turn failed | `outcome`: `answered`, `failed` or `interrupted`; `error`, `usage` |
+| `task_end` | why the task failed | `outcome`, `result` or `error`, `usage` |
+| `live` | all of the reply that is streaming now | `activity` |
+
+A `live` row comes last and has no seq. To follow a conversation, call `watch`, and on each notification call this with
+the last seq seen: append the rows that have a seq, and put the `live` row, or nothing, in the place of the last one.
+Read every second or so as well: text that streams just as a watch begins may send no notification.';
+
+-- sql/conversations/stream.sql
+create or replace function noeta.stream(chunks jsonb) returns setof boolean
+language plpgsql as $$
+declare
+  chunk jsonb;
+  piece noeta._chunk;
+  task noeta._state;
+  now timestamptz := noeta._now();
+begin
+  chunks := noeta._printable(null, noeta._batch('chunks', chunks));
+  for i in 0 .. jsonb_array_length(chunks) - 1 loop
+    piece.task_id := noeta._id(null, 'task_id', chunks -> i -> 'task_id');
+    chunk := noeta._object(piece.task_id, 'a chunk', chunks -> i, '{task_id,epoch,activity,n,text,done}');
+    piece.epoch := noeta._count(piece.task_id, 'epoch', chunk -> 'epoch');
+    piece.activity := noeta._id(piece.task_id, 'activity', chunk -> 'activity');
+
+    if noeta._field(piece.task_id, chunk, 'done', 'boolean') = 'true' then
+      delete from noeta._chunk c
+      where c.task_id = piece.task_id and c.epoch = piece.epoch and c.activity = piece.activity;
+      return next true;
+      continue;
+    end if;
+
+    piece.n := noeta._count(piece.task_id, 'n', chunk -> 'n');
+    piece.text := noeta._payload(
+      piece.task_id, 'a chunk', noeta._field(piece.task_id, chunk, 'text', 'string', true)
+    ) #>> '{}';
+    -- No lock, so no delivery holds text up. A chunk that slips in as its claim ends is never read: see _is_live.
+    select t.* into task from noeta._state t where t.task_id = piece.task_id;
+    if not noeta._is_live(task, piece.epoch, piece.activity) then
+      return next false;
+      continue;
+    end if;
+    insert into noeta._chunk select piece.* on conflict do nothing;
+    if task.watched_until > now then
+      perform noeta._tell('task', task.task_id, task.task_id);
+    end if;
+    return next true;
+  end loop;
+end
+$$;
+
+comment on function noeta.stream is
+'Adds to the live text of activities in flight, which `transcript` shows and the log never has. `chunks` is a JSON array
+of `{"task_id", "epoch", "activity", "n", "text"}`, where `n` counts an activity''s chunks from 1, so that sending one
+twice is harmless. Returns a row for each, in order: false if that claim or activity is over. Watchers are notified.
+
+The text vanishes with the append that finishes its activity, or with the claim. `{"task_id", "epoch", "activity",
+"done": true}` then frees its storage, which `sweep` otherwise does.';
+
+-- sql/conversations/_is_live.sql
+-- Whether an activity of this epoch is in flight, and so whether its live text counts.
+create or replace function noeta._is_live(task noeta._state, epoch bigint, activity text) returns boolean
+language sql stable as $$
+  select coalesce(
+    task.epoch = _is_live.epoch and task.holder is not null
+      and task.in_flight @> jsonb_build_array(jsonb_build_object('id', activity)),
+    false
+  )
+$$;
+
+-- sql/conversations/_drop_dead_text.sql
+-- Deletes live text whose activity is over, for up to this many activities.
+create or replace function noeta._drop_dead_text(max_activities int) returns void
+language plpgsql as $$
+declare
+  dead noeta._chunk;
+begin
+  for dead in
+    select c.* from noeta._chunk c
+    where c.n = (
+        select min(first.n) from noeta._chunk first
+        where first.task_id = c.task_id and first.epoch = c.epoch and first.activity = c.activity
+      )
+      and not exists (
+        select from noeta._state t where t.task_id = c.task_id and noeta._is_live(t, c.epoch, c.activity) offset 0
+      )
+    limit max_activities
+    for update skip locked
+  loop
+    delete from noeta._chunk c where c.task_id = dead.task_id and c.epoch = dead.epoch and c.activity = dead.activity;
+  end loop;
+end
+$$;
+
+-- sql/feeds/_secret_channel.sql
+-- The name of a channel that carries tasks' ids. Only a role that may call the functions that give it can know it.
+create or replace function noeta._secret_channel(feed text, id text) returns text
+language plpgsql stable as $$
+begin
+  return (
+    select 'noeta_' || feed || '_' || left(encode(sha256(convert_to(min(s.secret) || id, 'UTF8')), 'hex'), 32)
+    from noeta._secret s
+  );
+end
+$$;
+
+-- sql/feeds/worker_channel.sql
+create or replace function noeta.worker_channel(worker text) returns text
+language sql stable as $$
+  select noeta._secret_channel('worker', worker)
+$$;
+
+comment on function noeta.worker_channel is
+'The channel that is notified, with the task''s id, when a task that this worker holds gets a delivery.';
+
+-- sql/feeds/request_channel.sql
+create or replace function noeta.request_channel() returns text
+language sql stable as $$
+  select noeta._secret_channel('requests', '')
+$$;
+
+comment on function noeta.request_channel is
+'The channel that is notified, with the task''s id, when a request opens or closes, and when a task stops for a
+person or is woken from that. Its name is a secret of this database, as are those that `worker_channel` and `watch`
+return, so ask for it each time that you connect.';
+
+-- sql/feeds/watch.sql
+create or replace function noeta.watch(task_id text, ttl interval default '5 min') returns text
+language plpgsql as $$
+declare
+  task noeta._state;
+  seconds float8 := date_part('epoch', ttl);
+begin
+  if (seconds > 0 and seconds <= date_part('epoch', interval '100 years')) is not true then
+    raise 'task %: ttl must be longer than zero and at most 100 years, not %', task_id, ttl using errcode = '22023';
+  end if;
+
+  -- On the task's own row, so that an append either commits before this returns or sees the watch.
+  task := (noeta._load(array[task_id], patient => true))[1];
+  if task.task_id is null then
+    raise 'task %: no such task', task_id using errcode = 'NT001';
+  end if;
+  task.watched_until := greatest(task.watched_until, noeta._now() + make_interval(secs => seconds));
+  perform noeta._save(array[task]);
+
+  -- A claim may have skipped the row while it was locked here.
+  if task.status = 'ready' then
+    perform noeta._announce(task);
+  end if;
+  return noeta._secret_channel('task', task_id);
+end
+$$;
+
+comment on function noeta.watch is
+'Asks for a notification, with the task''s id, whenever its log or live text grows during the next `ttl`, and returns
+the channel. Commit, `LISTEN`, then read `noeta.events`; call it again before `ttl` runs out. A task that nobody
+watches sends nothing.';
+
+-- sql/feeds/_tell.sql
+-- Sends a task's id to those who listen for "requests", a "worker" or a "task".
+create or replace function noeta._tell(feed text, id text, task_id text) returns void
+language plpgsql as $$
+begin
+  perform noeta._notify(noeta._secret_channel(feed, id), task_id);
+  perform noeta._notify(case feed when 'requests' then 'noeta_requests' else noeta._channel(feed, id) end, task_id)
+  from noeta._secret s where s.old_names_until > statement_timestamp();
+end
+$$;
+
+-- sql/feeds/_announce.sql
+-- Tells the queue's workers about a task that nobody holds, if it is ready or has a due time.
+create or replace function noeta._announce(task noeta._state) returns noeta._state
+language plpgsql as $$
+begin
+  if task.holder is null and task.ready_at is not null then
+    -- Not queue_channel, whose settings would be paid for on every wake.
+    perform noeta._notify(
+      noeta._channel('queue', task.queue), case task.status when 'ready' then 'ready' else 'due' end
+    );
+  end if;
+  return task;
+end
+$$;
+
+-- sql/access/grant_access.sql
+create or replace function noeta.grant_access(role name, access text) returns void
+language plpgsql as $$
+declare
+  -- The views call _now.
+  functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
+    request_channel, next_due, check}'::text[];
+begin
+  if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
+    raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
+  end if;
+  if access <> 'reader' then
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer}'::text[];
+  end if;
+  functions := functions || ('_as_' || access) || case access
+    when 'approver' then '{answer, resume}'
+    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep}'
+  end::text[];
+
+  -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
+  perform pg_advisory_xact_lock(x'6e6f6574612d7067'::bigint);
+  execute format(
+    'grant usage on schema noeta to %1$s; grant select on %2$s to %1$s; grant execute on function %3$s to %1$s',
+    noeta._grantee(role),
+    (
+      select string_agg(c.oid::regclass::text, ', ') from pg_class c
+      where c.relnamespace = 'noeta'::regnamespace and c.relkind = 'v' and not starts_with(c.relname, '_')
+    ),
+    (
+      select string_agg(p.oid::regprocedure::text, ', ') from pg_proc p
+      where p.proname = any(functions::name[]) and p.pronamespace = 'noeta'::regnamespace
+    )
+  );
+end
+$$;
+
+comment on function noeta.grant_access is
+'Lets a role, and its members, use the kernel. Grants add up, and outlast upgrades. Only the owner can call it, and only
+the owner can touch a table.
+
+| `access` | May |
+|---|---|
+| `reader` | read the views, transcripts and usage; `watch` and `check` |
+| `sender` | that, and start, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
+| `approver` | all that a sender may, and `answer` and `resume` |
+| `worker` | all that a sender may, and claim, append, renew, stream and sweep |';
 
 -- sql/access/_refuse_write.sql
 -- settings.sql puts this on every view. Postgres would pass a write to a simple view on to its table, past every rule.
@@ -1657,9 +3985,9 @@ create or replace function noeta.check(root_id text default null) returns table 
 -- Stable, so that it judges one moment, however busy the tasks are.
 language plpgsql stable as $$
 declare
-  task noeta._task;
+  task noeta._state;
 begin
-  for task in select t.* from noeta._task t where $1 is null or t.root_id = $1 loop
+  for task in select t.* from noeta._state t where $1 is null or t.root_id = $1 loop
     return query
     select task.task_id::text collate "default", broken.*
     from (
@@ -1690,7 +4018,7 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 
 -- sql/invariants/_log_faults.sql
 -- What is wrong with the order of a task's log and inbox.
-create or replace function noeta._log_faults(task noeta._task) returns table (invariant text, detail text)
+create or replace function noeta._log_faults(task noeta._state) returns table (invariant text, detail text)
 language plpgsql stable as $$
 begin
   return query
@@ -1757,9 +4085,72 @@ begin
 end
 $$;
 
+-- sql/invariants/_wake_faults.sql
+-- What is wrong with how a task was woken, or is not. It goes by the log, not by what the row has noted of the wait.
+create or replace function noeta._wake_faults(task noeta._state) returns table (invariant text, detail text)
+language plpgsql stable as $$
+declare
+  event record;
+  wait jsonb;
+  wait_seq bigint;
+  stopped_at timestamptz;
+  children_at bigint;
+  taken bigint := 0;
+  met_at bigint;
+begin
+  invariant := 'one_wake';
+  for event in
+    select e.seq, e.type, e.data, e.at from noeta._event e
+    where e.task_id = task.task_id and e.type in ('Waiting', 'InputTaken', 'TaskWoken') order by e.seq
+  loop
+    if event.type = 'TaskWoken' then
+      if event.data -> 'wait_seq' is distinct from to_jsonb(wait_seq) then
+        detail := format('event %s closes a wait that is not open', event.seq);
+        return next;
+      elsif met_at is null and stopped_at is null and (children_at <= taken) is not true
+        and not noeta._arms(wait) @> '[{"on": "group"}]' then
+        detail := format('event %s closes a wait that nothing met', event.seq);
+        return next;
+      end if;
+      wait := null;
+      wait_seq := null;
+      met_at := null;
+      continue;
+    end if;
+
+    -- A TaskWoken follows at once on the InputTaken that meets its wait.
+    exit when met_at is not null;
+    if event.type = 'Waiting' then
+      wait := event.data;
+      wait_seq := event.seq;
+      children_at := noeta._children_met_at(task.task_id, wait);
+      select event.at into stopped_at from noeta._event e
+      where e.task_id = task.task_id and e.seq = event.seq - 1 and wait = '{"on": "message", "only": true}'
+        and e.type = 'core/notice' and e.data ->> 'origin' = 'system';
+      continue;
+    end if;
+
+    taken := (event.data ->> 'through')::bigint;
+    if wait is not null and stopped_at is null and (children_at <= taken or exists (
+      select from jsonb_array_elements(event.data -> 'items') item where noeta._surely_meets(wait, item)
+    )) then
+      met_at := event.seq;
+    end if;
+  end loop;
+  if met_at is not null then
+    detail := format('event %s met the wait of event %s, and no TaskWoken followed', met_at, wait_seq);
+    return next;
+  end if;
+
+  if task.status = 'waiting' and task.holder is null then
+    return query select 'no_lost_wake', fault from noeta._sleep_faults(task, wait, stopped_at) fault;
+  end if;
+end
+$$;
+
 -- sql/invariants/_sleep_faults.sql
 -- Why a task that waits, with no holder, should be awake or due. "wait" is null for one that has yet to start.
-create or replace function noeta._sleep_faults(task noeta._task, wait jsonb, stopped_at timestamptz) returns setof text
+create or replace function noeta._sleep_faults(task noeta._state, wait jsonb, stopped_at timestamptz) returns setof text
 language plpgsql stable as $$
 begin
   return query
@@ -1789,6 +4180,29 @@ begin
     where e.task_id = task.task_id and e.seq = 1 and wait is null
   ) due (at)
   having noeta._readable(min(due.at)) < coalesce(task.ready_at, 'infinity');
+end
+$$;
+
+-- sql/invariants/_tree_faults.sql
+-- What is wrong between a task and its parent.
+create or replace function noeta._tree_faults(task noeta._state) returns table (invariant text, detail text)
+language plpgsql stable as $$
+declare
+  parent noeta._state;
+begin
+  select t.* into parent from noeta._state t where t.task_id = task.parent_id;
+  if not found then
+    return;
+  end if;
+
+  if task.outcome is null and (parent.outcome is not null or parent.cancel_seq is not null) and not exists (
+    select from noeta._inbox i where i.task_id = task.task_id and i.item @> '{"type": "Cancel", "turn_only": false}'
+  ) then
+    return query select 'cancel_cascades', format('its parent %s is over, and it has had no Cancel', parent.task_id);
+  elsif task.outcome is not null and parent.outcome is null
+    and noeta._first_seq(parent.task_id, 'child:' || task.task_id) is null then
+    return query select 'end_reported', format('it has ended, and its parent %s has not been told', parent.task_id);
+  end if;
 end
 $$;
 
@@ -1966,3 +4380,27 @@ begin
   end loop;
 end
 $$;
+
+-- step: index
+create index _task_lanes on noeta._task (lane, queue) where status = 'ready' and concurrency_key is not null;
+
+-- step
+-- Calls that began before the functions were replaced went on with the old rules. That index has waited for them.
+alter table noeta._task drop column new_events;
+drop index noeta._task_ready, noeta._task_due;
+do $$
+declare
+  old regprocedure;
+begin
+  for old in
+    select p.oid from pg_proc p
+    where p.pronamespace = 'noeta'::regnamespace and (p.proargtypes::oid[] || p.prorettype)
+      && array['noeta._task'::regtype, 'noeta._task[]'::regtype]::oid[]
+  loop
+    execute format('drop function %s', old);
+  end loop;
+end
+$$;
+drop function
+  noeta._open_lanes(text, text[], int), noeta._promote(text, text[], int, int), noeta._open_wait, noeta._task_channel;
+drop type noeta._taken;

@@ -16,24 +16,33 @@
 -- epoch and lease under the same lock. No effect is silently repeated, because _seal parks a task that lost its
 -- worker with one in flight.
 --
--- How to read it. One function a file; names that begin with an underscore are private. A public function locks its
--- tasks, passes each row through steps of the form `task := noeta._step(task, ...)`, and gives them all to _save,
--- which writes the rows and their new events. So a batch and a single call run the same rules.
+-- How to read it. One function a file; names that begin with an underscore are private. A public function gets its
+-- tasks from _load, passes each _state through rules of the form `task := noeta._rule(task, ...)`, and gives them all to
+-- _save, which writes them and their new events. So a batch and a single call run the same rules.
+--
+-- The three hot calls first try plain/, which does their commonest cases in one statement. It may always decline, and
+-- tests/model/ checks that what it does is what the rules would have done. So change a rule first, and then see whether
+-- a plain case must follow or give way.
+--
+--   signal       _send --------> _deliver_plain, or _check_delivery, _deliver: _load, _receive (_meets, _settle), _save
+--   claim        _look, _pick -> _claim_plain, or _claim_each: _load, _grant (_seal), _take, _save
+--   append_many  --------------> _append_plain, or _append_all: _load, _fence, _apply (_track, _hand_back), _save
 --
 -- Lock order. Ancestors first, then by id: (depth, task_id). A call that waits takes all its locks, through _lock,
 -- before it writes. claim, renew, sweep and append_many lock in any order, because they skip what is busy.
 
 -- Storage
 \ir tables.sql
+\ir storage/_state.sql
+\ir storage/_lock_rows.sql
+\ir storage/_lock.sql
+\ir storage/_load.sql
+\ir storage/_save.sql
 
--- Ground: the clock, locking, saving, and checking JSON
+-- Ground: the clock, and checking JSON
 \ir core/_now.sql
 \ir core/_iso.sql
 \ir core/_sender.sql
-\ir core/_lock_rows.sql
-\ir core/_lock.sql
-\ir core/_locked.sql
-\ir core/_save.sql
 \ir checks/_object.sql
 \ir checks/_field.sql
 \ir checks/_id.sql
@@ -41,6 +50,8 @@
 \ir checks/_readable.sql
 \ir checks/_time.sql
 \ir checks/_payload.sql
+\ir checks/_is_printable.sql
+\ir checks/_printable.sql
 \ir checks/_batch.sql
 \ir checks/_lease.sql
 \ir checks/_labels.sql
@@ -53,7 +64,7 @@
 \ir tasks/start.sql
 \ir tasks/start_many.sql
 \ir tasks/_new_id.sql
-\ir tasks/_create.sql
+\ir tasks/_create_task.sql
 \ir tasks/_end.sql
 
 -- The inbox: how anyone reaches a task
@@ -64,6 +75,7 @@
 \ir inbox/resume.sql
 \ir inbox/deliver.sql
 \ir inbox/deliver_many.sql
+\ir inbox/offer.sql
 \ir inbox/_send.sql
 \ir inbox/_check_item.sql
 \ir inbox/_check_delivery.sql
@@ -79,6 +91,9 @@
 \ir claims/take.sql
 \ir claims/renew.sql
 \ir claims/next_due.sql
+\ir claims/_claim_options.sql
+\ir claims/_claim_each.sql
+\ir claims/_bytes_to_read.sql
 \ir claims/_grant.sql
 \ir claims/_take.sql
 \ir claims/_fence.sql
@@ -86,8 +101,16 @@
 \ir claims/_confirm_lapse.sql
 \ir claims/_drop_claim.sql
 
--- Scheduling: priorities, and limits on how many tasks with one key run at once
+-- Scheduling: finding the next tasks, by priority and within their keys' limits
 \ir scheduling/_schedule.sql
+\ir scheduling/_kinds_in.sql
+\ir scheduling/_lines_of.sql
+\ir scheduling/_in_line.sql
+\ir scheduling/_first_due.sql
+\ir scheduling/_walked.sql
+\ir scheduling/_look.sql
+\ir scheduling/_move_floor.sql
+\ir scheduling/_pick.sql
 \ir scheduling/_admit.sql
 \ir scheduling/_open_lanes.sql
 \ir scheduling/_held_in.sql
@@ -96,15 +119,25 @@
 -- The log: how the holder writes
 \ir log/append.sql
 \ir log/append_many.sql
-\ir log/_append.sql
-\ir log/_lock_for_append.sql
+\ir log/_append_each.sql
+\ir log/_append_all.sql
+\ir log/_load_for_append.sql
 \ir log/_is_busy.sql
 \ir log/_apply.sql
 \ir log/_hand_back.sql
 \ir log/_log.sql
 \ir log/_log_events.sql
+\ir log/_is_kernels.sql
 \ir log/_log_part.sql
 \ir log/_records.sql
+
+-- The plain cases of the three hot calls, in one statement each
+\ir plain/_claim_plain.sql
+\ir plain/_append_plain.sql
+\ir plain/_deliver_plain.sql
+\ir plain/_is_small.sql
+\ir plain/_is_name.sql
+\ir plain/_all_but.sql
 
 -- Waits
 \ir waits/matches_wake.sql
@@ -113,7 +146,7 @@
 \ir waits/_try_unread.sql
 \ir waits/_check_arm.sql
 \ir waits/_arms.sql
-\ir waits/_open_wait.sql
+\ir waits/_logged_wait.sql
 \ir waits/_meets.sql
 \ir waits/_due_at.sql
 \ir waits/_settle.sql
@@ -172,12 +205,13 @@
 
 -- Feeds
 \ir feeds/_channel.sql
+\ir feeds/_secret_channel.sql
 \ir feeds/queue_channel.sql
 \ir feeds/worker_channel.sql
 \ir feeds/request_channel.sql
 \ir feeds/watch.sql
-\ir feeds/_task_channel.sql
 \ir feeds/_notify.sql
+\ir feeds/_tell.sql
 \ir feeds/_announce.sql
 
 -- Who may do what

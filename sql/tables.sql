@@ -12,7 +12,12 @@ create type noeta._delivery as (
   task_id text, item jsonb, dedupe_key text, wake boolean, missing_ok boolean, sender jsonb
 );
 
--- One narrow row a task. Whatever can be large (input, wait, result) is in the log, so no update copies it.
+-- A part of a queue's ready tasks, which one probe of an index finds in order: those of one kind, within a range of
+-- priorities, that became ready no earlier than "since".
+create type noeta._line as (kind text, highest smallint, lowest smallint, since timestamptz);
+
+-- One row a task. Whatever can be large (input, wait, result) is in the log, so no update copies it. Rules do not work
+-- on this row, but on storage/_state.sql.
 create table noeta._task (
   task_id text collate "C" primary key,
   kind text collate "C" not null,
@@ -77,9 +82,6 @@ create table noeta._task (
   timer_at timestamptz,                     -- the earliest named timer
   has_requests boolean not null default false,
 
-  -- Always null in the table. In a variable, it gathers the events that _save will write.
-  new_events noeta._entry[],
-
   -- The lowest protocol that a worker must speak to claim it.
   protocol smallint not null default 1,
   -- Interrupted activities that nobody has settled: see _settle_doubt.
@@ -87,17 +89,15 @@ create table noeta._task (
 ) with (fillfactor = 85);
 
 -- A task is in at most one of these two, and one that waits without a due time is in neither.
-create index _task_ready on noeta._task (queue, lane, priority desc, ready_at) where status = 'ready';
-create index _task_due on noeta._task (queue, coalesce(lease_until, ready_at))
+create index _task_next on noeta._task (queue, kind, lane, priority desc, ready_at) where status = 'ready';
+create index _task_clock on noeta._task (queue, kind, coalesce(lease_until, ready_at))
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
+create index _task_lanes on noeta._task (lane, queue) where status = 'ready' and concurrency_key is not null;
 create index _task_holding on noeta._task (lane) where lane <> 0 and holder is not null;
 create index _task_ended on noeta._task (ended_at) where parent_id is null and ended_at is not null;
 create index _task_stopped on noeta._task (task_id) where stopped is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
-
--- A task, with the items that its holder has just been handed.
-create type noeta._taken as (task noeta._task, inputs jsonb);
 
 -- "bytes" is the size as text, so that a log or inbox can be cut into parts without reading it.
 create table noeta._event (
@@ -178,3 +178,19 @@ create table noeta._chunk (
   text text not null,
   primary key (task_id, epoch, activity, n)
 );
+
+-- Where the claims of these kinds begin to look, while dead index entries are in the way: see _move_floor.
+create table noeta._floor (
+  queue text collate "C" not null,
+  kinds_hash bigint not null,
+  at timestamptz not null,
+  survey_at timestamptz not null,
+  due_since timestamptz not null,
+  lines noeta._line[] not null,
+  primary key (queue, kinds_hash, at)
+);
+
+-- Any role can LISTEN, so the channels that carry tasks' ids have this in their names. For a week after an upgrade from
+-- 0.1.0, listeners that were already there are told on the old ones too.
+create table noeta._secret (secret text not null, old_names_until timestamptz);
+insert into noeta._secret (secret) values (gen_random_uuid());

@@ -9,7 +9,7 @@ begin
     raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
   end if;
   if access <> 'reader' then
-    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many}'::text[];
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
     when 'approver' then '{answer, resume}'

@@ -2,7 +2,7 @@
 -- that has not: a blocker. Only a blocker's end can meet the wait, so every other end costs the same however many
 -- children there are. The first blocker is the last child, which is likely to end last. Later ones are picked at
 -- random, and so replaced about ln(n) times, in whatever order children end.
-create function noeta._await_children(task noeta._task, wait jsonb) returns noeta._task
+create function noeta._await_children(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql as $$
 declare
   blockers text[];

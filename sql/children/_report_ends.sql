@@ -1,8 +1,8 @@
 -- For tasks that have just ended and been saved: tells their parents, and cancels their live children.
-create function noeta._report_ends(tasks noeta._task[]) returns void
+create function noeta._report_ends(tasks noeta._state[]) returns void
 language plpgsql as $$
 declare
-  task noeta._task;
+  task noeta._state;
   ending jsonb;
   reports noeta._delivery[];
   parent_ids text[];

@@ -1,5 +1,5 @@
 -- Creates a task's children. They share its root, and its queue unless they name another.
-create function noeta._spawn(task noeta._task, children jsonb) returns noeta._task
+create function noeta._spawn(task noeta._state, children jsonb) returns noeta._state
 language plpgsql as $$
 declare
   child jsonb;
@@ -28,7 +28,7 @@ begin
     child := noeta._object(
       task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency}'
     );
-    perform noeta._create(child, task);
+    perform noeta._create_task(child, task);
   end loop;
   task.has_children := true;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;

@@ -1,6 +1,6 @@
 -- A renewal beside the row leaves the row as it was, so an old snapshot would miss it and not be told. Before such a
 -- caller calls a lease lapsed, this makes Postgres raise 40001 if there is a renewal that it cannot see.
-create function noeta._confirm_lapse(task noeta._task) returns void
+create function noeta._confirm_lapse(task noeta._state) returns void
 language plpgsql as $$
 begin
   if current_setting('transaction_isolation') in ('repeatable read', 'serializable') then

@@ -1,5 +1,5 @@
 -- Leaves the task with no holder. Whatever the holder still kept in its process is lost.
-create function noeta._drop_claim(task noeta._task) returns noeta._task
+create function noeta._drop_claim(task noeta._state) returns noeta._state
 language plpgsql immutable as $$
 begin
   task.holder := null;

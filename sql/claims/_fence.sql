@@ -1,5 +1,5 @@
 -- Returns a locked task, if the caller still holds its claim.
-create function noeta._fence(task_id text, task noeta._task, epoch bigint) returns noeta._task
+create function noeta._fence(task_id text, task noeta._state, epoch bigint) returns noeta._state
 language plpgsql as $$
 begin
   if task.task_id is null then

@@ -1,6 +1,6 @@
 -- Starts a new epoch on a locked, ready task, and seals the last one if it was interrupted. The task comes back
 -- running, unless the seal parked or ended it.
-create function noeta._grant(task noeta._task, worker text, lease interval, now timestamptz) returns noeta._task
+create function noeta._grant(task noeta._state, worker text, lease interval, now timestamptz) returns noeta._state
 language plpgsql as $$
 begin
   -- From the clock, not a counter: a replica promoted without the last claim must not hand out its epoch again.

@@ -1,5 +1,5 @@
 -- When a claim's lease ends, counting a renewal that was made beside the row.
-create function noeta._lease_until(task noeta._task) returns timestamptz
+create function noeta._lease_until(task noeta._state) returns timestamptz
 language plpgsql stable as $$
 begin
   return greatest(

@@ -1,9 +1,8 @@
 -- Fires due timers, and hands the holder the next part of the inbox: about 4 MiB, and at least one item. Logs
 -- InputTaken for what is new in that, and TaskWoken once the item that met the wait is in the log.
-create function noeta._take(task noeta._task, now timestamptz) returns noeta._taken
+create function noeta._take(inout task noeta._state, now timestamptz, out inputs jsonb)
 language plpgsql as $$
 declare
-  inputs jsonb := '[]'::jsonb;
   through bigint;
   items jsonb[];
   item jsonb;
@@ -12,6 +11,7 @@ declare
   size int;
   bytes int := 0;
 begin
+  inputs := '[]';
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
@@ -46,6 +46,5 @@ begin
   elsif task.taken_seq = task.inbox_seq then
     task.woken := false;
   end if;
-  return (task, inputs)::noeta._taken;
 end
 $$;

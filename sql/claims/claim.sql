@@ -4,110 +4,77 @@ create function noeta.claim(
 ) returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
   cancelled boolean, kept_lost boolean, seals int, unattended boolean,
-  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz
+  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint
 )
 language plpgsql as $$
 declare
-  speaks smallint := noeta._protocol('(none)', noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol}'));
-  task noeta._task;
-  taken noeta._taken;
-  any_due boolean;
-  any_keyed boolean;
-  candidates noeta._task[];
+  asked record := noeta._claim_options(options);
+  seen record;
+  picked text[];
   passed text[] := array[]::text[];
-  passed_before int;
-  claimed noeta._task[] := array[]::noeta._task[];
-  claimed_inputs jsonb[] := array[]::jsonb[];
-  changed noeta._task[];
-  ended noeta._task[];
+  round record;
 begin
-  worker := noeta._id(null, 'worker', to_jsonb(worker));
-  queue := noeta._id(null, 'queue', to_jsonb(queue));
-  lease := noeta._lease(lease);
-  if (max_tasks >= 1) is not true then
+  if (octet_length(worker) between 1 and 512 and octet_length(queue) between 1 and 512) is not true then
+    perform noeta._id(null, 'worker', to_jsonb(worker)), noeta._id(null, 'queue', to_jsonb(queue));
+  elsif (max_tasks >= 1) is not true then
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
+  lease := noeta._lease(lease);
+  if kinds is null then
+    kinds := noeta._kinds_in(queue);
+  end if;
 
-  now := noeta._now();
-  -- One cheap look settles the usual case, in which nothing has fallen due and no task has a concurrency key.
-  select
-    exists (
-      select from noeta._task t
-      where t.queue = claim.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) <= now
-    ),
-    exists (select from noeta._task t where t.queue = claim.queue and t.status = 'ready' and t.lane > 0)
-  into any_due, any_keyed;
-  if any_due then
-    perform noeta._promote(queue, kinds, max_tasks, spare => 1000);
-    now := noeta._now();
+  seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
+  if coalesce((seen.floor).at < clock_timestamp() - interval '100 ms', seen.is_slow) then
+    perform noeta._move_floor(queue, kinds, seen.floor);
+    seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
+  end if;
+  -- All that is due becomes ready first, so that priorities count among those tasks too.
+  if seen.due_at is not null then
+    perform noeta._promote(queue, kinds, seen.due_at, 10000);
+    seen := noeta._look(queue, kinds, asked.speaks, '-infinity');
+    seen.lines := case when (seen.floor).at is null then seen.lines else array(
+      select (l.kind, l.highest, l.lowest, least(l.since, (seen.floor).due_since))::noeta._line
+      from unnest((seen.floor).lines) l
+    ) end;
   end if;
 
   -- One round, unless some of the tasks that it locks turn out not to run.
-  loop
-    passed_before := cardinality(passed);
-    changed := null;
-
-    if any_keyed or any_due then
-      candidates := noeta._admit(queue, kinds, speaks, max_tasks - cardinality(claimed), passed);
+  while seen.lines is not null or seen.keyed_kinds is not null loop
+    if seen.keyed_kinds is not null then
+      picked := noeta._admit(queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks, passed);
     else
-      candidates := array(
-        select t from noeta._task t
-        where t.queue = claim.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
-          and t.protocol <= speaks and t.task_id <> all(passed)
-        order by t.priority desc, t.ready_at limit max_tasks - cardinality(claimed)
-        for no key update skip locked
-      );
+      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks, passed);
     end if;
+    exit when picked = '{}';
 
-    foreach task in array candidates loop
-      -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
-      if task.interrupted and (task.unattended or task.cancel_seq is not null)
-        and noeta._must_park(task) is not null then
-        if not noeta._lock(array_remove(array[task.parent_id], null), array[task.task_id], patient => false) then
-          passed := array_append(passed, task.task_id);
-          continue;
+    if passed = '{}' then
+      return query select * from noeta._claim_plain(picked, worker, lease);
+      if found then
+        if not asked.durable and seen.keyed_kinds is null then
+          perform set_config('synchronous_commit', 'off', true);
         end if;
+        return;
       end if;
-
-      task := noeta._grant(task, worker, lease, now);
-      if task.status = 'running' then
-        taken := noeta._take(task, now);
-        task := taken.task;
-        changed := array_append(changed, task);
-        task.new_events := null;
-        claimed := array_append(claimed, task);
-        claimed_inputs := array_append(claimed_inputs, taken.inputs);
-      else
-        changed := array_append(changed, task);
-        passed := array_append(passed, task.task_id);
-        if task.status = 'ended' then
-          ended := array_append(ended, task);
-        end if;
-      end if;
-    end loop;
-
-    if changed is not null then
-      perform noeta._save(changed);
     end if;
-    if ended is not null then
-      perform noeta._report_ends(ended);
-      ended := null;
-    end if;
-    exit when cardinality(passed) = passed_before;
-  end loop;
 
-  if cardinality(claimed) > 0 then
+    round := noeta._claim_each(picked, worker, lease, asked.max_bytes);
+    now := noeta._now();
     return query
     select
       t.task_id, t.kind, t.epoch, coalesce(part.seq, t.seq), c.inputs,
       case when t.snapshot_seq is not null then (select s.state from noeta._snapshot s where s.task_id = t.task_id) end,
       part.events, coalesce(part.seq < t.seq, false) or t.handed_seq < t.inbox_seq,
       t.cancel_seq is not null, t.kept_lost, t.seals::int, t.unattended,
-      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now
-    from (select unnest(claimed) as task, unnest(claimed_inputs) as inputs) c,
+      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
+    from (select unnest(round.claimed) as task, unnest(round.inputs) as inputs, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
-  end if;
+
+    max_tasks := max_tasks - cardinality(round.claimed);
+    exit when round.passed = '{}' or (select sum(size) from unnest(round.sizes) size) > 1024 * 1024;
+    passed := passed || round.passed;
+  end loop;
 end
 $$;
 
@@ -126,9 +93,15 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 | `more` | the log or inbox did not fit in one part of about 4 MiB: call `take` until it is false |
 | `cancelled` | the task has had a full cancel, and can only clean up and end |
 | `kept_lost` | an earlier holder kept the claim, and what it kept is gone. Set until the task next waits |
-| `seals` | attempts lost since the task last waited |
+| `seals` | attempts lost since the task last waited or finished an activity |
 | `now` | the database''s clock, from which to work out deadlines |
+| `bytes` | about how much JSON the worker will read for this task |
 
-`options` may have `protocol`, by default 1: the worker gets no task that an `append` has reserved for a higher one.
+A claim stops early once its tasks come to 8 MiB. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
+can: finding them is slow under an old snapshot.
 
-`kinds` is a filter, not an index: give a large backlog that these workers cannot run a queue of its own.';
+| Option | Meaning |
+|---|---|
+| `protocol` | by default 1. The worker gets no task that an `append` has reserved for a higher one |
+| `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
+| `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';

@@ -2,23 +2,17 @@ create function noeta.next_due(queue text default 'default', kinds text[] defaul
 returns interval
 language plpgsql as $$
 declare
-  speaks smallint := noeta._protocol('(none)', noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol}'));
+  speaks smallint := (noeta._claim_options(options)).speaks;
+  seen record := noeta._look(queue, coalesce(kinds, noeta._kinds_in(queue)), speaks, 'infinity');
 begin
   return least(
-    (
-      select t.ready_at from noeta._task t
-      where t.queue = next_due.queue and t.status = 'ready' and t.lane = 0 and (kinds is null or t.kind = any(kinds))
-        and t.protocol <= speaks
-      order by t.priority desc, t.ready_at limit 1
-    ),
-    (select noeta._now() from noeta._open_lanes(queue, kinds, speaks, 1)),
-    (
-      select coalesce(t.lease_until, t.ready_at) from noeta._task t
-      where t.queue = next_due.queue and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) is not null
-        and (kinds is null or t.kind = any(kinds))
-      order by coalesce(t.lease_until, t.ready_at) limit 1
-    )
-  ) - noeta._now();
+    least(
+      seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
+    ) - noeta._now(),
+    -- Only a claim sets a floor, or looks below one.
+    (seen.floor).at + interval '1 s' - clock_timestamp(),
+    case when seen.is_slow and (seen.floor).at is null then interval '1 s' end
+  );
 end
 $$;
 

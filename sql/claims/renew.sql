@@ -31,7 +31,7 @@ begin
       case when found.task is distinct from null then noeta._lease_until(found.task) end as was_until
     from unnest(task_ids, epochs) with ordinality a (task_id, epoch, n)
     left join lateral (
-      select t as task from noeta._task t
+      select t as task from noeta._state t
       where t.task_id = a.task_id and t.epoch = a.epoch and t.holder is not null offset 0
     ) found on true
   ),

@@ -2,9 +2,9 @@ create function noeta.take(task_id text, epoch bigint, after_seq bigint default 
 returns table (seq bigint, inputs jsonb, events jsonb, more boolean, cancelled boolean, status text, now timestamptz)
 language plpgsql as $$
 declare
-  before noeta._task := noeta._fence(task_id, (noeta._locked(array[task_id], patient => true))[1], epoch);
-  task noeta._task := before;
-  taken noeta._taken;
+  before noeta._state := noeta._fence(task_id, (noeta._load(array[task_id], patient => true))[1], epoch);
+  task noeta._state := before;
+  taken record;
 begin
   if after_seq not between 0 and task.seq then
     raise 'task %: after_seq must be between 0 and %, not %', task_id, task.seq, after_seq using errcode = '22023';

@@ -11,7 +11,7 @@ begin
         where first.task_id = c.task_id and first.epoch = c.epoch and first.activity = c.activity
       )
       and not exists (
-        select from noeta._task t where t.task_id = c.task_id and noeta._is_live(t, c.epoch, c.activity) offset 0
+        select from noeta._state t where t.task_id = c.task_id and noeta._is_live(t, c.epoch, c.activity) offset 0
       )
     limit max_activities
     for update skip locked

@@ -1,5 +1,5 @@
 -- Whether an activity of this epoch is in flight, and so whether its live text counts.
-create function noeta._is_live(task noeta._task, epoch bigint, activity text) returns boolean
+create function noeta._is_live(task noeta._state, epoch bigint, activity text) returns boolean
 language sql stable as $$
   select coalesce(
     task.epoch = _is_live.epoch and task.holder is not null

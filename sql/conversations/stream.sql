@@ -3,10 +3,10 @@ language plpgsql as $$
 declare
   chunk jsonb;
   piece noeta._chunk;
-  task noeta._task;
+  task noeta._state;
   now timestamptz := noeta._now();
 begin
-  chunks := noeta._batch('chunks', chunks);
+  chunks := noeta._printable(null, noeta._batch('chunks', chunks));
   for i in 0 .. jsonb_array_length(chunks) - 1 loop
     piece.task_id := noeta._id(null, 'task_id', chunks -> i -> 'task_id');
     chunk := noeta._object(piece.task_id, 'a chunk', chunks -> i, '{task_id,epoch,activity,n,text,done}');
@@ -25,14 +25,14 @@ begin
       piece.task_id, 'a chunk', noeta._field(piece.task_id, chunk, 'text', 'string', true)
     ) #>> '{}';
     -- No lock, so no delivery holds text up. A chunk that slips in as its claim ends is never read: see _is_live.
-    select t.* into task from noeta._task t where t.task_id = piece.task_id;
+    select t.* into task from noeta._state t where t.task_id = piece.task_id;
     if not noeta._is_live(task, piece.epoch, piece.activity) then
       return next false;
       continue;
     end if;
     insert into noeta._chunk select piece.* on conflict do nothing;
     if task.watched_until > now then
-      perform noeta._notify(noeta._task_channel(task.task_id), task.task_id);
+      perform noeta._tell('task', task.task_id, task.task_id);
     end if;
     return next true;
   end loop;

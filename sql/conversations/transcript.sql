@@ -3,9 +3,9 @@ returns table (seq bigint, role text, text text, data jsonb, at timestamptz)
 -- Stable, so that it reads one moment: a reply is either live or in the log, never both or neither.
 language plpgsql stable as $$
 declare
-  task noeta._task;
+  task noeta._state;
 begin
-  select t.* into task from noeta._task t where t.task_id = transcript.task_id;
+  select t.* into task from noeta._state t where t.task_id = transcript.task_id;
   if not found then
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   end if;

@@ -1,5 +1,5 @@
 -- Tells the queue's workers about a task that nobody holds, if it is ready or has a due time.
-create function noeta._announce(task noeta._task) returns noeta._task
+create function noeta._announce(task noeta._state) returns noeta._state
 language plpgsql as $$
 begin
   if task.holder is null and task.ready_at is not null then

@@ -1,7 +1,7 @@
 create function noeta.watch(task_id text, ttl interval default '5 min') returns text
 language plpgsql as $$
 declare
-  task noeta._task;
+  task noeta._state;
   seconds float8 := date_part('epoch', ttl);
 begin
   if (seconds > 0 and seconds <= date_part('epoch', interval '100 years')) is not true then
@@ -9,18 +9,18 @@ begin
   end if;
 
   -- On the task's own row, so that an append either commits before this returns or sees the watch.
-  update noeta._task t set watched_until = greatest(t.watched_until, noeta._now() + make_interval(secs => seconds))
-  where t.task_id = watch.task_id
-  returning t.* into task;
-  if not found then
+  task := (noeta._load(array[task_id], patient => true))[1];
+  if task.task_id is null then
     raise 'task %: no such task', task_id using errcode = 'NT001';
   end if;
+  task.watched_until := greatest(task.watched_until, noeta._now() + make_interval(secs => seconds));
+  perform noeta._save(array[task]);
 
   -- A claim may have skipped the row while it was locked here.
   if task.status = 'ready' then
     perform noeta._announce(task);
   end if;
-  return noeta._task_channel(task_id);
+  return noeta._secret_channel('task', task_id);
 end
 $$;
 

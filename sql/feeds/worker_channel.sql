@@ -1,6 +1,6 @@
 create function noeta.worker_channel(worker text) returns text
-language sql immutable as $$
-  select noeta._channel('worker', worker)
+language sql stable as $$
+  select noeta._secret_channel('worker', worker)
 $$;
 
 comment on function noeta.worker_channel is

@@ -6,13 +6,13 @@ declare
   seqs bigint[] := array_fill(null::bigint, array[cardinality(deliveries)]);
   positions int[] := array[1];
   ids text[] := array[deliveries[1].task_id];
-  tasks noeta._task[];
+  tasks noeta._state[];
   reached int := 0;
   n int;
   delivery noeta._delivery;
-  task noeta._task;
+  task noeta._state;
   seq_before bigint;
-  changed noeta._task[];
+  changed noeta._state[];
   cancelled_ids text[];
   reasons text[];
 begin
@@ -23,7 +23,7 @@ begin
     into positions, ids
     from unnest(deliveries) with ordinality d;
   end if;
-  tasks := noeta._locked(ids, patient => true);
+  tasks := noeta._load(ids, patient => true);
 
   foreach n in array positions loop
     delivery := deliveries[n];
@@ -53,7 +53,7 @@ begin
     seqs[n] := task.inbox_seq;
 
     if task.holder is not null then
-      perform noeta._notify(noeta.worker_channel(task.holder), task.task_id);
+      perform noeta._tell('worker', task.holder, task.task_id);
     end if;
     if task.has_children and task.cancel_seq = task.inbox_seq then
       cancelled_ids := array_append(cancelled_ids, task.task_id);

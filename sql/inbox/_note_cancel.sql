@@ -1,6 +1,6 @@
 -- Notes that the task's newest item is a Cancel.
 -- A full one sticks, closes its requests, and does not wait for start_at.
-create function noeta._note_cancel(task noeta._task, item jsonb) returns noeta._task
+create function noeta._note_cancel(task noeta._state, item jsonb) returns noeta._state
 language plpgsql as $$
 begin
   task.interrupt_seq := task.inbox_seq;

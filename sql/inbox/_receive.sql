@@ -1,5 +1,5 @@
 -- Puts one item into a locked, live task's inbox, and wakes the task if the item should.
-create function noeta._receive(task noeta._task, delivery noeta._delivery) returns noeta._task
+create function noeta._receive(task noeta._state, delivery noeta._delivery) returns noeta._state
 language plpgsql as $$
 declare
   item jsonb := delivery.item;
@@ -17,7 +17,7 @@ begin
     settled := noeta._settle_doubt(task, item -> 'resume');
     item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
     task.in_doubt := noeta._without(task.in_doubt, settled);
-    perform noeta._notify(noeta.request_channel(), task.task_id);
+    perform noeta._tell('requests', '', task.task_id);
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
     -- Before the task has read the first, a second is only a repeat of it.
     item := item || '{"again": true}';
@@ -25,7 +25,7 @@ begin
 
   -- A wait that has been met and has woken the task is not read again.
   if task.wait_seq is not null and (task.met_seq is null or not task.woken) and (task.idle or type <> 'ChildEnded') then
-    meets := noeta._meets(task, noeta._open_wait(task.task_id, task.wait_seq), item, delivery.wake, delivery.sender);
+    meets := noeta._meets(task, noeta._logged_wait(task.task_id, task.wait_seq), item, delivery.wake, delivery.sender);
   end if;
 
   if task.inbox_seq - task.taken_seq >= 100000 and type in ('Say', 'External')
@@ -43,7 +43,7 @@ begin
   if type = 'Cancel' then
     task := noeta._note_cancel(task, item);
   elsif type = 'ChildEnded' and item ->> 'child_id' = any(task.blockers) then
-    task := noeta._await_children(task, noeta._open_wait(task.task_id, task.wait_seq));
+    task := noeta._await_children(task, noeta._logged_wait(task.task_id, task.wait_seq));
   end if;
 
   if meets then

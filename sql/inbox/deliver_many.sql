@@ -1,16 +1,29 @@
 create function noeta.deliver_many(deliveries jsonb) returns table (task_id text, seq bigint, repeated boolean)
 language plpgsql as $$
 declare
-  checked noeta._delivery[] := noeta._check_deliveries(deliveries, null);
+  made bigint[];
+  made_seqs bigint[];
+  places bigint[];
+  rest jsonb;
   seqs bigint[];
 begin
-  perform noeta._lock(array_agg(d.task_id), array_agg(d.task_id) filter (where noeta._is_full_cancel(d.item)), true)
-  from unnest(checked) d;
-  seqs := noeta._deliver(checked);
+  deliveries := noeta._batch('deliveries', deliveries);
+  perform noeta._lock(
+    array_agg(d ->> 'task_id'),
+    array_agg(d ->> 'task_id') filter (where d #> '{item,type}' = '"Cancel"' and not d @> '{"item": {"turn_only": true}}'),
+    patient => true
+  )
+  from jsonb_array_elements(deliveries) d where jsonb_typeof(d -> 'task_id') = 'string';
+
+  select array_agg(plain.n), array_agg(plain.seq) into made, made_seqs from noeta._deliver_plain(deliveries) plain;
+  if coalesce(cardinality(made), 0) < jsonb_array_length(deliveries) then
+    select left_out.places, left_out.elements into places, rest from noeta._all_but(deliveries, made) left_out;
+    seqs := noeta._deliver(noeta._check_deliveries(noeta._printable(null, rest), null));
+  end if;
 
   return query
-  select d.task_id, abs(seqs[d.ordinality]), coalesce(seqs[d.ordinality] < 0, false)
-  from unnest(checked) with ordinality d;
+  select deliveries -> (done.n::int - 1) ->> 'task_id', abs(done.seq), coalesce(done.seq < 0, false)
+  from unnest(made || places, made_seqs || seqs) done (n, seq) order by done.n;
 end
 $$;
 

@@ -1,5 +1,5 @@
 -- What is wrong with the order of a task's log and inbox.
-create function noeta._log_faults(task noeta._task) returns table (invariant text, detail text)
+create function noeta._log_faults(task noeta._state) returns table (invariant text, detail text)
 language plpgsql stable as $$
 begin
   return query

@@ -1,5 +1,5 @@
 -- Why a task that waits, with no holder, should be awake or due. "wait" is null for one that has yet to start.
-create function noeta._sleep_faults(task noeta._task, wait jsonb, stopped_at timestamptz) returns setof text
+create function noeta._sleep_faults(task noeta._state, wait jsonb, stopped_at timestamptz) returns setof text
 language plpgsql stable as $$
 begin
   return query

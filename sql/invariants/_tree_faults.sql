@@ -1,10 +1,10 @@
 -- What is wrong between a task and its parent.
-create function noeta._tree_faults(task noeta._task) returns table (invariant text, detail text)
+create function noeta._tree_faults(task noeta._state) returns table (invariant text, detail text)
 language plpgsql stable as $$
 declare
-  parent noeta._task;
+  parent noeta._state;
 begin
-  select t.* into parent from noeta._task t where t.task_id = task.parent_id;
+  select t.* into parent from noeta._state t where t.task_id = task.parent_id;
   if not found then
     return;
   end if;

@@ -1,5 +1,5 @@
 -- What is wrong with how a task was woken, or is not. It goes by the log, not by what the row has noted of the wait.
-create function noeta._wake_faults(task noeta._task) returns table (invariant text, detail text)
+create function noeta._wake_faults(task noeta._state) returns table (invariant text, detail text)
 language plpgsql stable as $$
 declare
   event record;

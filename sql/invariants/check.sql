@@ -2,9 +2,9 @@ create function noeta.check(root_id text default null) returns table (task_id te
 -- Stable, so that it judges one moment, however busy the tasks are.
 language plpgsql stable as $$
 declare
-  task noeta._task;
+  task noeta._state;
 begin
-  for task in select t.* from noeta._task t where $1 is null or t.root_id = $1 loop
+  for task in select t.* from noeta._state t where $1 is null or t.root_id = $1 loop
     return query
     select task.task_id::text collate "default", broken.*
     from (

@@ -1,5 +1,5 @@
 -- Applies one append to a fenced task: everything but its deliveries, which come after the task is saved.
-create function noeta._apply(task noeta._task, events jsonb, patch jsonb) returns noeta._task
+create function noeta._apply(task noeta._state, events jsonb, patch jsonb) returns noeta._state
 language plpgsql as $$
 declare
   id text := task.task_id;
@@ -14,6 +14,11 @@ begin
     task := noeta._track(task, noeta._field(id, patch, 'begin', 'array'), noeta._field(id, patch, 'finish', 'array'));
     -- A kept task that begins or finishes something is at work again.
     task.status := 'running';
+    -- What is finished and logged will not be done again, so the task is in no loop of crashes.
+    if task.seals > 0 and events <> '[]' and patch -> 'finish' not in ('null', '[]')
+      and patch -> 'finish' @> jsonb_path_query_array(patch, '$.begin[*].id') then
+      task.seals := 0;
+    end if;
   end if;
 
   if events <> '[]' then

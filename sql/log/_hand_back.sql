@@ -1,5 +1,5 @@
 -- Applies the one key of a patch that says how the claim goes on: wait, park, end or release.
-create function noeta._hand_back(task noeta._task, patch jsonb, now timestamptz) returns noeta._task
+create function noeta._hand_back(task noeta._state, patch jsonb, now timestamptz) returns noeta._state
 language plpgsql as $$
 declare
   id text := task.task_id;
@@ -30,7 +30,7 @@ begin
       task.in_flight := null;
       task := noeta._drop_claim(task);
     elsif task.woken then
-      perform noeta._notify(noeta.worker_channel(task.holder), id);
+      perform noeta._tell('worker', task.holder, id);
     end if;
     -- A kept task with an activity in flight is still in the attempt that may be crashing.
     if task.in_flight is null then

@@ -1,5 +1,5 @@
 -- Adds one of the kernel's records to the task's new events.
-create function noeta._log(task noeta._task, type text, data jsonb) returns noeta._task
+create function noeta._log(task noeta._state, type text, data jsonb) returns noeta._state
 language plpgsql immutable as $$
 begin
   task.seq := task.seq + 1;

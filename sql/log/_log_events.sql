@@ -1,5 +1,5 @@
 -- Checks a worker's events, and adds them to the task's new events.
-create function noeta._log_events(task noeta._task, events jsonb) returns noeta._task
+create function noeta._log_events(task noeta._state, events jsonb) returns noeta._state
 language plpgsql immutable as $$
 declare
   entries noeta._entry[] := task.new_events;
@@ -11,10 +11,7 @@ begin
       task.task_id, 'an event', noeta._object(task.task_id, 'an event', events -> i, '{type,data}')
     );
     type := noeta._id(task.task_id, 'an event''s type', event -> 'type');
-    if type in (
-      'TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/sent',
-      'core/timer'
-    ) then
+    if noeta._is_kernels(type) then
       raise 'task %: only the kernel logs %', task.task_id, type using errcode = '22023';
     end if;
     task.seq := task.seq + 1;

@@ -1,5 +1,5 @@
 -- The kernel's own records among a task's new events, for a holder that goes on and has to fold them.
-create function noeta._records(task noeta._task) returns jsonb
+create function noeta._records(task noeta._state) returns jsonb
 language plpgsql stable as $$
 declare
   entry noeta._entry;

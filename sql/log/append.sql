@@ -4,7 +4,7 @@ returns table (
 )
 language plpgsql as $$
 declare
-  task noeta._task := (noeta._append(
+  task noeta._state := (noeta._append_all(
     jsonb_build_array(jsonb_build_object('task_id', task_id, 'epoch', epoch, 'events', events, 'patch', patch)),
     patient => true
   ))[1];

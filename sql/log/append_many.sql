@@ -8,66 +8,36 @@ language plpgsql
 set lock_timeout = '100ms'
 as $$
 declare
-  size int;
-  tasks noeta._task[];
-  busy boolean[];
+  made bigint[];
+  made_seqs bigint[];
+  statuses text[];
 begin
   appends := noeta._batch('appends', appends);
-  size := jsonb_array_length(appends);
-  if size = 0 then
+  if patient then -- It must take its locks in order, so it can have none from the plain path.
+    return query select * from noeta._append_each(appends, true);
     return;
   end if;
 
-  -- One subtransaction a batch, not one an append. A batch that fails is halved until the culprits stand alone.
-  begin
-    tasks := noeta._append(appends, patient is true);
-  exception when others then
-    get stacked diagnostics error_code = returned_sqlstate, error = message_text;
-  end;
+  select array_agg(plain.n), array_agg(plain.seq), array_agg(plain.status) into made, made_seqs, statuses
+  from noeta._append_plain(appends) plain;
 
-  if error_code is null then
-    return query
+  return query
+  select
+    done.task_id, done.seq, done.status, done.unread, done.cancel_pending, done.woken, done.due_at, done.records,
+    done.error_code, done.error
+  from (
     select
-      t.task_id, t.seq, t.status, t.inbox_seq > t.taken_seq, coalesce(t.interrupt_seq > t.taken_seq, false), t.woken,
-      noeta._due_at(t), case when t.holder is null then '[]' else noeta._records(t) end, null, null
-    from unnest(tasks) t;
-    return;
-  elsif size = 1 then
-    task_id := appends -> 0 ->> 'task_id';
-    return next;
-    return;
-  end if;
-
-  -- Siblings all find their parent locked at once, and halving would try each of them many times.
-  if error_code = '55P03' then
-    busy := array(select noeta._is_busy(a) from jsonb_array_elements(appends) a);
-  end if;
-  if true = any(busy) then
-    return query
-    with listed as (
-      select a.append, a.n, busy[a.n] as is_busy, row_number() over (partition by busy[a.n] order by a.n) as place
-      from jsonb_array_elements(appends) with ordinality a (append, n)
-    ),
-    outcome as (
-      select false as is_busy, made.* from noeta.append_many((
-        select coalesce(jsonb_agg(listed.append order by listed.n), '[]') from listed where not listed.is_busy
-      )) with ordinality made
-    )
+      appends -> (plain.n::int - 1) ->> 'task_id', plain.seq, plain.status, false, false, false, null::timestamptz,
+      '[]'::jsonb, null, null, plain.n
+    from unnest(made, made_seqs, statuses) plain (n, seq, status)
+    union all
     select
-      listed.append ->> 'task_id', o.seq, o.status, o.unread, o.cancel_pending, o.woken, o.due_at, o.records,
-      case when listed.is_busy then '55P03' else o.error_code end,
-      case when listed.is_busy then format('task %s: another transaction has locked it, or its parent',
-        listed.append ->> 'task_id') else o.error end
-    from listed left join outcome o on o.is_busy = listed.is_busy and o.ordinality = listed.place
-    order by listed.n;
-  else
-    return query select * from noeta.append_many(
-      jsonb_path_query_array(appends, 'strict $[0 to $half - 1]', jsonb_build_object('half', size / 2))
-    );
-    return query select * from noeta.append_many(
-      jsonb_path_query_array(appends, 'strict $[$half to last]', jsonb_build_object('half', size / 2))
-    );
-  end if;
+      each.task_id, each.seq, each.status, each.unread, each.cancel_pending, each.woken, each.due_at, each.records,
+      each.error_code, each.error, rest.places[each.ordinality]
+    from noeta._all_but(appends, made) rest, noeta._append_each(rest.elements, false) with ordinality each
+    where coalesce(cardinality(made), 0) < jsonb_array_length(appends)
+  ) done (task_id, seq, status, unread, cancel_pending, woken, due_at, records, error_code, error, n)
+  order by done.n;
 end
 $$;
 

@@ -1,6 +1,6 @@
 -- A cancelled task may begin an effect only to clean up, which it cannot be doing before it has read the Cancel.
 -- With an approval among its inputs the effect might be the approved one, so the holder must say that it is not.
-create function noeta._check_cleanup(task noeta._task, activity jsonb) returns void
+create function noeta._check_cleanup(task noeta._state, activity jsonb) returns void
 language plpgsql as $$
 declare
   marked boolean := noeta._field(task.task_id, activity, 'cleanup', 'boolean')::boolean is true;

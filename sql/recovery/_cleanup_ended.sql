@@ -1,5 +1,5 @@
 -- Why a cancelled task cannot still be cleaning up at this time, or null if it can.
-create function noeta._cleanup_ended(task noeta._task, at timestamptz) returns text
+create function noeta._cleanup_ended(task noeta._state, at timestamptz) returns text
 language sql stable as $$
   select case
     when bool_or(i.item ? 'again') then 'a second cancel ended its clean-up'

@@ -1,5 +1,5 @@
 -- Adds activities to those that a task has in doubt.
-create function noeta._doubt(task noeta._task, activities jsonb) returns noeta._task
+create function noeta._doubt(task noeta._state, activities jsonb) returns noeta._state
 language plpgsql immutable as $$
 begin
   if activities <> '[]' then

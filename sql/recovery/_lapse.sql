@@ -1,5 +1,5 @@
 -- Takes a locked task from a holder whose lease has run out, unless it was renewed beside the row.
-create function noeta._lapse(task noeta._task, now timestamptz) returns noeta._task
+create function noeta._lapse(task noeta._state, now timestamptz) returns noeta._state
 language plpgsql as $$
 begin
   task.lease_until := noeta._lease_until(task);

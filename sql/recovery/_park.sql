@@ -1,7 +1,7 @@
 -- Stops a task until a person speaks to it. One that nobody attends ends instead. So does one that is cancelled, unless
 -- it has clean-up to do, and may still do it.
-create function noeta._park(task noeta._task, reason text, notice text, cleanup boolean, now timestamptz)
-returns noeta._task
+create function noeta._park(task noeta._state, reason text, notice text, cleanup boolean, now timestamptz)
+returns noeta._state
 language plpgsql as $$
 declare
   error jsonb := jsonb_build_object('reason', reason, 'message', notice);
@@ -17,7 +17,7 @@ begin
 
   -- The holder did not withdraw these, so it may ask them again under the same ids.
   delete from noeta._request r where r.task_id = task.task_id and r.closed_seq is null;
-  perform noeta._notify(noeta.request_channel(), task.task_id);
+  perform noeta._tell('requests', '', task.task_id);
 
   task.stopped := reason;
   task.in_flight := null;

@@ -1,5 +1,5 @@
 -- Logs the end of an attempt whose holder never handed the task back, and parks the task if it must.
-create function noeta._seal(task noeta._task, now timestamptz) returns noeta._task
+create function noeta._seal(task noeta._state, now timestamptz) returns noeta._state
 language plpgsql as $$
 declare
   reason text := noeta._must_park(task);
@@ -29,7 +29,7 @@ begin
     task, reason,
     case reason
       when 'effect_in_flight' then format('Interrupted during %s, which may or may not have taken effect.', names)
-      else concat('Lost its worker three times without reaching a wait', ', the last during ' || names, '.')
+      else concat('Lost its worker three times without finishing a step or reaching a wait', ', the last during ' || names, '.')
     end,
     cleanup => noeta._awaits_resume(task), now => now
   );

@@ -1,6 +1,6 @@
 -- The ids of the activities in doubt that a resume settles: the one that it names, by id or else by name. With no name,
 -- a retry settles them all, and a result the only one.
-create function noeta._settle_doubt(task noeta._task, resume jsonb) returns text[]
+create function noeta._settle_doubt(task noeta._state, resume jsonb) returns text[]
 language plpgsql immutable as $$
 declare
   named text := resume ->> 'activity';

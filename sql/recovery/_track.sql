@@ -1,6 +1,6 @@
 -- Keeps the list of activities in flight. An id in both "begun" and "finished" ends its earlier run if it has one in
 -- flight, and starts again; otherwise it is over as soon as it began.
-create function noeta._track(task noeta._task, begun jsonb, finished jsonb) returns noeta._task
+create function noeta._track(task noeta._state, begun jsonb, finished jsonb) returns noeta._state
 language plpgsql stable as $$
 declare
   id text := task.task_id;

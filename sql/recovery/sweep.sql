@@ -13,7 +13,7 @@ begin
   while lapsed + due < max_tasks loop
     queue := noeta._next_queue(queue);
     exit when queue is null;
-    done := noeta._promote(queue, null, max_tasks - lapsed - due, spare => 0);
+    done := noeta._promote(queue, noeta._kinds_in(queue), '-infinity', max_tasks - lapsed - due);
     lapsed := lapsed + done.lapsed;
     due := due + done.due;
   end loop;
@@ -21,6 +21,9 @@ begin
   delete from noeta._renewal r where r.task_id = any(array(
     select old.task_id from noeta._renewal old where old.lease_until < noeta._now()
     limit max_tasks for update skip locked
+  ));
+  delete from noeta._floor f where f.ctid = any(array(
+    select old.ctid from noeta._floor old where old.at < clock_timestamp() - interval '1 hour' for update skip locked
   ));
   perform noeta._drop_dead_text(max_tasks);
   return next;

@@ -1,5 +1,5 @@
 -- Closes the open request that an Answer fits, in the name of the task's next item, and returns the item to store.
-create function noeta._accept_answer(task noeta._task, item jsonb) returns jsonb
+create function noeta._accept_answer(task noeta._state, item jsonb) returns jsonb
 language plpgsql as $$
 declare
   request noeta._request;
@@ -23,7 +23,7 @@ begin
     item := item || jsonb_build_object('answers', noeta._read_answers(request, item -> 'data'));
   end if;
 
-  perform noeta._notify(noeta.request_channel(), task.task_id);
+  perform noeta._tell('requests', '', task.task_id);
   return item;
 end
 $$;

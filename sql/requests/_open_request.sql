@@ -1,5 +1,5 @@
 -- Opens a request, or carries one over into a new wait. What a person is shown never changes; the deadline may.
-create function noeta._open_request(task noeta._task, request_id text, kind text, detail jsonb, until timestamptz)
+create function noeta._open_request(task noeta._state, request_id text, kind text, detail jsonb, until timestamptz)
 returns void
 language plpgsql as $$
 declare
@@ -18,7 +18,7 @@ begin
     -- A Cancel that is still unread has closed the request before it opens.
     insert into noeta._request (task_id, request_id, kind, detail, opened_at, until, closed_seq)
     values (task.task_id, request_id, kind, detail, noeta._now(), until, task.cancel_seq);
-    perform noeta._notify(noeta.request_channel(), task.task_id);
+    perform noeta._tell('requests', '', task.task_id);
   elsif earlier.closed_seq <= task.taken_seq or earlier.kind <> kind then
     raise 'task %: request id % has been used', task.task_id, request_id
       using errcode = '22023', hint = 'An id names one request for life. Ask again under a new id.';

@@ -1,5 +1,5 @@
 -- Makes the task's open requests exactly those that its new wait names.
-create function noeta._set_requests(task noeta._task, wait jsonb) returns noeta._task
+create function noeta._set_requests(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql as $$
 declare
   arm jsonb;
@@ -25,7 +25,7 @@ begin
   update noeta._request r set closed_seq = 0
   where r.task_id = task.task_id and r.closed_seq is null and r.request_id not in (select unnest(named));
   if found then
-    perform noeta._notify(noeta.request_channel(), task.task_id);
+    perform noeta._tell('requests', '', task.task_id);
   end if;
   return task;
 end

@@ -7,7 +7,7 @@ begin
   update noeta._request r set closed_seq = 0
   where r.task_id = _withdraw_requests.task_id and r.closed_seq is null and r.request_id = any(named);
   if found then
-    perform noeta._notify(noeta.request_channel(), task_id);
+    perform noeta._tell('requests', '', task_id);
   end if;
 end
 $$;

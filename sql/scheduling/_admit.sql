@@ -1,15 +1,17 @@
--- Locks and returns a queue's next "most" tasks, when some have a concurrency key: those that their limits let run.
--- Lanes get turns in the order of their tasks. A turn that one cannot use, because its task is locked, goes to a task
--- from further back.
-create function noeta._admit(queue text, kinds text[], speaks smallint, most int, passed text[])
-returns noeta._task[]
+-- Locks a queue's next "most" tasks, when some have a concurrency key: those that their limits let run. Returns their
+-- ids. Lanes get turns in the order of their tasks. A turn that one cannot use, because its task is locked, goes to a
+-- task from further back.
+create function noeta._admit(
+  queue text, lines noeta._line[], keyed_kinds text[], speaks smallint, most int, passed text[]
+) returns text[]
 language plpgsql as $$
 declare
+  keyed_lines noeta._line[] := array(select noeta._lines_of(keyed_kinds));
   turn record;
   stripe int;
-  held bigint := 0;
-  task noeta._task;
-  admitted noeta._task[] := array[]::noeta._task[];
+  held bigint;
+  picked text[];
+  admitted text[] := array[]::text[];
   admitted_lanes bigint[] := array[]::bigint[];
 begin
   for turn in
@@ -17,14 +19,15 @@ begin
     from (
       select open.lane, row_number() over (order by head.priority desc, head.ready_at) as place
       from (
-        select 0::bigint as lane, most::bigint as room
+        select 0::bigint as lane, most::bigint as room, lines
         union all
-        select * from noeta._open_lanes(queue, kinds, speaks, least(most, 1000) + 16)
-      ) open, lateral (
-        select t.priority, t.ready_at from noeta._task t
-        where t.queue = _admit.queue and t.status = 'ready' and t.lane = open.lane
-          and (kinds is null or t.kind = any(kinds)) and t.protocol <= speaks
-        order by t.priority desc, t.ready_at limit least(open.room, most)
+        select *, keyed_lines from noeta._open_lanes(queue, keyed_kinds, speaks, least(most, 1000) + 16)
+      ) open (lane, room, its_lines), lateral (
+        select first.priority, first.ready_at from unnest(open.its_lines) line, lateral (
+          select * from noeta._in_line(queue, open.lane, line, speaks) t
+          order by t.priority desc, t.ready_at limit least(open.room, most)
+        ) first
+        order by first.priority desc, first.ready_at limit least(open.room, most)
       ) head
     ) next
     group by next.lane, next.place > most
@@ -41,19 +44,18 @@ begin
       held := noeta._held_in(turn.lane) + cardinality(array_positions(admitted_lanes, turn.lane));
     end if;
 
-    for task in
-      select t.* from noeta._task t
-      where t.queue = _admit.queue and t.status = 'ready' and t.lane = turn.lane
-        and (kinds is null or t.kind = any(kinds)) and t.protocol <= speaks and t.task_id <> all(passed)
-      order by t.priority desc, t.ready_at limit least(turn.tasks, most - cardinality(admitted))
-      for no key update skip locked
-    loop
-      exit when turn.lane <> 0 and held >= task.concurrency_limit;
-      held := held + 1;
-      admitted := array_append(admitted, task);
-      admitted_lanes := array_append(admitted_lanes, turn.lane);
-      passed := array_append(passed, task.task_id);
-    end loop;
+    picked := noeta._pick(
+      queue, turn.lane, case turn.lane when 0 then lines else keyed_lines end, speaks,
+      least(turn.tasks, most - cardinality(admitted)), passed || admitted
+    );
+    if turn.lane <> 0 then
+      picked := picked[:coalesce((
+        select min(p.n)::int - 1 from unnest(picked) with ordinality p (id, n)
+        where held + p.n > (select t.concurrency_limit from noeta._task t where t.task_id = p.id)
+      ), most)];
+    end if;
+    admitted := admitted || picked;
+    admitted_lanes := admitted_lanes || array_fill(turn.lane, array[cardinality(picked)]);
   end loop;
   return admitted;
 end

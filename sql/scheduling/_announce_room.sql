@@ -2,18 +2,17 @@
 create function noeta._announce_room(lanes bigint[]) returns void
 language plpgsql as $$
 declare
-  name text := '';
+  name text;
   freed bigint;
 begin
-  loop
-    select t.queue into name from noeta._task t where t.queue > name and t.status = 'ready' order by t.queue limit 1;
-    exit when not found;
-    -- A probe for each. With "= any", or as a subquery of the query above, the plan may read the whole backlog.
-    foreach freed in array lanes loop
-      if exists (select from noeta._task t where t.queue = name and t.status = 'ready' and t.lane = freed) then
-        perform noeta._notify(noeta.queue_channel(name), 'ready');
-        exit;
-      end if;
+  foreach freed in array lanes loop
+    name := '';
+    loop
+      select t.queue into name from noeta._task t
+      where t.lane = freed and t.queue > name and t.status = 'ready' and t.concurrency_key is not null
+      order by t.lane, t.queue limit 1;
+      exit when not found;
+      perform noeta._notify(noeta._channel('queue', name), 'ready');
     end loop;
   end loop;
 end

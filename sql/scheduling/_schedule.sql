@@ -1,5 +1,5 @@
 -- Gives a new task the priority and the concurrency key that its options ask for.
-create function noeta._schedule(task noeta._task, named text, spec jsonb) returns noeta._task
+create function noeta._schedule(task noeta._state, named text, spec jsonb) returns noeta._state
 language plpgsql immutable as $$
 declare
   priority numeric := noeta._field(named, spec, 'priority', 'number')::numeric;

@@ -1,5 +1,5 @@
 -- Logs TaskEnded and drops what the task was waiting for. After saving it, the caller must call _report_ends.
-create function noeta._end(task noeta._task, ending jsonb) returns noeta._task
+create function noeta._end(task noeta._state, ending jsonb) returns noeta._state
 language plpgsql as $$
 declare
   unread jsonb := '{}'::jsonb;

@@ -4,12 +4,12 @@ create function noeta.start(
 ) returns text
 language plpgsql as $$
 begin
-  return noeta._create(
-    noeta._object(
+  return noeta._create_task(
+    noeta._printable(task_id, noeta._object(
       coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'),
       '{start_at,unattended,labels,priority,concurrency}'
-    ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue),
-    null
+    ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue)),
+    null::noeta._state
   );
 end
 $$;

@@ -4,7 +4,7 @@ declare
   task jsonb;
   id text;
 begin
-  tasks := noeta._batch('tasks', tasks);
+  tasks := noeta._printable(null, noeta._batch('tasks', tasks));
   for i in 0 .. jsonb_array_length(tasks) - 1 loop
     id := noeta._id(null, 'task_id', tasks -> i -> 'task_id', false);
     task := noeta._object(coalesce(id, '(new)'), 'a task', tasks -> i, '{kind,input,task_id,queue,options}');

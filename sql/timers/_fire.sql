@@ -1,6 +1,6 @@
 -- Delivers one TimerFired. A deadline has no name, and is set by its Waiting event.
-create function noeta._fire(task noeta._task, name text, text text, fire_at timestamptz, set_seq bigint)
-returns noeta._task
+create function noeta._fire(task noeta._state, name text, text text, fire_at timestamptz, set_seq bigint)
+returns noeta._state
 language sql as $$
   select noeta._receive(task, (
     task.task_id,

@@ -1,5 +1,5 @@
 -- Fires what is due: the named timers of an idle task, and then the deadline of a wait that nothing has met.
-create function noeta._fire_timers(task noeta._task, now timestamptz) returns noeta._task
+create function noeta._fire_timers(task noeta._state, now timestamptz) returns noeta._state
 language plpgsql as $$
 declare
   timer noeta._timer;

@@ -1,5 +1,5 @@
 -- Sets, replaces and clears named timers, and logs core/timer for each.
-create function noeta._set_timers(task noeta._task, timers jsonb) returns noeta._task
+create function noeta._set_timers(task noeta._state, timers jsonb) returns noeta._state
 language plpgsql as $$
 declare
   id text := task.task_id;

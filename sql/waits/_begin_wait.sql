@@ -1,5 +1,5 @@
 -- Checks a new wait, logs Waiting, and notes on the task what a delivery needs to know about it.
-create function noeta._begin_wait(task noeta._task, wait jsonb) returns noeta._task
+create function noeta._begin_wait(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql as $$
 declare
   id text := task.task_id;

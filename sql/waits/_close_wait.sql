@@ -1,4 +1,4 @@
-create function noeta._close_wait(task noeta._task) returns noeta._task
+create function noeta._close_wait(task noeta._state) returns noeta._state
 language plpgsql immutable as $$
 begin
   task.wait_seq := null;

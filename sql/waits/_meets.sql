@@ -1,5 +1,5 @@
 -- Whether one item meets the task's wait by itself. A child's end does not: see _await_children.
-create function noeta._meets(task noeta._task, wait jsonb, item jsonb, wake boolean, sender jsonb) returns boolean
+create function noeta._meets(task noeta._state, wait jsonb, item jsonb, wake boolean, sender jsonb) returns boolean
 language plpgsql stable as $$
 begin
   -- A quiet item does not meet a wait on input, but may meet one beside it.

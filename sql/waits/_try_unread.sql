@@ -1,5 +1,5 @@
 -- Applies to a task's unread items the rule that _receive applies to later ones.
-create function noeta._try_unread(task noeta._task, wait jsonb) returns noeta._task
+create function noeta._try_unread(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql stable as $$
 declare
   first_met bigint;

@@ -1,5 +1,5 @@
 -- Makes the task wait, and tries the wait against its unread items.
-create function noeta._wait(task noeta._task, wait jsonb) returns noeta._task
+create function noeta._wait(task noeta._state, wait jsonb) returns noeta._state
 language plpgsql as $$
 declare
   refusal text;
@@ -21,7 +21,7 @@ begin
   end if;
 
   -- A wait that is still open has been tried against every item already.
-  if task.wait_seq is null or task.stopped is not null or wait <> noeta._open_wait(task.task_id, task.wait_seq) then
+  if task.wait_seq is null or task.stopped is not null or wait <> noeta._logged_wait(task.task_id, task.wait_seq) then
     task := noeta._begin_wait(task, wait);
     if task.inbox_seq > task.taken_seq then
       task := noeta._try_unread(task, wait);

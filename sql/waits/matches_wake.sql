@@ -2,6 +2,7 @@ create function noeta.matches_wake(wait jsonb, item jsonb) returns boolean
 language plpgsql stable as $$
 declare
   type text := item ->> 'type';
+  arms jsonb;
 begin
   if type = 'Cancel' then
     return true;
@@ -9,8 +10,9 @@ begin
     >= noeta._time('(none)', 'until', wait -> 'until') then
     return true;
   elsif wait ->> 'on' = 'any' and jsonb_typeof(wait -> 'of') = 'array' then
-    for i in 0 .. jsonb_array_length(wait -> 'of') - 1 loop
-      if noeta.matches_wake(wait -> 'of' -> i, item) then
+    arms := wait -> 'of';
+    for i in 0 .. jsonb_array_length(arms) - 1 loop
+      if noeta.matches_wake(arms -> i, item) then
         return true;
       end if;
     end loop;

@@ -2,7 +2,7 @@
 
 MUTANTS = {
     "fence": """
-        create or replace function noeta._fence(task_id text, task noeta._task, epoch bigint) returns noeta._task
+        create or replace function noeta._fence(task_id text, task noeta._state, epoch bigint) returns noeta._state
         language plpgsql as $$
         begin
           if task.status = 'ended' then
@@ -12,6 +12,6 @@ MUTANTS = {
         end
         $$""",
     "unread-check": """
-        create or replace function noeta._try_unread(task noeta._task, wait jsonb) returns noeta._task
+        create or replace function noeta._try_unread(task noeta._state, wait jsonb) returns noeta._state
         language sql as 'select task'""",
 }

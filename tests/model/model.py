@@ -246,6 +246,7 @@ class Model:
         if finish:
             task.in_flight.pop(finish, None)
             task.in_doubt.pop(finish, None)
+            task.seals = task.seals if begin else 0
         if begin or finish:
             task.status = "running"
         if child:

@@ -14,6 +14,8 @@ from pathlib import Path
 import psycopg
 import pytest
 
+from tests.model.both_paths import PLAIN, BothPaths
+
 EFFORT = int(os.environ.get("NOETA_EFFORT", "1"))
 TESTS = Path(__file__).parents[1]
 DOCUMENTED = set(re.findall(r"^\| `(\w{5})` \|", (TESTS.parent / "docs" / "guarantees.md").read_text(), re.MULTILINE))
@@ -50,6 +52,8 @@ select running('stopped'), put('stopped', '{"park": {"reason": "r", "in_doubt": 
 select running('held'), spawn('held', 'child', 'g'), begin_effect('held'), noeta.say('held', 'hello');
 select waiting('kept', '{"on": "input"}', '10 s', keep => true);
 select running('ended'), complete('ended');
+select running('plain'), running('busy'), begin_effect('busy'), waiting('listening', '{"on": "signal", "ids": ["s"]}');
+select ready('fresh'), noeta.say('fresh', 'early'), noeta.watch('fresh'), noeta.watch('plain');
 """
 
 TEXTS = [
@@ -117,7 +121,25 @@ def valid_calls(epochs):
     held = {"task_id": "held", "epoch": epochs["held"]}
     chunks = [{**held, "activity": "1", "n": 1, "text": "t"}, {**held, "activity": "2", "done": True}]
     child_ends = {"task_id": "child", "epoch": epochs["child"], "patch": patches[-1]}
+    begun = {"id": "1", "name": "n", "effect": True, "cleanup": False, "in_doubt_until": "resume"}
+    plain = [
+        ("plain", {"begin": [begun], "protocol": 2}),
+        ("busy", {"finish": ["1"]}),
+        ("busy", {"wait": {"on": "signal", "ids": ["s"], "only": True}, "keep": False}),
+        ("plain", {"end": {"outcome": "completed", "result": [1]}}),
+    ]
+    plain = [
+        {"task_id": id, "epoch": epochs[id], "events": events[:1], "patch": {"after_seq": 1, **patch}}
+        for id, patch in plain
+    ]
+    awaited = {"task_id": "listening", "item": items[2][1], "dedupe_key": "k", "wake": True, "missing_ok": False}
     return [
+        *(("append_many", [append], False) for append in plain * 3),
+        ("append_many", [plain[0], child_ends, plain[1]], False),
+        *[("deliver_many", [awaited, {"task_id": "kept", "item": items[0][1]}])] * 4,
+        ("signal", "listening", "s", {"n": 1}, "key", True, False),
+        ("offer", [awaited]),
+        ("claim", "w", "fresh", 5, "30 s", "{k}", {"max_bytes": 0, "durable": False}),
         ("start", "k", {"n": 1}, "new", "q", {**options, "start_at": SOON}),
         ("start_many", [{"kind": "k", "input": 1, "task_id": "new", "queue": "q", "options": options}, {"kind": "k"}]),
         ("say", "stopped", "m", "now", "key", True, False),
@@ -161,7 +183,7 @@ def places(value):
 
 class Fuzzer:
     def __init__(self, db, seed):
-        self.db = db
+        self.db, self.paths = db, BothPaths(db)
         self.dice = random.Random(seed)
         self.calls = valid_calls({row["task_id"]: row["epoch"] for row in db.execute("select * from noeta.tasks")})
         self.pieces = [(key, container[key]) for call in self.calls for container, key in places(list(call[1:]))]
@@ -202,9 +224,12 @@ class Fuzzer:
         sent = [dumps(a) if t == "jsonb" and a is not None else a for t, a in zip(types, arguments, strict=True)]
         query = f"select * from noeta.{name}({', '.join(f'%s::text::{type}' for type in types)})"
         self.made.append((name, [a[:2000] if isinstance(a, str) else a for a in sent]))
+        sent = [a if a is None else str(a) for a in sent]
+        if "children" not in str(sent):  # They may get ids at random.
+            self.paths.compare(query, sent)
         try:
             with self.db.transaction():
-                rows = self.db.execute(query, [a if a is None else str(a) for a in sent]).fetchall()
+                rows = self.db.execute(query, sent).fetchall()
         except psycopg.Error as error:
             return {error.sqlstate or repr(error)}
         return {row.get("error_code") for row in rows} or {None}
@@ -262,4 +287,5 @@ def test_a_damaged_call_is_refused_as_documented_or_leaves_all_in_order(fuzzer):
             error.add_note("\n".join(map(repr, fuzzer.made)))
             raise
     print(outcomes)
+    assert all(fuzzer.paths.used[name] >= 5 for name in PLAIN), fuzzer.paths.used
     assert min(outcomes[None], outcomes["22023"]) > outcomes.total() / 5, "the damage is too light or too heavy"

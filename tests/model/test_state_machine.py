@@ -1,5 +1,7 @@
 """Hypothesis makes the same calls of the kernel and of `model.py`, and compares all that they return and show.
 
+Each call that could take a plain path is first made with it and without it.
+
 NOETA_EFFORT=50 runs fifty times as many histories, and new ones each time.
 """
 
@@ -17,6 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run
 from psycopg.types.json import Jsonb
 
+from tests.model.both_paths import PLAIN, BothPaths
 from tests.model.model import Item, Model, Refused, Wait
 
 EFFORT = int(os.environ.get("NOETA_EFFORT", "1"))
@@ -83,9 +86,9 @@ def summary(item):
 
 
 class Kernel(RuleBasedStateMachine):
-    def __init__(self, db):
+    def __init__(self, db, paths):
         super().__init__()
-        self.db = db
+        self.db, self.paths = db, paths
         self.model = Model()
         self.epochs = {}
         db.execute("; ".join(f"truncate noeta.{table}" for table in TABLES) + "; reset test.now")
@@ -99,10 +102,13 @@ class Kernel(RuleBasedStateMachine):
             expected = in_model(self.model)
         except Refused as refusal:
             expected, self.model = refusal.args[0], before
+        self.paths.compare(f"select * from noeta.{query}", arguments)
         try:
             got = self.db.execute(f"select * from noeta.{query}", arguments).fetchone()
         except psycopg.Error as error:
             got = error.sqlstate
+        if isinstance(got, dict) and got.get("error_code"):
+            got = got["error_code"]
         if isinstance(got, dict) and "inputs" in got:
             got["inputs"] = [summary(item) for item in got["inputs"]]
         if isinstance(got, dict) and isinstance(expected, dict):
@@ -191,7 +197,7 @@ class Kernel(RuleBasedStateMachine):
         self.agree()
         for _ in range(self.dice.randint(1, 3)):
             if self.is_held():
-                self.dice.choice([self.append, self.append, self.append, self.send, self.take])()
+                self.dice.choice([self.append, self.append, self.append_plainly, self.send, self.take])()
                 self.agree()
 
     @rule()
@@ -222,6 +228,30 @@ class Kernel(RuleBasedStateMachine):
         patch |= self.hand_back(self.model.tasks[id], patch.get("child"))
         query = """append(%s, %s, '[{"type": "E"}]', %s)"""
         self.both(lambda m: m.append(id, stale, **patch), query, id, epoch, Jsonb(patch_json(**patch)))
+
+    @precondition(lambda self: self.those(lambda task: task.lease))
+    @rule()
+    def append_plainly(self):
+        """An append of a shape that the plain path takes, to a task in any state."""
+        id, stale, epoch = self.holder()
+        name, effect, signal = self.dice.choice("12"), self.chance(0.5), self.dice.choice(SIGNALS)
+        begun = {"id": name, "name": name, "effect": effect, "cleanup": False, "in_doubt_until": "resume"}
+        wait = {"on": "signal", "ids": [signal], "only": True}
+        waiting = {"wait": Wait((("signal", (signal,)),), only=True)}, {"wait": wait}
+        meant, patch = self.dice.choice(
+            [
+                ({}, {}),
+                ({"begin": (name, effect, False, "resume")}, {"begin": [begun]}),
+                ({"finish": name}, {"finish": [name]}),
+                ({"end": "completed"}, {"end": {"outcome": "completed", "result": 1}}),
+                *[waiting] * 3,
+            ]
+        )
+        seq = self.db.execute("select seq from noeta.tasks where task_id = %s", [id]).fetchone()["seq"]
+        append = {"task_id": id, "epoch": epoch, "events": [{"type": "E"}], "patch": {"after_seq": seq, **patch}}
+        self.both(lambda m: m.append(id, stale, **meant), "append_many(%s)", Jsonb([append]))
+        if "wait" in patch and self.chance(0.7):
+            self.both(lambda m: m.send(id, Item("External", signal)), "signal(%s, %s)", id, signal)
 
     def changes(self):
         sent = [
@@ -319,4 +349,6 @@ def test_the_kernel_does_what_its_model_does(db):
         phases=[Phase.generate],  # Seeds do not shrink.
         suppress_health_check=list(HealthCheck),
     )
-    run(lambda: Kernel(db), settings=chosen)
+    paths = BothPaths(db)
+    run(lambda: Kernel(db, paths), settings=chosen)
+    assert all(paths.used[name] >= 5 for name in PLAIN), paths.used

@@ -31,7 +31,9 @@ def _shared(postgres):
 def dsn(_shared):
     """One database for all races, emptied for each: making a new one takes longer than the race."""
     dsn, conn = _shared
-    for row in conn.execute("select tablename from pg_tables where schemaname = 'noeta'").fetchall():
+    for row in conn.execute(
+        "select tablename from pg_tables where schemaname = 'noeta' and tablename <> '_secret'"
+    ).fetchall():
         conn.execute(f"delete from noeta.{row['tablename']}")
     conn.execute("select setval('minutes_ahead', 0)")
     return dsn

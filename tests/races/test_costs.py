@@ -1,14 +1,18 @@
 """What a call costs, counted in buffers touched, which no load on the machine can change."""
 
+import uuid
 from collections import Counter
 
 import pytest
 from psycopg import sql
+from psycopg.types.json import Jsonb
 
 from noeta_pg import schema
 from tests.races.kernel import APPROVAL, COMPLETED, EFFECT, GO, Kernel, statement
+from tests.support import until
 
 LATER = "2100-01-01T00:00:00Z"
+KEY = {"key": "mine", "limit": 1}
 
 # Copies of the tasks named seed*, with every row that they own. Going through the kernel would take many seconds.
 # The padding makes any scan, of a table or of an index, cross hundreds of pages.
@@ -188,6 +192,59 @@ def test_no_call_scans_the_tasks_that_are_ready(a, meter, analysed):
     if analysed == "full":
         analyse(a)
     assert_no_scan(few, measure("many"))
+
+
+def look_for_mine(kernel):
+    for queue in ("ready", "asleep", "keyed"):
+        kernel.call("claim", "w", queue, 16, kinds=["mine"])
+        kernel.call("next_due", queue, ["mine"])
+    kernel.append(kernel.running(f"lone {uuid.uuid4()}", concurrency=KEY), end=COMPLETED)
+
+
+def test_other_kinds_and_other_queues_cost_a_worker_nothing(a, meter):
+    a.start("seed ready", "ready")
+    a.start("seed asleep", "asleep", start_at=LATER)
+    a.start("seed keyed", "keyed", concurrency={"key": "theirs", "limit": 1})
+    meter.measure(look_for_mine)
+    few = meter.measure(look_for_mine)
+    a.conn.execute(COPY.format(table="_task"))
+    a.conn.execute("select noeta.start('k', queue => n::text) from generate_series(1, 300) n")
+    assert_no_scan(few, meter.measure(look_for_mine))
+
+
+def pass_through(kernel, count, priority):
+    options = Jsonb({"priority": priority})
+    kernel.conn.execute("select noeta.start('k', null, null, 'q', %s) from generate_series(1, %s)", [options, count])
+    while claims := kernel.call("claim", "w", "q", 500, "1 min", ["k"]):
+        kernel.complete_many(claims)
+
+
+def lone_task(kernel, priority):
+    kernel.start(task_id := str(uuid.uuid4()), "q", priority=priority)
+    [claim] = kernel.call("claim", "w", "q", 16, "1 min", ["k"])
+    assert claim["task_id"] == task_id
+    kernel.append(claim, end=COMPLETED)
+    kernel.call("next_due", "q", ["k"])
+
+
+@pytest.mark.parametrize("priority", [0, 5])
+def test_an_old_snapshot_costs_a_claim_nothing_and_hides_no_late_commit(a, b, db, meter, priority):
+    def floor():
+        lone_task(a, priority)
+        return db.execute("select * from noeta._floor").fetchone()
+
+    meter.measure(lone_task, priority)
+    young = meter.measure(lone_task, priority)
+    with b.snapshot(), db.transaction():
+        db.execute("select noeta.start('k', null, 'late', 'q', %s)", [Jsonb({"priority": priority})])
+        pass_through(a, 4000, priority)
+        # Most claims do not move the floor, and the tasks that have just gone are soon below it.
+        until(lambda: meter.measure(lone_task, priority)["claim"] < young["claim"] * 2 + 20)
+        assert floor()
+    [late] = until(lambda: a.call("claim", "w", "q", 16, "1 min", ["k"]))
+    assert late["task_id"] == "late"
+    db.execute("vacuum noeta._task")
+    until(lambda: not floor())
 
 
 def take_a_turn(kernel, claim, request_id):

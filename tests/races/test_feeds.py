@@ -240,3 +240,25 @@ def test_the_longest_names_have_channels_of_their_own(a, listen):
         a.claim(a.start(name), name)
         a.signal(name)
     assert heard() == ["ready", mine]
+
+
+def test_a_channel_that_carries_ids_cannot_be_worked_out_from_the_source(a, listen):
+    guesses = "select noeta._channel('worker', 'w') as worker, noeta._channel('task', 't') as task"
+    heard = listen("noeta_requests", *a.conn.execute(guesses).fetchone().values())
+
+    def stir():
+        a.signal("t")
+        a.append(claim, wait=APPROVAL)
+
+    claim = a.running("t")
+    a.call("watch", "t")
+    stir()
+    assert heard() == []
+
+    with a.conn.transaction():  # As in the week after an upgrade from 0.1.0.
+        a.conn.execute("update noeta._secret set old_names_until = 'infinity'")
+        claim = a.claim("t")
+        stir()
+        a.answer("t", "allow")
+        a.conn.execute("update noeta._secret set old_names_until = null")
+    assert heard() == ["t"] * 3

@@ -1,7 +1,7 @@
 -- Applies a JSON array of appends, all or none, and returns their tasks as they then stand, in order. The outcome is
 -- that of making every append's own changes first, and then every delivery. An impatient caller gets 55P03 rather
 -- than wait for a row.
-create function noeta._append(appends jsonb, patient boolean) returns noeta._task[]
+create function noeta._append_all(appends jsonb, patient boolean) returns noeta._state[]
 language plpgsql as $$
 declare
   last int := jsonb_array_length(appends) - 1;
@@ -12,15 +12,15 @@ declare
   ids text[];
   ending_ids text[];
   deliveries noeta._delivery[];
-  task noeta._task;
-  tasks noeta._task[];
-  ended noeta._task[];
+  task noeta._state;
+  tasks noeta._state[];
+  ended noeta._state[];
   freed_lanes bigint[];
 begin
   -- Find every row that will be written, and lock them in order.
   for i in 0 .. last loop
-    append := appends -> i;
-    id := noeta._field('(none)', append, 'task_id', 'string', true) #>> '{}';
+    id := noeta._field('(none)', appends -> i, 'task_id', 'string', true) #>> '{}';
+    append := noeta._printable(id, appends -> i);
     ids := array_append(ids, id);
     patch := noeta._object(
       id, 'the patch',
@@ -35,7 +35,7 @@ begin
     end if;
   end loop;
 
-  tasks := noeta._lock_for_append(ids, ending_ids, deliveries, patient);
+  tasks := noeta._load_for_append(ids, ending_ids, deliveries, patient);
 
   for i in 0 .. last loop
     append := appends -> i;
@@ -73,7 +73,7 @@ begin
   if deliveries is not null or (ended is not null and last > 0) then
     for i in 1 .. last + 1 loop
       continue when tasks[i].status = 'ended';
-      select t.* into task from noeta._task t where t.task_id = ids[i];
+      select t.* into task from noeta._state t where t.task_id = ids[i];
       task.new_events := tasks[i].new_events;
       tasks[i] := task;
     end loop;

@@ -1,10 +1,10 @@
 -- Creates a task, as a child if "parent" is not null, and returns its id. One that exists is left as it is.
-create function noeta._create(spec jsonb, parent noeta._task) returns text
+create function noeta._create_task(spec jsonb, parent noeta._state) returns text
 language plpgsql as $$
 declare
   now timestamptz := noeta._now();
-  task noeta._task;
-  existing noeta._task;
+  task noeta._state;
+  existing noeta._state;
   id text := coalesce(noeta._id(parent.task_id, 'task_id', spec -> 'task_id', false), noeta._new_id());
   -- Errors name the task whose call this is.
   named text := coalesce(parent.task_id, spec ->> 'task_id', '(new)');
@@ -61,7 +61,7 @@ begin
     return id;
   end if;
 
-  select t.* into existing from noeta._task t where t.task_id = id;
+  select t.* into existing from noeta._state t where t.task_id = id;
   if existing.kind <> task.kind then
     raise 'task %: it exists with kind %, not %', id, existing.kind, task.kind using errcode = '22023';
   elsif parent.task_id is not null and existing.parent_id is distinct from parent.task_id then

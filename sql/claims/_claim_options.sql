@@ -1,0 +1,10 @@
+-- Checks the options of claim and next_due.
+create function noeta._claim_options(options jsonb, out speaks smallint, out max_bytes bigint, out durable boolean)
+language plpgsql immutable as $$
+begin
+  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,durable}');
+  speaks := noeta._protocol('(none)', options);
+  max_bytes := case when options -> 'max_bytes' <> 'null' then noeta._count('(none)', 'max_bytes', options -> 'max_bytes') end;
+  durable := noeta._field('(none)', options, 'durable', 'boolean') is distinct from 'false';
+end
+$$;

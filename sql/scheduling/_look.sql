@@ -1,0 +1,46 @@
+-- Looks at the head of a queue, for some kinds, with three probes for each and no lock.
+--
+--   lines        those that have a ready task with no concurrency key
+--   keyed_kinds  those that have a ready task with one
+--   due_at       the first due time or end of a lease, if that is no later than "until"
+--   floor        where it began to look; null if that was at the very start
+--   is_slow      it went through many dead entries to find that out
+create function noeta._look(
+  queue text, kinds text[], speaks smallint, until timestamptz,
+  out lines noeta._line[], out ready_at timestamptz, out keyed_kinds text[], out due_at timestamptz,
+  out floor noeta._floor, out is_slow boolean
+)
+language plpgsql as $$
+declare
+  walked bigint := noeta._walked();
+begin
+  select f.* into floor from noeta._floor f
+  where f.queue = _look.queue and f.kinds_hash = hashtextextended(kinds::text, 0) order by f.at desc limit 1;
+  if found then
+    -- The leases that have been given up lie ahead, and are dead entries too.
+    until := least(until, noeta._now() + interval '1 s');
+  end if;
+
+  select ready.lines, ready.first, other.keyed_kinds, other.due_at into lines, ready_at, keyed_kinds, due_at
+  from (
+    select array_agg(line.it) as lines, min(head.ready_at) as first
+    from (
+      select whole from noeta._lines_of(kinds) whole where floor.at is null
+      union all
+      select unnest(floor.lines)
+    ) line (it), lateral (
+      select t.ready_at from noeta._in_line(queue, 0, line.it, speaks) t order by t.priority desc, t.ready_at limit 1
+    ) head
+  ) ready, (
+    select array_agg(k.kind) filter (where keyed.lane is not null) as keyed_kinds, min(due.due_at) as due_at
+    from unnest(kinds) k (kind)
+    left join lateral noeta._first_due(queue, k.kind, coalesce(floor.due_since, '-infinity'), until) due on true
+    left join lateral (
+      select t.lane from noeta._task t
+      where t.queue = _look.queue and t.kind = k.kind and t.lane > 0 and t.status = 'ready' order by t.lane limit 1
+    ) keyed on true
+  ) other;
+
+  is_slow := noeta._walked() - walked > 150 + 15 * cardinality(kinds);
+end
+$$;

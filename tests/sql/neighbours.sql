@@ -1,0 +1,73 @@
+select no_plan();
+
+create function claimed(queue text, most int, kinds text[] default null, options jsonb default '{}') returns text
+language sql as $$
+  select coalesce(string_agg(c.task_id, ' '), '') from noeta.claim('w', queue, most, '1 h', kinds, options) c
+$$;
+
+-- Order
+do $$ begin
+  perform noeta.start('k', null, null, 'due', jsonb_build_object('priority', -1, 'start_at', soon('1 s')))
+  from generate_series(1, 300);
+  perform noeta.start('k', null, 'urgent', 'due', jsonb_build_object('priority', 9, 'start_at', soon('2 s')));
+  perform skip_ahead('2 s');
+end $$;
+select is(claimed('due', 1), 'urgent', 'priority counts among tasks that have fallen due');
+
+do $$ declare id text; begin
+  foreach id in array '{a1,b1,c1,a2,b2,a3}'::text[] loop
+    perform noeta.start(left(id, 1), null, id, 'kinds', case id when 'b2' then '{"priority": 1}' else '{}' end::jsonb);
+    perform skip_ahead('1 s');
+  end loop;
+end $$;
+select is(claimed('kinds', 4, '{a,b,a}'), 'b2 a1 b1 a2', 'the order holds across kinds');
+select is(claimed('kinds', 4), 'c1 a3', 'and with no kinds given, all are claimed');
+
+-- Bytes
+do $$ begin
+  perform noeta.start('k', to_jsonb(repeat('x', 3000000)), 'big' || n, 'big'), skip_ahead('1 s')
+  from generate_series(1, 5) n;
+  perform noeta.start('k', null, 'small', 'big');
+end $$;
+select is(claimed('big', 10), 'big1 big2', 'a claim stops at 8 MiB');
+select is(claimed('big', 10, options => '{"max_bytes": 0}'), 'small', 'a worker with no room still gets small tasks');
+select is(claimed('big', 10, options => '{"max_bytes": 1}'), 'big3', 'and with any room, one large one');
+select cmp_ok((select c.bytes from noeta.claim('w', 'big') c), '>', 3000000::bigint, 'it is told the size');
+
+create function numbers(number text) returns jsonb language sql as $$
+  select ('[' || repeat(number || ',', 20000) || '1]')::jsonb
+$$;
+do $$ begin perform running('n'); end $$;
+-- Printed, these would be over Postgres's own limit of 1 GB, whose error names no task.
+select refuses($$noeta.start('k', numbers('1e131071'))$$, '54000', 'huge numbers are refused before they are printed');
+select refuses($$noeta.signal('n', 's', numbers('0e-16383'))$$, '54000', 'so are long fractions');
+select refuses($$noeta.deliver('n', jsonb_build_object('type', numbers('1e131071')))$$, '54000', 'in any field');
+select refuses($$put('n', jsonb_build_object('labels', jsonb_build_object('l', numbers('1e131071'))))$$, '54000', 'of any call');
+select lives_ok($$select noeta.signal('n', 's', numbers('1e30') || numbers('0'))$$, 'but not many ordinary ones');
+
+-- Lost attempts
+do $$ begin
+  perform running('s'), crash('s'), crash('s');
+  perform put('s', '{"begin": [{"id": "1"}]}'), put('s', '{"finish": ["1"]}', '[{"type": "Done"}]');
+end $$;
+select has(crash('s'), '{"seals": 1}', 'a finished step starts the count of lost attempts again');
+do $$ begin perform put('s', '{"begin": [{"id": "1"}, {"id": "guard"}], "finish": ["guard"]}', '[{"type": "Began"}]'); end $$;
+select has(crash('s'), '{"seals": 2}', 'beginning one does not');
+
+-- offer
+do $$ begin
+  perform waiting('o1', '{"on": "signal", "ids": ["go"]}'), waiting('o2', '{"on": "signal", "ids": ["go"]}');
+end $$;
+select results_eq(
+  $$select n::int, seq::int from noeta.offer('[7, {"task_id": "nobody", "item": {"type": "External", "name": "go"}},
+    {"task_id": "o1", "item": {"type": "External", "name": "go"}}, {"task_id": "o2", "item": {"type": "Bad"}}]')$$,
+  'values (3, 1)', 'offer makes what it can, and passes over the rest'
+);
+select is(status('o1') || ' ' || status('o2'), 'ready waiting', 'which it leaves as it was');
+
+-- Commits
+do $$ begin perform ready('d1'), ready('d2', '{"concurrency": {"key": "k", "limit": 1}}'); end $$;
+select is(claimed('d2', 1, options => '{"durable": false}') || ' ' || current_setting('synchronous_commit'), 'd2 on', 'a claim that counts a key waits for the disk');
+select is(claimed('d1', 1, options => '{"durable": false}') || ' ' || current_setting('synchronous_commit'), 'd1 off', 'a plain one need not');
+
+select * from finish();

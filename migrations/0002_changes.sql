@@ -33,14 +33,15 @@ drop function
 -- Above this line, write by hand. Below it, `make migration` writes from sql/.
 
 -- sql/storage/_state.sql
--- A task as the rules see it. This view's row is their type, and reading it is the one way to load one; _save is the one
--- way to write one. So how a task is stored can change here and there alone. tables.sql says what the fields mean.
+-- A task as the rules see it. This view's row is their type, and reading it is the one way to load one; _save is the
+-- one way to write one. So how a task is stored can change without them. tables.sql says what the fields mean.
 --
 -- A new field goes last, here and in _save. A test fails if a change to some field would not be saved.
 create or replace view noeta._state as
 select
   t.ctid as place,                    -- Where the row is, which holds for as long as it is locked and not yet saved.
   null::noeta._entry[] as new_events, -- Gathers the events that _save will write.
+  null::jsonb as inputs,              -- The items that _take has just handed to its holder.
   t.task_id, t.kind, t.queue, t.status, t.outcome, t.stopped, t.unattended, t.labels, t.created_at, t.ended_at,
   t.ready_at,
   t.lane, t.priority, t.concurrency_limit, t.concurrency_key,
@@ -642,7 +643,8 @@ begin
   deliveries := noeta._batch('deliveries', deliveries);
   perform noeta._lock(
     array_agg(d ->> 'task_id'),
-    array_agg(d ->> 'task_id') filter (where d #> '{item,type}' = '"Cancel"' and not d @> '{"item": {"turn_only": true}}'),
+    array_agg(d ->> 'task_id')
+      filter (where d #> '{item,type}' = '"Cancel"' and not d @> '{"item": {"turn_only": true}}'),
     patient => true
   )
   from jsonb_array_elements(deliveries) d where jsonb_typeof(d -> 'task_id') = 'string';
@@ -986,18 +988,14 @@ begin
   end if;
 
   seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
-  if coalesce((seen.floor).at < clock_timestamp() - interval '100 ms', seen.is_slow) then
-    perform noeta._move_floor(queue, kinds, seen.floor);
+  if coalesce(seen.floor_at < clock_timestamp() - interval '100 ms', seen.is_slow) then
+    perform noeta._move_floor(queue, kinds);
     seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
   end if;
   -- All that is due becomes ready first, so that priorities count among those tasks too.
   if seen.due_at is not null then
     perform noeta._promote(queue, kinds, seen.due_at, 10000);
-    seen := noeta._look(queue, kinds, asked.speaks, '-infinity');
-    seen.lines := case when (seen.floor).at is null then seen.lines else array(
-      select (l.kind, l.highest, l.lowest, least(l.since, (seen.floor).due_since))::noeta._line
-      from unnest((seen.floor).lines) l
-    ) end;
+    seen := noeta._look(queue, kinds, asked.speaks, '-infinity', back_to => seen.due_at);
   end if;
 
   -- One round, unless some of the tasks that it locks turn out not to run.
@@ -1023,12 +1021,12 @@ begin
     now := noeta._now();
     return query
     select
-      t.task_id, t.kind, t.epoch, coalesce(part.seq, t.seq), c.inputs,
+      t.task_id, t.kind, t.epoch, coalesce(part.seq, t.seq), t.inputs,
       case when t.snapshot_seq is not null then (select s.state from noeta._snapshot s where s.task_id = t.task_id) end,
       part.events, coalesce(part.seq < t.seq, false) or t.handed_seq < t.inbox_seq,
       t.cancel_seq is not null, t.kept_lost, t.seals::int, t.unattended,
       t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
-    from (select unnest(round.claimed) as task, unnest(round.inputs) as inputs, unnest(round.sizes) as bytes) c,
+    from (select unnest(round.claimed) as task, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
 
@@ -1074,15 +1072,13 @@ language plpgsql as $$
 declare
   before noeta._state := noeta._fence(task_id, (noeta._load(array[task_id], patient => true))[1], epoch);
   task noeta._state := before;
-  taken record;
 begin
   if after_seq not between 0 and task.seq then
     raise 'task %: after_seq must be between 0 and %, not %', task_id, task.seq, after_seq using errcode = '22023';
   end if;
 
   now := noeta._now();
-  taken := noeta._take(task, now);
-  task := taken.task;
+  task := noeta._take(task, now);
   if task.seq > before.seq or task.handed_seq > before.handed_seq then
     task.status := 'running';
     task.ready_at := null;
@@ -1094,7 +1090,7 @@ begin
     select part.seq, part.events into seq, events from noeta._log_part(task_id, after_seq) part;
   end if;
   seq := coalesce(seq, task.seq);
-  inputs := taken.inputs;
+  inputs := task.inputs;
   more := seq < task.seq or task.handed_seq < task.inbox_seq;
   cancelled := task.cancel_seq is not null;
   status := task.status;
@@ -1207,8 +1203,8 @@ begin
       seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
     ) - noeta._now(),
     -- Only a claim sets a floor, or looks below one.
-    (seen.floor).at + interval '1 s' - clock_timestamp(),
-    case when seen.is_slow and (seen.floor).at is null then interval '1 s' end
+    seen.floor_at + interval '1 s' - clock_timestamp(),
+    case when seen.is_slow and seen.floor_at is null then interval '1 s' end
   );
 end
 $$;
@@ -1225,23 +1221,24 @@ language plpgsql immutable as $$
 begin
   options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,durable}');
   speaks := noeta._protocol('(none)', options);
-  max_bytes := case when options -> 'max_bytes' <> 'null' then noeta._count('(none)', 'max_bytes', options -> 'max_bytes') end;
+  if options -> 'max_bytes' <> 'null' then
+    max_bytes := noeta._count('(none)', 'max_bytes', options -> 'max_bytes');
+  end if;
   durable := noeta._field('(none)', options, 'durable', 'boolean') is distinct from 'false';
 end
 $$;
 
 -- sql/claims/_claim_each.sql
 -- Claims locked, ready tasks by the general rules, until they come to 8 MiB. Returns those that are now running, with
--- their inputs and sizes, and the ids of those that turned out not to run.
+-- their sizes, and the ids of those that turned out not to run.
 create or replace function noeta._claim_each(
   task_ids text[], worker text, lease interval, max_bytes bigint,
-  out claimed noeta._state[], out inputs jsonb[], out sizes bigint[], out passed text[]
+  out claimed noeta._state[], out sizes bigint[], out passed text[]
 )
 language plpgsql as $$
 declare
   now timestamptz := noeta._now();
   task noeta._state;
-  taken record;
   size bigint;
   total bigint := 0;
   changed noeta._state[];
@@ -1264,12 +1261,10 @@ begin
 
     task := noeta._grant(task, worker, lease, now);
     if task.status = 'running' then
-      taken := noeta._take(task, now);
-      task := taken.task;
+      task := noeta._take(task, now);
       changed := array_append(changed, task);
       task.new_events := null;
       claimed := array_append(claimed, task);
-      inputs := array_append(inputs, taken.inputs);
       sizes := array_append(sizes, size);
       total := total + size;
       max_bytes := max_bytes - case when size > 64 * 1024 then size else 0 end;
@@ -1333,9 +1328,10 @@ $$;
 -- sql/claims/_take.sql
 -- Fires due timers, and hands the holder the next part of the inbox: about 4 MiB, and at least one item. Logs
 -- InputTaken for what is new in that, and TaskWoken once the item that met the wait is in the log.
-create or replace function noeta._take(inout task noeta._state, now timestamptz, out inputs jsonb)
+create or replace function noeta._take(task noeta._state, now timestamptz) returns noeta._state
 language plpgsql as $$
 declare
+  inputs jsonb := '[]'::jsonb;
   through bigint;
   items jsonb[];
   item jsonb;
@@ -1344,7 +1340,6 @@ declare
   size int;
   bytes int := 0;
 begin
-  inputs := '[]';
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
@@ -1379,6 +1374,8 @@ begin
   elsif task.taken_seq = task.inbox_seq then
     task.woken := false;
   end if;
+  task.inputs := inputs;
+  return task;
 end
 $$;
 
@@ -1538,26 +1535,36 @@ language sql volatile as $$
     ) / 8
 $$;
 
+-- sql/scheduling/_floor_of.sql
+-- The floor for claims of these kinds, if there is one. Its newest row comes first in the index, before the dead ones.
+create or replace function noeta._floor_of(queue text, kinds text[]) returns setof noeta._floor
+language sql stable as $$
+  select * from noeta._floor f
+  where f.queue = _floor_of.queue and f.kinds_hash = hashtextextended(array_to_string(kinds, ' '), 0)
+  order by f.at desc limit 1
+$$;
+
 -- sql/scheduling/_look.sql
 -- Looks at the head of a queue, for some kinds, with three probes for each and no lock.
 --
 --   lines        those that have a ready task with no concurrency key
 --   keyed_kinds  those that have a ready task with one
 --   due_at       the first due time or end of a lease, if that is no later than "until"
---   floor        where it began to look; null if that was at the very start
+--   floor_at     when the floor that it looked from was set, if there is one. It looks from "back_to" if that is lower
 --   is_slow      it went through many dead entries to find that out
 create or replace function noeta._look(
-  queue text, kinds text[], speaks smallint, until timestamptz,
+  queue text, kinds text[], speaks smallint, until timestamptz, back_to timestamptz default null,
   out lines noeta._line[], out ready_at timestamptz, out keyed_kinds text[], out due_at timestamptz,
-  out floor noeta._floor, out is_slow boolean
+  out floor_at timestamptz, out is_slow boolean
 )
 language plpgsql as $$
 declare
+  floor noeta._floor;
   walked bigint := noeta._walked();
 begin
-  select f.* into floor from noeta._floor f
-  where f.queue = _look.queue and f.kinds_hash = hashtextextended(kinds::text, 0) order by f.at desc limit 1;
+  select f.* into floor from noeta._floor_of(queue, kinds) f;
   if found then
+    floor_at := floor.at;
     -- The leases that have been given up lie ahead, and are dead entries too.
     until := least(until, noeta._now() + interval '1 s');
   end if;
@@ -1568,7 +1575,7 @@ begin
     from (
       select whole from noeta._lines_of(kinds) whole where floor.at is null
       union all
-      select unnest(floor.lines)
+      select (l.kind, l.highest, l.lowest, least(l.since, back_to))::noeta._line from unnest(floor.lines) l
     ) line (it), lateral (
       select t.ready_at from noeta._in_line(queue, 0, line.it, speaks) t order by t.priority desc, t.ready_at limit 1
     ) head
@@ -1596,10 +1603,13 @@ $$;
 -- A floor is only a hint: a late commit, or a released task, can land below it. So each move looks back a little, every
 -- second move twice as far, and so on, which finds such a task in about twice the time by which it was late. A survey
 -- of the whole range comes now and then, within a fiftieth of the time, and removes the floor once that is cheap again.
-create or replace function noeta._move_floor(queue text, kinds text[], last noeta._floor) returns void
+create or replace function noeta._move_floor(queue text, kinds text[]) returns void
 language plpgsql as $$
 declare
-  floor noeta._floor := (queue, hashtextextended(kinds::text, 0), clock_timestamp(), last.survey_at, null, null);
+  last noeta._floor := (select f from noeta._floor_of(queue, kinds) f);
+  floor noeta._floor := (
+    queue, hashtextextended(array_to_string(kinds, ' '), 0), clock_timestamp(), last.survey_at, null, null
+  );
   is_survey boolean := (floor.at < last.survey_at) is not true;
   changed_ticks bigint := (date_part('epoch', floor.at) * 10)::bigint # (date_part('epoch', last.at) * 10)::bigint;
   back interval := interval '200 ms' * 2 ^ least(trunc(log(2, greatest(changed_ticks, 1))), 16);
@@ -1607,7 +1617,7 @@ declare
   walked bigint := noeta._walked();
 begin
   if current_setting('transaction_isolation') <> 'read committed'
-    or not pg_try_advisory_xact_lock(hashtext('noeta.floors'), hashtext(queue || kinds::text)) then
+    or not pg_try_advisory_xact_lock(hashtext('noeta.floors'), hashtext(queue || floor.kinds_hash)) then
     return;
   elsif last.at is not null then
     delete from noeta._floor f where f.queue = last.queue and f.kinds_hash = last.kinds_hash and f.at = last.at;
@@ -1617,7 +1627,8 @@ begin
   end if;
 
   with searched as (
-    select kept.kind, kept.highest, kept.lowest, case when is_survey then '-infinity' else kept.since - back end as since
+    select
+      kept.kind, kept.highest, kept.lowest, case when is_survey then '-infinity' else kept.since - back end as since
     from unnest(coalesce(last.lines, array(
       select (whole.kind, part.highest, part.lowest, whole.since)::noeta._line
       from noeta._lines_of(kinds) whole, (values (32767, 1), (0, 0), (-1, -32767)) part (highest, lowest)
@@ -1677,7 +1688,8 @@ declare
 begin
   -- Each line has as many turns as it has tasks among the first. One with none waits for turns that others cannot use.
   if cardinality(lines) > 1 then
-    select array_agg(turns.line order by turns.first), array_agg(coalesce(nullif(turns.share, 0), most) order by turns.first)
+    select
+      array_agg(turns.line order by turns.first), array_agg(coalesce(nullif(turns.share, 0), most) order by turns.first)
     into lines, shares
     from (
       select next.line, min(next.place) as first, count(*) filter (where next.place <= most) as share
@@ -2370,7 +2382,9 @@ begin
       case when inbox.items is not null then
         jsonb_build_object('through', t.inbox_seq, 'at', stamp, 'items', inbox.items)
       end as taken,
-      case when t.met_seq is not null then jsonb_build_object('wait_seq', t.wait_seq, 'inbox_seq', t.met_seq) end as woken
+      case when t.met_seq is not null then
+        jsonb_build_object('wait_seq', t.wait_seq, 'inbox_seq', t.met_seq)
+      end as woken
     from unnest(task_ids) with ordinality p (task_id, n),
       lateral (
         select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
@@ -2437,9 +2451,9 @@ $$;
 -- sql/plain/_append_plain.sql
 -- Makes those appends that are plain, and returns their places in the array, with the tasks' new seq and status.
 --
--- A plain one is by the holder of a running task that has nothing unread, no wait, no cancel, no key and no lost attempt.
--- It logs small events, and does at most one more thing: begins the only activity, finishes that, waits for one signal,
--- or completes a task that has no relatives. This is _fence and _apply for those. It never waits, and never raises.
+-- A plain one is by the holder of a running task that has nothing unread, no wait, no cancel, no key and no lost
+-- attempt. It logs small events, and does at most one more thing: begins the only activity, finishes that, waits for
+-- one signal, or completes a task with no relatives. This is _fence and _apply for those. It never waits or raises.
 create or replace function noeta._append_plain(appends jsonb) returns table (n bigint, seq bigint, status text)
 language plpgsql as $$
 declare
@@ -2454,14 +2468,15 @@ begin
     from jsonb_array_elements(appends) with ordinality a (append, n),
       lateral (select a.append -> 'patch' as patch offset 0) p,
       lateral (
-        select case when jsonb_typeof(patch) = 'object' then patch - '{after_seq,protocol}'::text[] end as action offset 0
+        select case when jsonb_typeof(patch) = 'object' then patch - '{after_seq,protocol}'::text[] end as action
+        offset 0
       ) q
-    where case when action is not null then
+    where case when action is not null and noeta._is_small(a.append) then
       a.append - '{task_id,epoch,events,patch}'::text[] = '{}'
       and jsonb_typeof(a.append -> 'task_id') = 'string' and jsonb_typeof(a.append -> 'epoch') = 'number'
-      and jsonb_typeof(patch -> 'after_seq') = 'number' and coalesce((patch -> 'protocol')::text, '1') in ('1', '2', '3')
+      and jsonb_typeof(patch -> 'after_seq') = 'number'
+      and coalesce((patch -> 'protocol')::text, '1') in ('1', '2', '3')
       and coalesce(jsonb_typeof(a.append -> 'events'), 'array') = 'array'
-      and noeta._is_small(a.append)
     end
   ),
 
@@ -2484,7 +2499,8 @@ begin
         t.ending_ok and asked.action - 'end' = '{}' and asked.ending - 'result' = '{"outcome": "completed"}'
       when jsonb_typeof(asked.wait) = 'object' then
         asked.action - 'wait' in ('{}', '{"keep": false}') and noeta._is_name(asked.wait #> '{ids,0}')
-        and asked.wait = jsonb_build_object('on', 'signal', 'ids', jsonb_build_array(asked.wait #> '{ids,0}'), 'only', true)
+        and asked.wait
+          = jsonb_build_object('on', 'signal', 'ids', jsonb_build_array(asked.wait #> '{ids,0}'), 'only', true)
       when jsonb_typeof(asked.begun) = 'object' then
         t.in_flight is null and asked.action = jsonb_build_object('begin', jsonb_build_array(asked.begun))
         and asked.begun - '{id,name,effect}'::text[] = '{"cleanup": false, "in_doubt_until": "resume"}'
@@ -2545,8 +2561,8 @@ $$;
 -- sql/plain/_deliver_plain.sql
 -- Makes those deliveries that are plain, and returns their places in the array, with their inbox seqs.
 --
--- A plain one is a small, waking signal to a task that nobody holds, and that waits for signals of that name and nothing
--- else. No other in the array is for that task. This is _receive for those. It never waits, and never raises.
+-- A plain one is a small, waking signal to a task that nobody holds, and that waits for signals of that name
+-- alone. No other in the array is for that task. This is _receive for those. It never waits or raises.
 create or replace function noeta._deliver_plain(deliveries jsonb) returns table (n bigint, seq bigint)
 language plpgsql as $$
 declare
@@ -2581,7 +2597,8 @@ begin
     select asked.*, t.place from asked, lateral (
       select t.ctid as place from noeta._task t
       where t.task_id = asked.task_id
-        and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null and not t.woken) is true
+        and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null) is true
+        and not t.woken
         and (
           select e.data ->> 'on' = 'signal' and e.data -> 'ids' ? (asked.item ->> 'name')
           from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq
@@ -2811,7 +2828,7 @@ end
 $$;
 
 -- sql/waits/_logged_wait.sql
--- The task's open wait, which lives in the log. It is a copy in memory: the stored value would be decompressed at each use.
+-- The task's open wait, which lives in the log. It is a copy: the stored value would be decompressed at each use.
 create or replace function noeta._logged_wait(task_id text, wait_seq bigint) returns jsonb
 language plpgsql stable as $$
 declare
@@ -3394,8 +3411,8 @@ views truthful: `claim` does the same for its own queue, and seals and sets `kep
 it now and then; pg_cron can too.';
 
 -- sql/recovery/_promote.sql
--- Makes up to "most" lapsed claims and due waits ready, for some kinds of a queue, and counts them. It takes each kind's
--- oldest first, and none from before "since".
+-- Makes up to "most" lapsed claims and due waits ready, for some kinds of a queue, and counts them. It takes each
+-- kind's oldest first, and none from before "since".
 create or replace function noeta._promote(queue text, kinds text[], since timestamptz, most int, out lapsed int, out due int)
 language plpgsql as $$
 declare
@@ -3606,7 +3623,7 @@ begin
     task, reason,
     case reason
       when 'effect_in_flight' then format('Interrupted during %s, which may or may not have taken effect.', names)
-      else concat('Lost its worker three times without finishing a step or reaching a wait', ', the last during ' || names, '.')
+      else concat('Lost its worker three times without getting further', ', the last during ' || names, '.')
     end,
     cleanup => noeta._awaits_resume(task), now => now
   );
@@ -3624,7 +3641,8 @@ declare
 begin
   task := noeta._log(task, 'core/notice', jsonb_build_object('origin', 'system', 'reason', reason, 'text', notice));
 
-  if task.cancel_seq is not null and (task.unattended or not cleanup or noeta._cleanup_ended(task, now) is not null) then
+  if task.cancel_seq is not null
+    and (task.unattended or not cleanup or noeta._cleanup_ended(task, now) is not null) then
     error := error || case when cleanup then '{"undone": ["all that was left of its clean-up"]}' else '{}' end::jsonb;
     return noeta._end(task, jsonb_build_object('outcome', 'cancelled', 'error', error || '{"code": "cancelled"}'));
   elsif task.unattended then

@@ -14,7 +14,7 @@ superuser = false
 _NOT_FOR_PSQL = '\\echo Use "create extension noeta" to load this file. \\quit\n\n'
 
 _DUMP_THE_DATA = """
--- pg_dump would otherwise leave an extension's rows out. Not the ledger's, which "create extension" writes again.
+-- pg_dump would otherwise leave an extension's rows out. Not those that "create extension" writes again.
 -- One statement a table: each call updates the extension's own row.
 do $$
 declare
@@ -22,7 +22,8 @@ declare
 begin
   for each_table in
     select c.oid from pg_catalog.pg_class c
-    where c.relnamespace = 'noeta'::pg_catalog.regnamespace and c.relkind in ('r', 'S') and c.relname <> '_migration'
+    where c.relnamespace = 'noeta'::pg_catalog.regnamespace and c.relkind in ('r', 'S')
+      and c.relname not in ('_migration', '_secret')
   loop
     perform pg_catalog.pg_extension_config_dump(each_table, '');
   end loop;

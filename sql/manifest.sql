@@ -17,8 +17,8 @@
 -- worker with one in flight.
 --
 -- How to read it. One function a file; names that begin with an underscore are private. A public function gets its
--- tasks from _load, passes each _state through rules of the form `task := noeta._rule(task, ...)`, and gives them all to
--- _save, which writes them and their new events. So a batch and a single call run the same rules.
+-- tasks from _load, passes each _state through rules of the form `task := noeta._rule(task, ...)`, and gives them
+-- all to _save, which writes them and their new events. So a batch and a single call run the same rules.
 --
 -- The three hot calls first try plain/, which does their commonest cases in one statement. It may always decline, and
 -- tests/model/ checks that what it does is what the rules would have done. So change a rule first, and then see whether
@@ -108,6 +108,7 @@
 \ir scheduling/_in_line.sql
 \ir scheduling/_first_due.sql
 \ir scheduling/_walked.sql
+\ir scheduling/_floor_of.sql
 \ir scheduling/_look.sql
 \ir scheduling/_move_floor.sql
 \ir scheduling/_pick.sql

@@ -1,14 +1,13 @@
 -- Claims locked, ready tasks by the general rules, until they come to 8 MiB. Returns those that are now running, with
--- their inputs and sizes, and the ids of those that turned out not to run.
+-- their sizes, and the ids of those that turned out not to run.
 create function noeta._claim_each(
   task_ids text[], worker text, lease interval, max_bytes bigint,
-  out claimed noeta._state[], out inputs jsonb[], out sizes bigint[], out passed text[]
+  out claimed noeta._state[], out sizes bigint[], out passed text[]
 )
 language plpgsql as $$
 declare
   now timestamptz := noeta._now();
   task noeta._state;
-  taken record;
   size bigint;
   total bigint := 0;
   changed noeta._state[];
@@ -31,12 +30,10 @@ begin
 
     task := noeta._grant(task, worker, lease, now);
     if task.status = 'running' then
-      taken := noeta._take(task, now);
-      task := taken.task;
+      task := noeta._take(task, now);
       changed := array_append(changed, task);
       task.new_events := null;
       claimed := array_append(claimed, task);
-      inputs := array_append(inputs, taken.inputs);
       sizes := array_append(sizes, size);
       total := total + size;
       max_bytes := max_bytes - case when size > 64 * 1024 then size else 0 end;

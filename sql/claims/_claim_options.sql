@@ -4,7 +4,9 @@ language plpgsql immutable as $$
 begin
   options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,durable}');
   speaks := noeta._protocol('(none)', options);
-  max_bytes := case when options -> 'max_bytes' <> 'null' then noeta._count('(none)', 'max_bytes', options -> 'max_bytes') end;
+  if options -> 'max_bytes' <> 'null' then
+    max_bytes := noeta._count('(none)', 'max_bytes', options -> 'max_bytes');
+  end if;
   durable := noeta._field('(none)', options, 'durable', 'boolean') is distinct from 'false';
 end
 $$;

@@ -1,8 +1,9 @@
 -- Fires due timers, and hands the holder the next part of the inbox: about 4 MiB, and at least one item. Logs
 -- InputTaken for what is new in that, and TaskWoken once the item that met the wait is in the log.
-create function noeta._take(inout task noeta._state, now timestamptz, out inputs jsonb)
+create function noeta._take(task noeta._state, now timestamptz) returns noeta._state
 language plpgsql as $$
 declare
+  inputs jsonb := '[]'::jsonb;
   through bigint;
   items jsonb[];
   item jsonb;
@@ -11,7 +12,6 @@ declare
   size int;
   bytes int := 0;
 begin
-  inputs := '[]';
   if noeta._due_at(task) <= now then
     task := noeta._fire_timers(task, now);
   end if;
@@ -46,5 +46,7 @@ begin
   elsif task.taken_seq = task.inbox_seq then
     task.woken := false;
   end if;
+  task.inputs := inputs;
+  return task;
 end
 $$;

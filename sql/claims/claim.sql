@@ -25,18 +25,14 @@ begin
   end if;
 
   seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
-  if coalesce((seen.floor).at < clock_timestamp() - interval '100 ms', seen.is_slow) then
-    perform noeta._move_floor(queue, kinds, seen.floor);
+  if coalesce(seen.floor_at < clock_timestamp() - interval '100 ms', seen.is_slow) then
+    perform noeta._move_floor(queue, kinds);
     seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
   end if;
   -- All that is due becomes ready first, so that priorities count among those tasks too.
   if seen.due_at is not null then
     perform noeta._promote(queue, kinds, seen.due_at, 10000);
-    seen := noeta._look(queue, kinds, asked.speaks, '-infinity');
-    seen.lines := case when (seen.floor).at is null then seen.lines else array(
-      select (l.kind, l.highest, l.lowest, least(l.since, (seen.floor).due_since))::noeta._line
-      from unnest((seen.floor).lines) l
-    ) end;
+    seen := noeta._look(queue, kinds, asked.speaks, '-infinity', back_to => seen.due_at);
   end if;
 
   -- One round, unless some of the tasks that it locks turn out not to run.
@@ -62,12 +58,12 @@ begin
     now := noeta._now();
     return query
     select
-      t.task_id, t.kind, t.epoch, coalesce(part.seq, t.seq), c.inputs,
+      t.task_id, t.kind, t.epoch, coalesce(part.seq, t.seq), t.inputs,
       case when t.snapshot_seq is not null then (select s.state from noeta._snapshot s where s.task_id = t.task_id) end,
       part.events, coalesce(part.seq < t.seq, false) or t.handed_seq < t.inbox_seq,
       t.cancel_seq is not null, t.kept_lost, t.seals::int, t.unattended,
       t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
-    from (select unnest(round.claimed) as task, unnest(round.inputs) as inputs, unnest(round.sizes) as bytes) c,
+    from (select unnest(round.claimed) as task, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
 

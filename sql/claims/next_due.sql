@@ -10,8 +10,8 @@ begin
       seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
     ) - noeta._now(),
     -- Only a claim sets a floor, or looks below one.
-    (seen.floor).at + interval '1 s' - clock_timestamp(),
-    case when seen.is_slow and (seen.floor).at is null then interval '1 s' end
+    seen.floor_at + interval '1 s' - clock_timestamp(),
+    case when seen.is_slow and seen.floor_at is null then interval '1 s' end
   );
 end
 $$;

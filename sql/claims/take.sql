@@ -4,15 +4,13 @@ language plpgsql as $$
 declare
   before noeta._state := noeta._fence(task_id, (noeta._load(array[task_id], patient => true))[1], epoch);
   task noeta._state := before;
-  taken record;
 begin
   if after_seq not between 0 and task.seq then
     raise 'task %: after_seq must be between 0 and %, not %', task_id, task.seq, after_seq using errcode = '22023';
   end if;
 
   now := noeta._now();
-  taken := noeta._take(task, now);
-  task := taken.task;
+  task := noeta._take(task, now);
   if task.seq > before.seq or task.handed_seq > before.handed_seq then
     task.status := 'running';
     task.ready_at := null;
@@ -24,7 +22,7 @@ begin
     select part.seq, part.events into seq, events from noeta._log_part(task_id, after_seq) part;
   end if;
   seq := coalesce(seq, task.seq);
-  inputs := taken.inputs;
+  inputs := task.inputs;
   more := seq < task.seq or task.handed_seq < task.inbox_seq;
   cancelled := task.cancel_seq is not null;
   status := task.status;

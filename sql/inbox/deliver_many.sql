@@ -10,7 +10,8 @@ begin
   deliveries := noeta._batch('deliveries', deliveries);
   perform noeta._lock(
     array_agg(d ->> 'task_id'),
-    array_agg(d ->> 'task_id') filter (where d #> '{item,type}' = '"Cancel"' and not d @> '{"item": {"turn_only": true}}'),
+    array_agg(d ->> 'task_id')
+      filter (where d #> '{item,type}' = '"Cancel"' and not d @> '{"item": {"turn_only": true}}'),
     patient => true
   )
   from jsonb_array_elements(deliveries) d where jsonb_typeof(d -> 'task_id') = 'string';

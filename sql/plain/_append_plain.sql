@@ -1,8 +1,8 @@
 -- Makes those appends that are plain, and returns their places in the array, with the tasks' new seq and status.
 --
--- A plain one is by the holder of a running task that has nothing unread, no wait, no cancel, no key and no lost attempt.
--- It logs small events, and does at most one more thing: begins the only activity, finishes that, waits for one signal,
--- or completes a task that has no relatives. This is _fence and _apply for those. It never waits, and never raises.
+-- A plain one is by the holder of a running task that has nothing unread, no wait, no cancel, no key and no lost
+-- attempt. It logs small events, and does at most one more thing: begins the only activity, finishes that, waits for
+-- one signal, or completes a task with no relatives. This is _fence and _apply for those. It never waits or raises.
 create function noeta._append_plain(appends jsonb) returns table (n bigint, seq bigint, status text)
 language plpgsql as $$
 declare
@@ -17,14 +17,15 @@ begin
     from jsonb_array_elements(appends) with ordinality a (append, n),
       lateral (select a.append -> 'patch' as patch offset 0) p,
       lateral (
-        select case when jsonb_typeof(patch) = 'object' then patch - '{after_seq,protocol}'::text[] end as action offset 0
+        select case when jsonb_typeof(patch) = 'object' then patch - '{after_seq,protocol}'::text[] end as action
+        offset 0
       ) q
-    where case when action is not null then
+    where case when action is not null and noeta._is_small(a.append) then
       a.append - '{task_id,epoch,events,patch}'::text[] = '{}'
       and jsonb_typeof(a.append -> 'task_id') = 'string' and jsonb_typeof(a.append -> 'epoch') = 'number'
-      and jsonb_typeof(patch -> 'after_seq') = 'number' and coalesce((patch -> 'protocol')::text, '1') in ('1', '2', '3')
+      and jsonb_typeof(patch -> 'after_seq') = 'number'
+      and coalesce((patch -> 'protocol')::text, '1') in ('1', '2', '3')
       and coalesce(jsonb_typeof(a.append -> 'events'), 'array') = 'array'
-      and noeta._is_small(a.append)
     end
   ),
 
@@ -47,7 +48,8 @@ begin
         t.ending_ok and asked.action - 'end' = '{}' and asked.ending - 'result' = '{"outcome": "completed"}'
       when jsonb_typeof(asked.wait) = 'object' then
         asked.action - 'wait' in ('{}', '{"keep": false}') and noeta._is_name(asked.wait #> '{ids,0}')
-        and asked.wait = jsonb_build_object('on', 'signal', 'ids', jsonb_build_array(asked.wait #> '{ids,0}'), 'only', true)
+        and asked.wait
+          = jsonb_build_object('on', 'signal', 'ids', jsonb_build_array(asked.wait #> '{ids,0}'), 'only', true)
       when jsonb_typeof(asked.begun) = 'object' then
         t.in_flight is null and asked.action = jsonb_build_object('begin', jsonb_build_array(asked.begun))
         and asked.begun - '{id,name,effect}'::text[] = '{"cleanup": false, "in_doubt_until": "resume"}'

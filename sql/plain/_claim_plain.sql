@@ -19,7 +19,9 @@ begin
       case when inbox.items is not null then
         jsonb_build_object('through', t.inbox_seq, 'at', stamp, 'items', inbox.items)
       end as taken,
-      case when t.met_seq is not null then jsonb_build_object('wait_seq', t.wait_seq, 'inbox_seq', t.met_seq) end as woken
+      case when t.met_seq is not null then
+        jsonb_build_object('wait_seq', t.wait_seq, 'inbox_seq', t.met_seq)
+      end as woken
     from unnest(task_ids) with ordinality p (task_id, n),
       lateral (
         select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t

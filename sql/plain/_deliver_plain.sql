@@ -1,7 +1,7 @@
 -- Makes those deliveries that are plain, and returns their places in the array, with their inbox seqs.
 --
--- A plain one is a small, waking signal to a task that nobody holds, and that waits for signals of that name and nothing
--- else. No other in the array is for that task. This is _receive for those. It never waits, and never raises.
+-- A plain one is a small, waking signal to a task that nobody holds, and that waits for signals of that name
+-- alone. No other in the array is for that task. This is _receive for those. It never waits or raises.
 create function noeta._deliver_plain(deliveries jsonb) returns table (n bigint, seq bigint)
 language plpgsql as $$
 declare
@@ -36,7 +36,8 @@ begin
     select asked.*, t.place from asked, lateral (
       select t.ctid as place from noeta._task t
       where t.task_id = asked.task_id
-        and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null and not t.woken) is true
+        and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null) is true
+        and not t.woken
         and (
           select e.data ->> 'on' = 'signal' and e.data -> 'ids' ? (asked.item ->> 'name')
           from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq

@@ -8,7 +8,8 @@ declare
 begin
   task := noeta._log(task, 'core/notice', jsonb_build_object('origin', 'system', 'reason', reason, 'text', notice));
 
-  if task.cancel_seq is not null and (task.unattended or not cleanup or noeta._cleanup_ended(task, now) is not null) then
+  if task.cancel_seq is not null
+    and (task.unattended or not cleanup or noeta._cleanup_ended(task, now) is not null) then
     error := error || case when cleanup then '{"undone": ["all that was left of its clean-up"]}' else '{}' end::jsonb;
     return noeta._end(task, jsonb_build_object('outcome', 'cancelled', 'error', error || '{"code": "cancelled"}'));
   elsif task.unattended then

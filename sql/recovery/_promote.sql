@@ -1,5 +1,5 @@
--- Makes up to "most" lapsed claims and due waits ready, for some kinds of a queue, and counts them. It takes each kind's
--- oldest first, and none from before "since".
+-- Makes up to "most" lapsed claims and due waits ready, for some kinds of a queue, and counts them. It takes each
+-- kind's oldest first, and none from before "since".
 create function noeta._promote(queue text, kinds text[], since timestamptz, most int, out lapsed int, out due int)
 language plpgsql as $$
 declare

@@ -29,7 +29,7 @@ begin
     task, reason,
     case reason
       when 'effect_in_flight' then format('Interrupted during %s, which may or may not have taken effect.', names)
-      else concat('Lost its worker three times without finishing a step or reaching a wait', ', the last during ' || names, '.')
+      else concat('Lost its worker three times without getting further', ', the last during ' || names, '.')
     end,
     cleanup => noeta._awaits_resume(task), now => now
   );

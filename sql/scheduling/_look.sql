@@ -3,20 +3,21 @@
 --   lines        those that have a ready task with no concurrency key
 --   keyed_kinds  those that have a ready task with one
 --   due_at       the first due time or end of a lease, if that is no later than "until"
---   floor        where it began to look; null if that was at the very start
+--   floor_at     when the floor that it looked from was set, if there is one. It looks from "back_to" if that is lower
 --   is_slow      it went through many dead entries to find that out
 create function noeta._look(
-  queue text, kinds text[], speaks smallint, until timestamptz,
+  queue text, kinds text[], speaks smallint, until timestamptz, back_to timestamptz default null,
   out lines noeta._line[], out ready_at timestamptz, out keyed_kinds text[], out due_at timestamptz,
-  out floor noeta._floor, out is_slow boolean
+  out floor_at timestamptz, out is_slow boolean
 )
 language plpgsql as $$
 declare
+  floor noeta._floor;
   walked bigint := noeta._walked();
 begin
-  select f.* into floor from noeta._floor f
-  where f.queue = _look.queue and f.kinds_hash = hashtextextended(kinds::text, 0) order by f.at desc limit 1;
+  select f.* into floor from noeta._floor_of(queue, kinds) f;
   if found then
+    floor_at := floor.at;
     -- The leases that have been given up lie ahead, and are dead entries too.
     until := least(until, noeta._now() + interval '1 s');
   end if;
@@ -27,7 +28,7 @@ begin
     from (
       select whole from noeta._lines_of(kinds) whole where floor.at is null
       union all
-      select unnest(floor.lines)
+      select (l.kind, l.highest, l.lowest, least(l.since, back_to))::noeta._line from unnest(floor.lines) l
     ) line (it), lateral (
       select t.ready_at from noeta._in_line(queue, 0, line.it, speaks) t order by t.priority desc, t.ready_at limit 1
     ) head

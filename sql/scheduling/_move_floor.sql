@@ -7,10 +7,13 @@
 -- A floor is only a hint: a late commit, or a released task, can land below it. So each move looks back a little, every
 -- second move twice as far, and so on, which finds such a task in about twice the time by which it was late. A survey
 -- of the whole range comes now and then, within a fiftieth of the time, and removes the floor once that is cheap again.
-create function noeta._move_floor(queue text, kinds text[], last noeta._floor) returns void
+create function noeta._move_floor(queue text, kinds text[]) returns void
 language plpgsql as $$
 declare
-  floor noeta._floor := (queue, hashtextextended(kinds::text, 0), clock_timestamp(), last.survey_at, null, null);
+  last noeta._floor := (select f from noeta._floor_of(queue, kinds) f);
+  floor noeta._floor := (
+    queue, hashtextextended(array_to_string(kinds, ' '), 0), clock_timestamp(), last.survey_at, null, null
+  );
   is_survey boolean := (floor.at < last.survey_at) is not true;
   changed_ticks bigint := (date_part('epoch', floor.at) * 10)::bigint # (date_part('epoch', last.at) * 10)::bigint;
   back interval := interval '200 ms' * 2 ^ least(trunc(log(2, greatest(changed_ticks, 1))), 16);
@@ -18,7 +21,7 @@ declare
   walked bigint := noeta._walked();
 begin
   if current_setting('transaction_isolation') <> 'read committed'
-    or not pg_try_advisory_xact_lock(hashtext('noeta.floors'), hashtext(queue || kinds::text)) then
+    or not pg_try_advisory_xact_lock(hashtext('noeta.floors'), hashtext(queue || floor.kinds_hash)) then
     return;
   elsif last.at is not null then
     delete from noeta._floor f where f.queue = last.queue and f.kinds_hash = last.kinds_hash and f.at = last.at;
@@ -28,7 +31,8 @@ begin
   end if;
 
   with searched as (
-    select kept.kind, kept.highest, kept.lowest, case when is_survey then '-infinity' else kept.since - back end as since
+    select
+      kept.kind, kept.highest, kept.lowest, case when is_survey then '-infinity' else kept.since - back end as since
     from unnest(coalesce(last.lines, array(
       select (whole.kind, part.highest, part.lowest, whole.since)::noeta._line
       from noeta._lines_of(kinds) whole, (values (32767, 1), (0, 0), (-1, -32767)) part (highest, lowest)

@@ -9,7 +9,8 @@ declare
 begin
   -- Each line has as many turns as it has tasks among the first. One with none waits for turns that others cannot use.
   if cardinality(lines) > 1 then
-    select array_agg(turns.line order by turns.first), array_agg(coalesce(nullif(turns.share, 0), most) order by turns.first)
+    select
+      array_agg(turns.line order by turns.first), array_agg(coalesce(nullif(turns.share, 0), most) order by turns.first)
     into lines, shares
     from (
       select next.line, min(next.place) as first, count(*) filter (where next.place <= most) as share

@@ -1,11 +1,12 @@
--- A task as the rules see it. This view's row is their type, and reading it is the one way to load one; _save is the one
--- way to write one. So how a task is stored can change here and there alone. tables.sql says what the fields mean.
+-- A task as the rules see it. This view's row is their type, and reading it is the one way to load one; _save is the
+-- one way to write one. So how a task is stored can change without them. tables.sql says what the fields mean.
 --
 -- A new field goes last, here and in _save. A test fails if a change to some field would not be saved.
 create view noeta._state as
 select
   t.ctid as place,                    -- Where the row is, which holds for as long as it is locked and not yet saved.
   null::noeta._entry[] as new_events, -- Gathers the events that _save will write.
+  null::jsonb as inputs,              -- The items that _take has just handed to its holder.
   t.task_id, t.kind, t.queue, t.status, t.outcome, t.stopped, t.unattended, t.labels, t.created_at, t.ended_at,
   t.ready_at,
   t.lane, t.priority, t.concurrency_limit, t.concurrency_key,

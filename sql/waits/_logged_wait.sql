@@ -1,4 +1,4 @@
--- The task's open wait, which lives in the log. It is a copy in memory: the stored value would be decompressed at each use.
+-- The task's open wait, which lives in the log. It is a copy: the stored value would be decompressed at each use.
 create function noeta._logged_wait(task_id text, wait_seq bigint) returns jsonb
 language plpgsql stable as $$
 declare

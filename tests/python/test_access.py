@@ -18,7 +18,7 @@ from tests.support.running import running
 
 READ = {"schema_version", "watch", "transcript", "usage", "matches_wake", "next_due", "check"}
 READ |= {"queue_channel", "worker_channel", "request_channel"}
-SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many"}
+SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many", "offer"}
 FUNCTIONS = {
     "nobody": set(),
     "reader": READ,
@@ -35,7 +35,7 @@ select proname as name, format(
 from pg_proc where pronamespace = 'noeta'::regnamespace
 """
 RELATIONS = """
-select relname as name, relkind = 'v' as is_view from pg_class
+select relname as name, relkind = 'v' and relname !~ '^_' as is_view from pg_class
 where relnamespace = 'noeta'::regnamespace and relkind in ('r', 'v')
 """
 ANSWER = {"type": "Answer", "request_id": "ok", "decision": "allow"}

@@ -20,7 +20,7 @@ $$;
 
 select is_empty(
   $$select attname from pg_attribute where attrelid = 'noeta._state'::regclass and attnum > 0
-    and case when attname in ('place', 'new_events') then false else is_saved(attname, atttypid) is not true end$$,
+    and case when attname in ('place', 'new_events', 'inputs') then false else is_saved(attname, atttypid) is not true end$$,
   'a change to any field of a task''s state is saved'
 );
 select is_empty(

@@ -100,7 +100,7 @@ def later_release(folder, breaking=False):
     append("views.sql", "create view noeta.notes as select task_id, note from noeta._task;")
     for name in ("ping", "audit"):
         append("feeds/watch.sql", f"create function noeta.{name}() returns text language sql as 'select ''pong''';")
-    for name in ("claims/claim.sql", "inbox/answer.sql", "core/_save.sql"):
+    for name in ("claims/claim.sql", "inbox/answer.sql", "storage/_save.sql"):
         append(name, "-- Changed.")
     grant = root / "sql" / "access" / "grant_access.sql"
     grant.write_text(grant.read_text().replace("schema_version,", "schema_version, ping,"))

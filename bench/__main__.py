@@ -8,6 +8,7 @@ import click
 
 from bench.growth.rig import Rig
 from bench.peers.compare import compare
+from bench.peers.rows import SNAPSHOT
 
 # Each is a function of that name in the module of that name, in bench/growth.
 GROWTH = [
@@ -21,18 +22,22 @@ GROWTH = [
     "agents",
     "compaction",
     "console",
+    "upgrade",
     "soak",
 ]
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=click.Choice(["peers", *GROWTH]))
+@click.argument("names", nargs=-1, type=click.Choice(["peers", SNAPSHOT, *GROWTH]))
 def main(names):
-    """Run the benchmarks NAMES, or all of them, which takes about 40 minutes."""
-    for name in names or ["peers", *GROWTH]:
+    """Run the benchmarks NAMES, or all of them, which takes about 50 minutes."""
+    for name in names or ["peers", SNAPSHOT, *GROWTH]:
         click.secho(f"\n{name}", bold=True)
         if name == "peers":
             compare()
+            continue
+        if name == SNAPSHOT:
+            compare(runs=1, measures=[SNAPSHOT])
             continue
         with Rig() as rig:
             figures = getattr(importlib.import_module(f"bench.growth.{name}"), name)(rig)

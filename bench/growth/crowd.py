@@ -1,10 +1,11 @@
 """A million waiting tasks, a tenth of them with timers, beside none."""
 
+import os
 import time
 
 from bench.growth.rig import median_of
 
-CROWD = 1_000_000
+CROWD = int(os.environ.get("CROWD", 1_000_000))
 IDLE_SECONDS = 30
 
 # Copies of ten real waiting tasks, under ids of the usual sort. Going through a worker would take ten minutes.

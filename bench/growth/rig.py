@@ -19,6 +19,9 @@ BULK = 500
 
 
 class Rig(ExitStack):
+    #: The command that runs the workers' Python.
+    python = (sys.executable,)
+
     def __enter__(self):
         super().__enter__()
         self.server = self.enter_context(TemporaryServer({**POSTGRES, "max_connections": 500}))
@@ -35,7 +38,7 @@ class Rig(ExitStack):
     @contextmanager
     def workers(self, count=1, *flags, app="bench.growth.workflows", concurrency=200):
         """Yield the processes once they all serve."""
-        command = [sys.executable, "-m", "noeta_pg", "worker", app, f"--concurrency={concurrency}", "--dsn", self.dsn]
+        command = [*self.python, "-m", "noeta_pg", "worker", app, f"--concurrency={concurrency}", "--dsn", self.dsn]
         processes = [psutil.Popen([*command, *flags], stderr=subprocess.PIPE, text=True) for _ in range(count)]
         try:
             for process in processes:

@@ -14,6 +14,11 @@ async def noop(ctx):
 
 
 @app.workflow
+async def stopwatch(ctx, started_at):
+    return time.monotonic() - started_at
+
+
+@app.workflow
 async def sleeper(ctx, timeout=None):
     sent_at = await ctx.signal("go", timeout=timeout)
     return time.monotonic() - sent_at

@@ -12,6 +12,8 @@ from pathlib import Path
 with Path(os.environ["BENCH_MARKS"]).open("r+b") as file:
     marks = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
 
+FIRST = -1  # The slot for the first line that any task reaches.
+
 
 def mark(number: int) -> int:
     if not marks[number]:  # A replay passes the same line again.

@@ -5,10 +5,13 @@ import random
 import statistics
 import time
 
-from bench.peers.marks import marks
-from bench.peers.settings import BULK
+import psycopg
+
+from bench.peers.marks import FIRST, marks
+from bench.peers.settings import BULK, FEW_STEPS, LONE_STEPS
 
 WARM_UP = 24  # Wakes before the clock starts, to open connections and plan queries.
+LONE_TASKS = 40
 
 
 async def backlog(trial):
@@ -17,6 +20,23 @@ async def backlog(trial):
     end = await trial.finished(trial.tasks)
     trial.verify(range(trial.tasks))
     return {"backlog": trial.tasks / (end - min(marks[: trial.tasks]))}
+
+
+async def steps(trial):
+    """As `backlog`, for workflows of a few steps."""
+    await trial.begin("stepper", range(trial.tasks))
+    end = await trial.finished(trial.tasks)
+    trial.verify(range(trial.tasks))
+    return {"steps": trial.tasks * FEW_STEPS / (end - marks[FIRST])}
+
+
+async def step(trial):
+    """From a workflow's first line to its last, divided by its steps. Nothing else runs."""
+    return {"step": await _step_ms(trial, "soloist")}
+
+
+async def effect(trial):
+    return {"effect": await _step_ms(trial, "payer")}
 
 
 async def wakes(trial):
@@ -77,6 +97,58 @@ async def replay(trial):
     return {"replay": statistics.median(delays) * 1000}
 
 
+async def snapshot(trial):
+    """Tasks pass under an old snapshot, in ten backlogs. Then it ends, and a vacuum clears what it had kept.
+
+    So both sets of figures are from tables that hold about the same live rows.
+    """
+    size, done = max(trial.tasks // 10, 1), 0
+
+    async def drain():
+        nonlocal done
+        numbers = range(done, done := done + size)
+        with trial.worker_paused():  # Or else the sender's rate would be measured.
+            await trial.begin("noop", numbers)
+        await trial.marked(numbers)
+        end = await trial.counted(trial.sender.COMPLETED, done)
+        return size / (end - min(marks[numbers.start : done]))
+
+    async def lone_ms():
+        """From just before the call that starts a task to its code."""
+        nonlocal done
+        pauses, delays = random.Random(0), []
+        for number in range(done, done := done + LONE_TASKS):
+            await asyncio.sleep(pauses.uniform(0.02, 0.03))
+            sent = time.monotonic()
+            await trial.sender.start("noop", range(number, number + 1))
+            await trial.marked([number])
+            delays.append(marks[number] - sent)
+        await trial.counted(trial.sender.COMPLETED, done)
+        return statistics.median(delays) * 1000
+
+    with psycopg.connect(trial.url, autocommit=True) as old:
+        old.execute("begin isolation level repeatable read; select 1")
+        held_rate = statistics.median([await drain() for _ in range(10)][-3:])
+        held_lone = await lone_ms()
+    trial.db.execute("vacuum analyze")
+    lone = await lone_ms()
+    rate = statistics.median([await drain() for _ in range(3)])
+    trial.verify(range(done))
+    rates = {"free_rate": rate, "held_rate": held_rate, "rate_kept": 100 * held_rate / rate}
+    return rates | {"free_lone": lone, "held_lone": held_lone, "lone_growth": held_lone / lone}
+
+
+async def _step_ms(trial, workflow):
+    """The first workflow only warms the worker up."""
+    for number in range(trial.tasks + 1):
+        await trial.begin(workflow, range(number, number + 1))
+        await trial.marked([2 * number + 1])
+        await trial.counted(trial.sender.COMPLETED, number + 1)
+    trial.verify(range(1, 2 * trial.tasks + 2, 2))
+    spans = [marks[2 * number + 1] - marks[2 * number] for number in range(1, trial.tasks + 1)]
+    return statistics.median(spans) * 1000 / LONE_STEPS
+
+
 async def _rate(trial, send):
     signals = await _sleepers(trial, send)
     cpu, start = trial.cpu(), time.monotonic()
@@ -113,4 +185,7 @@ async def _signal_in_bulk(trial, signals):
         await trial.sender.signal_many(signals[first : first + BULK])
 
 
-MEASURES = {measure.__name__: measure for measure in (backlog, wakes, bulk, latency, cancel, replay)}
+MEASURES = {
+    measure.__name__: measure
+    for measure in (backlog, steps, step, effect, wakes, bulk, latency, cancel, replay, snapshot)
+}

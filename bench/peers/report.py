@@ -43,7 +43,9 @@ def print_figures(results: dict) -> None:
         column.justify = "right"
     for key, row in ROWS.items():
         cells = [_spread(values(results, system, key)) for system in results["systems"]]
-        if any(cells):
+        if any(cells) and row.target is None:
+            table.add_row(row.title, *cells)
+        elif any(cells):
             lead = leads(results, key)
             verdict = "" if not lead else " [green]met" if statistics.median(lead) >= row.target else " [red]missed"
             table.add_row(row.title, *cells, _spread(lead, "x"), f"{row.target}x{verdict}")

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 OURS = "noeta-pg"
-MEASURES = ("backlog", "wakes", "bulk", "latency", "cancel", "replay")
+MEASURES = ("backlog", "steps", "step", "effect", "wakes", "bulk", "latency", "cancel", "replay")
+SNAPSHOT = "snapshot"  # A measure that is no part of the full comparison.
 
 
 @dataclass(frozen=True)
 class Row:
     title: str
-    target: float
+    target: float | None = None
     """How many times better than the best durable peer noeta-pg is meant to be."""
     rate: bool = False
     """Whether more is better."""
@@ -19,13 +20,22 @@ class Row:
 
 ROWS = {
     "backlog": Row("No-op tasks/s from a backlog", 4, rate=True),
-    "wakes": Row("Wakes/s, one signal a call", 2, rate=True),
-    "bulk": Row("Wakes/s, signals in bulk", 8, rate=True, against="wakes"),
+    "steps": Row("Steps/s, ten-step workflows", 5, rate=True),
+    "step": Row("A step in a workflow alone, ms", 1),
+    "effect": Row("The same for an effect, ms"),
+    "wakes": Row("Wakes/s, one signal a call", 3, rate=True),
+    "bulk": Row("Wakes/s, signals in bulk", 12, rate=True, against="wakes"),
     "p50": Row("Signal to user code, p50 ms", 2),
     "p99": Row("Signal to user code, p99 ms", 2),
-    "cpu": Row("CPU ms a wake, all processes", 2),
+    "cpu": Row("CPU ms a wake, all processes", 2.5),
     "cancel": Row("Cancel to step stopped, ms", 20),
     "replay": Row("Wake after 1,000 steps, ms", 1),
+    "free_rate": Row("Tasks/s, no old snapshot"),
+    "held_rate": Row("Tasks/s, under one"),
+    "rate_kept": Row("Share of the rate kept, %"),
+    "free_lone": Row("A lone task, ms, no old snapshot"),
+    "held_lone": Row("A lone task, ms, under one"),
+    "lone_growth": Row("Times as long"),
 }
 
 

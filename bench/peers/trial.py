@@ -6,7 +6,8 @@ import json
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.synchronize import Event
 from typing import Any
@@ -26,6 +27,7 @@ class Trial:
     """What a measure has to work with."""
 
     sender: Sender
+    url: str
     db: psycopg.Connection
     tasks: int
     in_flight: int
@@ -39,6 +41,16 @@ class Trial:
         self.db.execute("analyze")
         self.go.set()
         return tasks
+
+    @contextmanager
+    def worker_paused(self) -> Iterator[None]:
+        self.go.set()  # Setting it waits for the worker to notice.
+        process = psutil.Process(self.worker.pid)
+        process.suspend()
+        try:
+            yield
+        finally:
+            process.resume()
 
     async def marked(self, numbers: Sequence[int]) -> None:
         for number in reversed(numbers):
@@ -90,9 +102,9 @@ def main(system, measure, url, options, tasks, in_flight, postgres_pid):
 
     async def send():
         sender = module.Sender()
-        await sender.open(url)
+        await sender.open(url, options)
         with psycopg.connect(url, autocommit=True) as db:
-            figures = await MEASURES[measure](Trial(sender, db, tasks, in_flight, worker, go, postgres_pid))
+            figures = await MEASURES[measure](Trial(sender, url, db, tasks, in_flight, worker, go, postgres_pid))
         print(json.dumps(figures), flush=True)
 
     worker = context.Process(target=work)

@@ -48,7 +48,7 @@ class Release:
 
     def run(self, *arguments):
         """Run Python, which must succeed, and return what it printed."""
-        done = subprocess.run([*self._launcher, sys.executable, "-P", *arguments], capture_output=True, text=True)
+        done = subprocess.run([*self.python, *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
@@ -56,6 +56,10 @@ class Release:
         workers = Workers(*arguments, **options)
         workers._command[:0] = self._launcher
         return workers
+
+    @property
+    def python(self):
+        return [*self._launcher, sys.executable, "-P"]
 
     @property
     def _launcher(self):

@@ -1,9 +1,11 @@
-"""One module for each system, with the same four workflows. Each takes a number as its input.
+"""One module for each system, with the same workflows. Each takes a number as its input.
 
 | Workflow  | What it does                                                                        |
 |-----------|-------------------------------------------------------------------------------------|
 | `noop`    | marks its number, and returns it                                                    |
 | `sleeper` | waits for a signal, marks the number in it, and returns that                        |
+| `stepper` | marks FIRST, runs FEW_STEPS steps, marks its number, and returns it                 |
+| `soloist` | marks twice its number, runs LONE_STEPS steps, marks the next slot, and returns it  |
 | `hanger`  | runs `hang` as a step                                                               |
 | `veteran` | records STEPS steps, waits for and marks that many signals, and returns their count |
 
@@ -21,7 +23,7 @@ class Sender(Protocol):
     COMPLETED: str
     CANCELLED: str
 
-    async def open(self, url: str) -> None:
+    async def open(self, url: str, options: dict[str, Any]) -> None:
         """Install the schema, and connect."""
 
     async def start(self, workflow: str, numbers: range) -> list[Any]:

@@ -6,8 +6,8 @@ import psycopg
 from absurd_sdk import Absurd, AsyncAbsurd
 from absurdctl import BUNDLED_SCHEMA_SQL
 
-from bench.peers.marks import hang, mark, nothing
-from bench.peers.settings import CANCEL_CHECK, STEPS
+from bench.peers.marks import FIRST, hang, mark, nothing
+from bench.peers.settings import CANCEL_CHECK, FEW_STEPS, LONE_STEPS, STEPS
 
 
 async def noop(number, ctx):
@@ -16,6 +16,20 @@ async def noop(number, ctx):
 
 async def sleeper(number, ctx):
     return mark(await ctx.await_event(f"go-{number}"))
+
+
+async def stepper(number, ctx):
+    mark(FIRST)
+    for step in range(FEW_STEPS):
+        await ctx.step(f"step-{step}", nothing)
+    return mark(number)
+
+
+async def soloist(number, ctx):
+    mark(2 * number)
+    for step in range(LONE_STEPS):
+        await ctx.step(f"step-{step}", nothing)
+    return mark(2 * number + 1)
 
 
 async def hanger(number, ctx):
@@ -42,7 +56,7 @@ async def veteran(signals, ctx):
 def serve(url, options):
     async def work():
         client = AsyncAbsurd(url)
-        for workflow in (noop, sleeper, hanger, veteran):
+        for workflow in (noop, sleeper, stepper, soloist, hanger, veteran):
             client.register_task(workflow.__name__)(workflow)
         await client.start_worker(concurrency=options["concurrency"], poll_interval=options["poll_interval"])
 
@@ -57,7 +71,7 @@ class Sender:
     COMPLETED = "select count(*) from absurd.t_default where state = 'completed'"
     CANCELLED = "select count(*) from absurd.t_default where state = 'cancelled'"
 
-    async def open(self, url):
+    async def open(self, url, options):
         self.connection = psycopg.connect(url, autocommit=True)
         self.connection.execute(BUNDLED_SCHEMA_SQL)
         self.client = Absurd(self.connection)

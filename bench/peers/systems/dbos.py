@@ -4,8 +4,8 @@ import asyncio
 
 from dbos import DBOS, DBOSClient, SendMessage, run_dbos_database_migrations
 
-from bench.peers.marks import hang, mark, nothing
-from bench.peers.settings import DBOS_POLL, STEPS
+from bench.peers.marks import FIRST, hang, mark, nothing
+from bench.peers.settings import FEW_STEPS, LONE_STEPS, STEPS
 
 PATIENCE = 3600  # recv always has a timeout.
 
@@ -21,6 +21,22 @@ async def noop(number):
 @DBOS.workflow(name="sleeper")
 async def sleeper(number):
     return mark(await DBOS.recv_async("go", PATIENCE))
+
+
+@DBOS.workflow(name="stepper")
+async def stepper(number):
+    mark(FIRST)
+    for _ in range(FEW_STEPS):
+        await nothing_step()
+    return mark(number)
+
+
+@DBOS.workflow(name="soloist")
+async def soloist(number):
+    mark(2 * number)
+    for _ in range(LONE_STEPS):
+        await nothing_step()
+    return mark(2 * number + 1)
 
 
 @DBOS.workflow(name="hanger")
@@ -39,6 +55,7 @@ async def veteran(signals):
 
 def serve(url, options):
     config = {"name": "bench", "system_database_url": url, "log_level": "ERROR", **options}
+    del config["polling_interval_sec"]  # It belongs to the queue.
 
     async def main():
         DBOS(config=config)
@@ -54,10 +71,10 @@ class Sender:
     COMPLETED = "select count(*) from dbos.workflow_status where status = 'SUCCESS'"
     CANCELLED = "select count(*) from dbos.workflow_status where status = 'CANCELLED'"
 
-    async def open(self, url):
+    async def open(self, url, options):
         run_dbos_database_migrations(url)
         self.client = DBOSClient(system_database_url=url)
-        await self.client.register_queue_async("bench", polling_interval_sec=DBOS_POLL)
+        await self.client.register_queue_async("bench", polling_interval_sec=options["polling_interval_sec"])
 
     async def start(self, workflow, numbers):
         options = {"workflow_name": workflow, "queue_name": "bench"}

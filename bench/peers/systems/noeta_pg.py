@@ -3,8 +3,8 @@
 import os
 import sys
 
-from bench.peers.marks import hang, mark, nothing
-from bench.peers.settings import STEPS
+from bench.peers.marks import FIRST, hang, mark, nothing
+from bench.peers.settings import FEW_STEPS, LONE_STEPS, STEPS
 from noeta_pg import App, AsyncClient, schema
 
 app = App()
@@ -18,6 +18,31 @@ async def noop(ctx, number):
 @app.workflow
 async def sleeper(ctx, number):
     return mark(await ctx.signal("go"))
+
+
+@app.workflow
+async def stepper(ctx, number):
+    mark(FIRST)
+    for step in range(FEW_STEPS):
+        await ctx.step(f"step-{step}", nothing, retry_safe=True)
+    return mark(number)
+
+
+@app.workflow
+async def soloist(ctx, number):
+    mark(2 * number)
+    for step in range(LONE_STEPS):
+        await ctx.step(f"step-{step}", nothing, retry_safe=True)
+    return mark(2 * number + 1)
+
+
+@app.workflow
+async def payer(ctx, number):
+    """A soloist whose steps are effects, which no peer has."""
+    mark(2 * number)
+    for step in range(LONE_STEPS):
+        await ctx.step(f"step-{step}", nothing)
+    return mark(2 * number + 1)
 
 
 @app.workflow
@@ -44,7 +69,7 @@ class Sender:
     COMPLETED = "select count(*) from noeta.tasks where outcome = 'completed'"
     CANCELLED = "select count(*) from noeta.tasks where outcome = 'cancelled'"
 
-    async def open(self, url):
+    async def open(self, url, options):
         schema.install(url)
         self.client = AsyncClient(url)
 

@@ -23,14 +23,15 @@ def serve(url, options):
 class Sender:
     COMPLETED = "select count(*) from pgqueuer_log where status = 'successful'"
 
-    async def open(self, url):
+    async def open(self, url, options):
         self.queries = Queries(AsyncpgDriver(await asyncpg.connect(url)))
         await self.queries.install()
+        self.numbers = {}
 
     async def start(self, workflow, numbers):
         payloads = [str(number).encode() for number in numbers]
         jobs = await self.queries.enqueue([workflow] * len(numbers), payloads, [0] * len(numbers))
-        self.numbers = dict(zip(jobs, numbers, strict=True))
+        self.numbers.update(zip(jobs, numbers, strict=True))
         return jobs
 
     def results(self, db):

@@ -4,8 +4,8 @@ import asyncio
 
 from pgtask import Client, EnqueueRequest, TaskRegistry, Worker
 
-from bench.peers.marks import hang, mark, nothing
-from bench.peers.settings import STEPS
+from bench.peers.marks import FIRST, hang, mark, nothing
+from bench.peers.settings import FEW_STEPS, LONE_STEPS, STEPS
 
 registry = TaskRegistry()
 
@@ -18,6 +18,22 @@ async def noop(task, number):
 @registry.task("sleeper")
 async def sleeper(task, number):
     return mark(await task.wait_for_signal("wait", f"go-{number}"))
+
+
+@registry.task("stepper")
+async def stepper(task, number):
+    mark(FIRST)
+    for step in range(FEW_STEPS):
+        await task.step(f"step-{step}", nothing)
+    return mark(number)
+
+
+@registry.task("soloist")
+async def soloist(task, number):
+    mark(2 * number)
+    for step in range(LONE_STEPS):
+        await task.step(f"step-{step}", nothing)
+    return mark(2 * number + 1)
 
 
 @registry.task("hanger")
@@ -43,7 +59,7 @@ class Sender:
     COMPLETED = "select count(*) from pgtask.tasks where state = 'succeeded'"
     CANCELLED = "select count(*) from pgtask.tasks where state = 'cancelled'"
 
-    async def open(self, url):
+    async def open(self, url, options):
         self.client = await Client.connect(url)
         await self.client.migrate()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -16,6 +17,7 @@ from noeta_pg._dsn import parse
 from noeta_pg.client import AsyncClient
 from noeta_pg.client._sessions import is_read_only
 from noeta_pg.errors import _refusal
+from noeta_pg.worker import _isolation
 
 Row = dict[str, Any]
 #: A call's rows, and when it was sent. The wait for a connection is no part of a lease.
@@ -87,15 +89,25 @@ class Kernel:
         # One each to claim, renew, append and stream, which never wait for a row, two for the patient writers,
         # and two for single calls.
         self._pool: AsyncConnectionPool[psycopg.AsyncConnection[DictRow]] = AsyncConnectionPool(
-            dsn, min_size=1, max_size=8, kwargs={**options(dsn), "row_factory": dict_row}, **_pooling(timeout=2)
+            dsn,
+            min_size=1,
+            max_size=8,
+            kwargs={**options(dsn), "row_factory": dict_row},
+            **_pooling(timeout=2, configure=_configure),
         )
         self._may_wait = asyncio.Semaphore(2)
 
         # Users' transactions get connections of their own, so that they can never starve a renewal.
-        theirs: dict[str, Any] = {"min_size": 0, "max_size": min(concurrency, 10), "kwargs": options(dsn)}
-        self.async_transactions = AsyncConnectionPool(dsn, **theirs, **_pooling(timeout=2))
-        self.sync_transactions = ConnectionPool(dsn, **theirs, **_pooling(timeout=2, configure=_forks.withhold))
-        self.transactions = asyncio.Semaphore(theirs["max_size"])
+        most = min(concurrency, 10)
+        self.transactions = asyncio.Semaphore(most)
+        theirs: dict[str, Any] = {"min_size": 0, "kwargs": options(dsn)}
+        self.async_transactions: AsyncConnectionPool[Any] = AsyncConnectionPool(
+            dsn, connection_class=_isolation.AsyncLent, max_size=most, **theirs, **_pooling(timeout=2)
+        )
+        # The semaphore is its only limit: a cancelled thread may never return its connection, which has been cut off.
+        self.sync_transactions: ConnectionPool[Any] = ConnectionPool(
+            dsn, connection_class=_isolation.Lent, max_size=sys.maxsize, **theirs, **_pooling(2, _forks.withhold)
+        )
         self.client = AsyncClient(self.async_transactions)
 
     async def open(self) -> None:
@@ -172,7 +184,7 @@ class Kernel:
         conn = await self._pool.getconn()
         try:
             asked_at = time.monotonic()
-            rows = await (await conn.execute(query, arguments, binary=True)).fetchall()
+            rows = await (await _isolation.execute(conn, query, arguments)).fetchall()
             self.answered_at = time.monotonic()
             return rows, asked_at
         except psycopg.Error as error:
@@ -198,6 +210,11 @@ def options(dsn: str) -> dict[str, Any]:
 
 async def _withhold(conn: psycopg.AsyncConnection[Any]) -> None:
     _forks.withhold(conn)
+
+
+async def _configure(conn: psycopg.AsyncConnection[DictRow]) -> None:
+    _forks.withhold(conn)
+    await _isolation.require_read_committed(conn)
 
 
 def _pooling(timeout: float, configure: Callable[[Any], object] = _withhold) -> dict[str, Any]:

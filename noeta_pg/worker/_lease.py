@@ -23,6 +23,7 @@ class Lease:
         "held",
         "news",
         "task_id",
+        "undisturbed",
     )
 
     def __init__(self, host: Host, row: Row, asked_at: float, news: News, kept: Kept, step: Interrupter) -> None:
@@ -35,12 +36,26 @@ class Lease:
         self.held = True
         #: An append that ends the claim is on its way, so to find the claim over is no loss.
         self.handing_back = False
+        #: It has been prolonged for a transaction, which a renewal would fail.
+        self.undisturbed = False
+        self.expires_at = 0.0
         self.renewed(row, asked_at)
 
     def renewed(self, row: Row, asked_at: float) -> None:
         # Both count from when the call was sent, so the lease is never overestimated and no timer is set early.
-        self.expires_at = asked_at + self._host.lease
+        self.expires_at = max(self.expires_at, asked_at + self._host.lease)
         self._clock_offset: float = row["now"] - asked_at
+
+    async def prolong(self, seconds: float) -> None:
+        """Make it last so much longer than usual, and go without renewals meanwhile, while it is `undisturbed`."""
+        self.undisturbed = True
+        seconds += self._host.lease
+        [row], asked_at = await self._host.kernel.renew([self.task_id], [self.epoch], seconds)
+        if row["held"]:
+            self.expires_at = max(self.expires_at, asked_at + seconds)
+
+    def can_skip_renewal(self) -> bool:
+        return self.undisturbed and self.left() > self._host.lease
 
     def now(self) -> datetime:
         if self._host.clock:

@@ -59,7 +59,7 @@ class Leases:
             if self._everything or time.monotonic() >= renewed_at + self.period:
                 self._everything = False
                 renewed_at = time.monotonic()
-                hinted = set(self.claims)
+                hinted |= {name for name, claim in self.claims.items() if not claim.can_skip_renewal()}
 
             try:
                 await self._renew([claim for name in hinted if (claim := self.claims.get(name)) and claim.held])

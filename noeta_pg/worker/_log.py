@@ -210,7 +210,7 @@ class Log:
             return self._encode(text, {"begin": [activity], "finish": ["transaction"], "after_seq": seq})
 
         try:
-            self._apply(as_stored, await transact(self._host.kernel, work, encode, self._host.lease))
+            self._apply(as_stored, await transact(self._host, self._lease, work, encode))
         except Disconnected:
             # The take waits for the row, so it sees how that transaction ended.
             taken = await self._read_back()

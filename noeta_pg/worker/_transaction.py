@@ -1,6 +1,10 @@
 """Run a user's writes and an append in one transaction."""
 
+import asyncio
+import contextlib
 import inspect
+import random
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,50 +13,80 @@ from psycopg import errors, sql
 from psycopg.rows import dict_row, tuple_row
 
 from noeta_pg._steps import in_thread
+from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import APPEND, Kernel, Row, refusal
+from noeta_pg.worker._lease import Lease
+from noeta_pg.worker._loan import Loan
+from noeta_pg.worker._timing import backoff
 from noeta_pg.worker._writer import Busy
 
 # A worker that freezes in here would otherwise hold the user's rows, and perhaps the task's, for ever. A session
 # that is stuck sending it a large result is not idle, so that takes the second timeout.
-_BOUND = """
-select current_setting('transaction_read_only'),
-  set_config('idle_in_transaction_session_timeout', %(ms)s, true), set_config('tcp_user_timeout', %(ms)s, true)
-"""
+# None of this takes a snapshot, so the function can still choose its isolation level.
+_BOUND = sql.SQL("""
+show transaction_read_only; set local idle_in_transaction_session_timeout = {0}; set local tcp_user_timeout = {0}
+""")
 
 # What one task's function sets must not reach the next user of the session. This is done inside the transaction, since
 # behind a pooler the session is someone else's afterwards. Deferred triggers go first, while they see those settings.
 # The append then gives way to whoever has the task's row, and who may be waiting for one of the function's.
 _RESET = sql.SQL("""
 set constraints all immediate; reset role; reset all; set client_encoding = 'UTF8'; set application_name = {};
-set local idle_in_transaction_session_timeout = {}; set local lock_timeout = '500ms'
+set local idle_in_transaction_session_timeout = {}; set local lock_timeout = {}
 """)
+
+# How often a transaction is tried while Postgres rolls it back for the sake of another.
+_ATTEMPTS = 30
 
 
 class Disconnected(Exception):
     """The connection failed, so the transaction may or may not have committed."""
 
 
-async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[[Any], str], lease: float) -> Row:
+async def transact(host: Host, lease: Lease, work: Callable[[Any], Any], encode: Callable[[Any], str]) -> Row:
     """Call `work` with a connection, and commit the append that `encode` makes of its result.
 
     The append comes last, so the task's row is locked only for the commit. If another has the row, this raises Busy.
     """
+    pauses = backoff(0.01, 1)
+    try:
+        for _ in range(_ATTEMPTS - 1):
+            began = time.monotonic()
+            try:
+                return await _attempt(host.kernel, work, encode, host.lease)
+            except errors.DeadlockDetected:
+                await asyncio.sleep(next(pauses) * random.random())
+            except errors.SerializationFailure:
+                # Above read committed, a renewal since the snapshot fails the append. So the next attempt needs none.
+                needed = 2 * (time.monotonic() - began)
+                await asyncio.sleep(next(pauses) * random.random())
+                with contextlib.suppress(psycopg.Error):
+                    await lease.prolong(needed)
+            lease.require()
+        return await _attempt(host.kernel, work, encode, host.lease)
+    finally:
+        lease.undisturbed = False
+
+
+async def _attempt(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[[Any], str], lease: float) -> Row:
     bound = str(min(int(lease * 1000), 2**31 - 1))
     used: list[psycopg.BaseConnection[Any]] = []
+    loan = Loan()
 
-    def prepare(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> sql.Composed:
-        """Make a connection ready for `work`, and return what undoes its settings."""
+    def prepare(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> Callable[[], sql.Composed]:
+        """Make a connection ready for `work`, and return a function for what must follow it."""
         used.append(conn)
         conn.row_factory = tuple_row
-        return _RESET.format(conn.info.parameter_status("application_name") or "", bound)
+        name, began = conn.info.parameter_status("application_name") or "", time.monotonic()
+        return lambda: _RESET.format(name, bound, _patience_ms(time.monotonic() - began))
 
     async def on_the_loop() -> Row | None:
         async with kernel.async_transactions.connection() as conn:
             reset = prepare(conn)
             async with conn.transaction():
-                _require_writable(await (await conn.execute(_BOUND, {"ms": bound})).fetchall())
+                _require_writable(await (await conn.execute(_BOUND.format(bound))).fetchall())
                 append = encode(await work(conn))
-                await conn.execute(reset)
+                await conn.execute(reset())
                 try:
                     cursor: psycopg.AsyncCursor[Row] = conn.cursor(row_factory=dict_row)
                     return await (await cursor.execute(APPEND, (append,))).fetchone()
@@ -64,10 +98,10 @@ async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
         kernel.sync_transactions.open()
         with kernel.sync_transactions.connection() as conn:
             reset = prepare(conn)
-            with conn.transaction():
-                _require_writable(conn.execute(_BOUND, {"ms": bound}).fetchall())
+            with loan.of(conn), conn.transaction():
+                _require_writable(conn.execute(_BOUND.format(bound)).fetchall())
                 append = encode(work(conn))
-                conn.execute(reset)
+                conn.execute(reset())
                 try:
                     cursor: psycopg.Cursor[Row] = conn.cursor(row_factory=dict_row)
                     return cursor.execute(APPEND, (append,)).fetchone()
@@ -78,6 +112,9 @@ async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
     try:
         async with kernel.transactions:
             row: Row | None = await (on_the_loop() if inspect.iscoroutinefunction(work) else in_thread(off_the_loop))
+    except asyncio.CancelledError:
+        loan.recall()
+        raise
     except Disconnected:
         await kernel.reconnect()
         raise
@@ -90,6 +127,15 @@ async def transact(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
     if row is None:
         raise RuntimeError("the transaction's function raised psycopg.Rollback, so nothing was recorded")
     return row
+
+
+def _patience_ms(worked: float) -> int:
+    """How long to wait for the task's row: about as long as the work would take to repeat.
+
+    Transactions that have signalled each other's tasks wait for each other. Chance has one of them give way first, and
+    now and then lets a task whose row is much in demand wait long enough.
+    """
+    return int(1000 * min(max(worked, 0.02) / 2 / (1 - random.random()), 0.5))
 
 
 def _require_writable(rows: list[tuple[str, ...]]) -> None:

@@ -5,6 +5,7 @@ import json
 import threading
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 from click.testing import CliRunner
 
@@ -78,6 +79,20 @@ def test_install_and_doctor(empty_dsn):
         assert not any(cli("doctor", "--deep", "--dsn", pooled, "--listen-dsn", empty_dsn).values())
         assert not in_every_session(pooled, "select pg_listening_channels()")
         assert not in_every_session(pooled, "select from pg_locks where locktype = 'advisory'")
+
+
+async def test_a_workers_calls_are_read_committed_whatever_the_default(dsn, db):
+    level = "show transaction_isolation"
+    db.execute("create table ledger (name text)")
+    db.execute(f"alter database {db.info.dbname} set default_transaction_isolation = serializable")
+    with pgbouncer(dsn, size=SESSIONS) as pooled:
+        async with running(app, pooled, poll=0.05) as run:
+            kernel = run.worker._host.kernel
+            with pytest.raises(psycopg.errors.DivisionByZero):
+                await kernel.call("select 1 / 0")
+            assert await kernel.call(level) == [{"transaction_isolation": "read committed"}]
+            assert await run.result(await run.start(child, 1)) == 1
+        assert in_every_session(pooled, level) == [{"transaction_isolation": "serializable"}] * SESSIONS
 
 
 @pytest.mark.parametrize("direct", [False, True], ids=["polling", "with a direct listener"])

@@ -9,7 +9,7 @@ import psycopg
 from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import Row
 from noeta_pg.worker._looks import Looks
-from noeta_pg.worker._quarantine import Quarantine
+from noeta_pg.worker._picker import Picker
 from noeta_pg.worker._rota import Rota
 from noeta_pg.worker._run import Run
 from noeta_pg.worker._slots import Slots
@@ -46,7 +46,6 @@ class Claimer:
         self._host = host
         self._slots = slots
         self._rota = rota
-        self._name = name
         self._queues = queues
         self._kinds = kinds
         self._poll = poll
@@ -64,15 +63,13 @@ class Claimer:
         self._looks = Looks(queues, poll)
         # Between looks that find a task due and claims that do not get it.
         self._retries = backoff(0.002, 0.25)
-        self._quarantine = Quarantine(host)
-        # How many tasks at the front of each queue the quarantine is likely to pass over.
-        self._in_the_way = dict.fromkeys(queues, 0)
+        self._picker = Picker(host, name, queues, kinds, slots.count)
         self._stopping = False
 
     def hint(self, queue: str | None = None, news: str = "ready") -> None:
         """A queue, or any of them, has a task that is ready or has a new due time."""
         if queue and news == "due":
-            self._looks.heard_of_due_time(queue)
+            self._looks.soon(queue)
         else:
             self._maybe_work |= dict.fromkeys([queue] if queue else self._queues)
             self._hints += 1
@@ -127,7 +124,7 @@ class Claimer:
         self._hints, self._hints_before = 0, self._hints
         rows: list[Row] = []
         try:
-            rows, asked_at, exhausted = await self._fetch(queue, wanted)
+            rows, asked_at, exhausted = await self._picker.pick(queue, wanted)
         finally:
             self._slots.give(wanted - len(rows))
 
@@ -143,21 +140,12 @@ class Claimer:
 
         self._rests, self._retries = backoff(0.001, _MAX_REST), backoff(0.002, 0.25)
         for run, row in zip(self._start(rows, asked_at), rows, strict=True):
-            if row["seals"]:
-                self._quarantine.add(run, row["seals"])
+            if self._picker.started(run, row):
+                run.task.add_done_callback(self._unblocked)
         if not exhausted:
             self._rota.overwhelmed()
 
-    async def _fetch(self, queue: str, wanted: int) -> tuple[list[Row], float, bool]:
-        """Return the tasks to run, when they were asked for, and whether the queue has no more for now."""
-        kernel, lease = self._host.kernel, self._host.lease
-        if (most_seals := self._quarantine.most_seals()) is None:
-            rows, asked_at = await kernel.claim(self._name, queue, wanted, lease, self._kinds)
-            return await self._quarantine.sort_out(rows), asked_at, len(rows) < wanted
-
-        count = wanted + self._in_the_way[queue]
-        rows, asked_at, found = await kernel.claim_some(
-            self._name, queue, count, lease, self._kinds, wanted, most_seals
-        )
-        self._in_the_way[queue] = 2 * (found - len(rows)) if len(rows) < wanted else self._in_the_way[queue] * 9 // 10
-        return rows, asked_at, found < count
+    def _unblocked(self, _: object) -> None:
+        for queue in self._queues:
+            self._looks.soon(queue)
+        self._wake.set()

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import psycopg
 from psycopg.rows import DictRow, dict_row
@@ -38,23 +38,25 @@ _DEFAULTS = {
 PROTOCOL = 2
 _OPTIONS = f"""'{{"protocol": {PROTOCOL}}}'"""
 
-_CLAIM = f"""
+_CLAIM = """
 select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelled, kept_lost, seals, unattended,
-  parent_id, root_id, depth, date_part('epoch', now) as now
-from noeta.claim(%s, %s, %s, %s, %s, {_OPTIONS})
+  parent_id, root_id, depth, bytes, date_part('epoch', now) as now
+from noeta.claim(%s, %s, %s, %s, %s, %s::jsonb)
 """
 # What is not wanted is released in the same transaction, so no crash of this worker can seal it. That sends no
 # notification, which would only bring the worker back for it.
 _CLAIM_SOME = f"""
 with claimed as materialized (select *, row_number() over () as place from ({_CLAIM}) claim),
-wanted as materialized (select * from claimed where seals <= %s order by place limit %s),
-others as materialized (select task_id, epoch from claimed except select task_id, epoch from wanted),
+wanted as materialized (select * from claimed where (seals <= %s::int) is not false order by place limit %s),
+others as materialized (select task_id, epoch, seals, bytes from claimed where place not in (select place from wanted)),
 released as (
-  select count(*) from others, noeta.append(
+  select count(*) as released, count(*) filter (where seals > %s::int) as sealed,
+    coalesce(sum(bytes), 0)::bigint as size
+  from others, noeta.append(
     task_id, epoch, '[]', (select '{{"release": true}}'::jsonb from set_config('noeta.notify', 'off', true))
   )
 )
-select released.count as released, wanted.* from released left join wanted on true order by place
+select released.*, wanted.* from released left join wanted on true order by place
 """
 _NEXT_DUE = f"""
 select queue, date_part('epoch', noeta.next_due(queue, %s, {_OPTIONS})) as seconds from unnest(%s::text[]) queue
@@ -79,6 +81,29 @@ from jsonb_to_record(%s::jsonb) as a (task_id text, epoch bigint, events jsonb, 
 _BRIEFLY = "(select %s::text from set_config('lock_timeout', %s, true))"
 _APPEND_BRIEFLY = APPEND.replace("%s", _BRIEFLY)
 _TAKE = f"select seq, events, more, cancelled, status from noeta.take({_BRIEFLY}, %s, %s)"
+
+
+class Ask(NamedTuple):
+    """The arguments of a claim."""
+
+    worker: str
+    queue: str
+    tasks: int
+    lease: float
+    kinds: list[str]
+    max_bytes: int
+
+    def arguments(self, durable: bool) -> tuple[Any, ...]:
+        options = f'{{"protocol":{PROTOCOL},"max_bytes":{self.max_bytes},"durable":{"true" if durable else "false"}}}'
+        return self.worker, self.queue, self.tasks, timedelta(seconds=self.lease), self.kinds, options
+
+
+class Released(NamedTuple):
+    """What a claim gave back at once: tasks with too many seals, tasks that were not needed, and their bytes."""
+
+    sealed: int
+    surplus: int
+    size: int
 
 
 class Kernel:
@@ -125,17 +150,16 @@ class Kernel:
         await self.async_transactions.close(timeout=1)
         self.sync_transactions.close(timeout=0.1)
 
-    async def claim(self, worker: str, queue: str, count: int, lease: float, kinds: list[str]) -> Timed:
-        return await self._timed(_CLAIM, (worker, queue, count, timedelta(seconds=lease), kinds))
+    async def claim(self, ask: Ask) -> Timed:
+        # It need not wait for the disk. An effect begins only after an append, whose commit takes the claim's with it,
+        # and if a crash of Postgres has lost the claim, that append is fenced off.
+        return await self._timed(_CLAIM, ask.arguments(durable=False))
 
-    async def claim_some(
-        self, worker: str, queue: str, count: int, lease: float, kinds: list[str], most: int, most_seals: int
-    ) -> tuple[list[Row], float, int]:
-        """Of `count` tasks, claim up to `most` that have no more than `most_seals`. Also return how many there were."""
-        arguments = (worker, queue, count, timedelta(seconds=lease), kinds, most_seals, most)
-        rows, asked_at = await self._timed(_CLAIM_SOME, arguments)
-        claimed = [row for row in rows if row["task_id"] is not None]
-        return claimed, asked_at, len(claimed) + rows[0]["released"]
+    async def claim_some(self, ask: Ask, most: int, most_seals: int | None) -> tuple[list[Row], float, Released]:
+        """Of the tasks that are asked for, keep only the first `most` that have no more than `most_seals`."""
+        rows, asked_at = await self._timed(_CLAIM_SOME, (*ask.arguments(durable=True), most_seals, most, most_seals))
+        released = Released(rows[0]["sealed"], rows[0]["released"] - rows[0]["sealed"], rows[0]["size"])
+        return [row for row in rows if row["task_id"] is not None], asked_at, released
 
     async def next_due(self, queues: list[str], kinds: list[str]) -> dict[str, float]:
         """Return the seconds until something is claimable, for each queue in which anything will be."""

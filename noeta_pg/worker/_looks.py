@@ -20,7 +20,7 @@ class Looks:
     def next_at(self, queues: Iterable[str]) -> float:
         return min((min(self._in_case[queue], self._due[queue]) for queue in queues), default=math.inf)
 
-    def heard_of_due_time(self, queue: str) -> None:
+    def soon(self, queue: str) -> None:
         self._due[queue] = min(self._due[queue], max(time.monotonic() + _SOON, self._last + _APART))
 
     def claimed(self, queue: str, look_in: float) -> None:

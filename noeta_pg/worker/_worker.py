@@ -178,7 +178,9 @@ class Worker:
         self._leases.add([run.lease for run in runs])
         for run, row in zip(runs, rows, strict=True):
             if row["seals"]:
-                self._host.signals.emit("seal", row["task_id"], f"{row['seals']} lost attempt(s) since it last waited")
+                self._host.signals.emit(
+                    "seal", row["task_id"], f"{row['seals']} lost attempt(s) since it last waited or finished a step"
+                )
             self._runs.add(run)
             run.task.add_done_callback(lambda _, run=run: self._finished(run))  # type: ignore[misc]
         self._rota.has_tasks(True)

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from noeta_pg import App
-from noeta_pg.worker import _worker
+from noeta_pg.worker import _claimer, _worker
 from noeta_pg.worker._kernel import Kernel
 from tests.python.test_worker import Gated
 from tests.support import until_async
@@ -89,6 +89,46 @@ async def test_a_suspect_never_runs_beside_a_task_that_was_sealed_once(dsn, db, 
         gated.gate.set()
         assert await run.result("second1") == "done"
         assert gated.company["second1"] == {"second1"}
+
+
+@pytest.mark.parametrize("seals", [0, 2])
+async def test_large_tasks_are_held_up_to_a_budget_and_small_ones_pass_those_that_wait(dsn, db, seals):
+    app, gate, inside = App(), asyncio.Event(), []
+
+    async def hold():
+        inside.append(None)
+        await gate.wait()
+
+    @app.workflow
+    async def large(ctx, _):
+        await ctx.step("hold", hold, retry_safe=True)
+
+    @app.workflow
+    async def small(ctx):
+        return "small"
+
+    db.execute("select noeta.start('large', to_jsonb(repeat('x', 3000000)), n::text) from generate_series(1, 6) n")
+    for _ in range(seals):
+        db.execute("""select count(*) from generate_series(1, 3) n, noeta.claim('doomed' || n, 'default', 2, '1 h')""")
+        db.execute("update noeta._task set lease_until = now() where holder is not null")
+    async with running(app, dsn, concurrency=4) as run:
+        await until_async(lambda: len(inside) == (1 if seals else 3))
+        assert await run.result(await run.start(small)) == "small"
+        assert len(inside) == (1 if seals else 3)
+        gate.set()
+        for n in range(1, 7):
+            await run.result(str(n))
+
+
+async def test_a_stream_of_wakes_shares_its_looks(dsn, monkeypatch):
+    monkeypatch.setattr(_claimer, "_LOOK_AGAIN", 30)
+    async with running(Gated().app, dsn) as run:
+        await until_async(lambda: run.worker.health()["listening"])
+        await run.result(await run.start("quick"))
+        looks = count_calls(monkeypatch, "next_due")
+        for _ in range(10):
+            await run.result(await run.start("quick"))
+    assert not looks
 
 
 async def test_two_idle_workers_listen_and_those_that_stand_by_take_over_from_the_busy(dsn, db):

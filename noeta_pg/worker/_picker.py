@@ -1,0 +1,79 @@
+"""Claims those of a queue's tasks that this worker can take on, and reaches past the ones that it cannot."""
+
+from typing import NamedTuple
+
+from noeta_pg.worker._host import Host
+from noeta_pg.worker._kernel import Ask, Row
+from noeta_pg.worker._quarantine import Quarantine
+from noeta_pg.worker._run import Run
+
+# The kernel takes a task of up to this size whatever `max_bytes` says.
+_SMALL = 64 * 1024
+# How much JSON the larger tasks that run at once may come to. As Python objects it takes up to thirty times as much.
+_BYTES_A_SLOT, _LEAST_BYTES = 512 * 1024, 8 * 1024 * 1024
+# A claim that comes to this much may have stopped early.
+_HEAVY = 1024 * 1024
+# How many large tasks a claim looks behind, while the worker has room only for small ones.
+_REACH = 500
+
+
+class Picked(NamedTuple):
+    rows: list[Row]
+    asked_at: float
+    #: Another claim would find nothing more for now.
+    exhausted: bool
+
+
+class Picker:
+    def __init__(self, host: Host, worker: str, queues: list[str], kinds: list[str], concurrency: int) -> None:
+        self._host = host
+        self._worker = worker
+        self._kinds = kinds
+        self._quarantine = Quarantine(host)
+        self._budget = max(concurrency * _BYTES_A_SLOT, _LEAST_BYTES)
+        self._large: dict[Run, int] = {}
+        # How many tasks at the front of each queue are likely to be passed over.
+        self._in_the_way = dict.fromkeys(queues, 0)
+        # The queues whose last claim was used up by large tasks that the quarantine passed over.
+        self._small_next: set[str] = set()
+
+    def started(self, run: Run, row: Row) -> bool:
+        """Return whether the task may keep others from being claimed until it is over."""
+        if row["seals"]:
+            self._quarantine.add(run, row["seals"])
+        if row["bytes"] > _SMALL:
+            self._large[run] = row["bytes"]
+            run.task.add_done_callback(lambda _: self._large.pop(run))
+        return bool(row["seals"] or row["bytes"] > _SMALL)
+
+    async def pick(self, queue: str, wanted: int) -> Picked:
+        room = max(self._budget - sum(size for run, size in self._large.items() if not run.is_idle), 0)
+        ask = Ask(self._worker, queue, wanted, self._host.lease, self._kinds, room)
+        most_seals = self._quarantine.most_seals()
+        if most_seals is not None or not room:
+            return await self._pick_some(ask, most_seals)
+        rows, asked_at = await self._host.kernel.claim(ask)
+        size = sum(row["bytes"] for row in rows)
+        return Picked(await self._quarantine.sort_out(rows), asked_at, len(rows) < wanted and size < min(room, _HEAVY))
+
+    async def _pick_some(self, ask: Ask, most_seals: int | None) -> Picked:
+        queue, wanted = ask.queue, ask.tasks
+        in_the_way = self._in_the_way[queue]
+        room = 0 if queue in self._small_next else ask.max_bytes
+        self._small_next.discard(queue)
+        ask = ask._replace(tasks=wanted + in_the_way, max_bytes=room)
+        rows, asked_at, released = await self._host.kernel.claim_some(ask, wanted, most_seals)
+
+        exhausted = False
+        if len(rows) == wanted:
+            self._in_the_way[queue] -= released.surplus
+        elif len(rows) + released.sealed == ask.tasks:
+            self._in_the_way[queue] = 2 * released.sealed
+        elif room and released.size >= min(room, _HEAVY):
+            self._small_next.add(queue)
+        elif not room and in_the_way < _REACH:
+            self._in_the_way[queue] = _REACH
+            self._small_next.add(queue)
+        else:
+            exhausted = True
+        return Picked(await self._quarantine.sort_out(rows), asked_at, exhausted)

@@ -9,29 +9,27 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import DictRow
 
 
-async def require_read_committed(conn: psycopg.AsyncConnection[DictRow]) -> None:
+async def require_read_committed(conn: psycopg.AsyncConnection[DictRow], is_direct: bool) -> None:
     """Make `execute` on this connection independent of the database's default."""
-    [session] = await (await conn.execute("select pg_catalog.pg_backend_pid() as pid")).fetchall()
-    if session["pid"] == conn.info.backend_pid:
+    if is_direct:
         await conn.execute("set default_transaction_isolation = 'read committed'")
     else:  # A pooler has another session for each transaction, so each must say so.
         await conn.set_isolation_level(IsolationLevel.READ_COMMITTED)
 
 
-async def execute(
-    conn: psycopg.AsyncConnection[DictRow], query: str, arguments: Sequence[Any] | None
-) -> psycopg.AsyncCursor[DictRow]:
+async def execute(cursor: psycopg.AsyncCursor[DictRow], query: str, arguments: Sequence[Any] | None) -> None:
+    conn = cursor.connection
     if conn.isolation_level is None:
-        return await conn.execute(query, arguments, binary=True)
+        await cursor.execute(query, arguments, prepare=True)
+        return
     try:
         async with conn.pipeline():  # Sent together, so that a worker that freezes holds no lock.
             await conn.execute("begin isolation level read committed")
-            cursor = await conn.execute(query, arguments, binary=True)
+            await cursor.execute(query, arguments)
             await conn.execute("commit")
     finally:
         if conn.info.transaction_status == TransactionStatus.INERROR:
             await conn.rollback()
-    return cursor
 
 
 class Lent(psycopg.Connection[Any]):

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 import psycopg
+from psycopg.errors import FeatureNotSupported, InvalidSqlStatementName
 from psycopg.rows import DictRow, dict_row
 from psycopg_pool import AsyncConnectionPool, ConnectionPool
 
@@ -18,6 +19,7 @@ from noeta_pg.client import AsyncClient
 from noeta_pg.client._sessions import is_read_only
 from noeta_pg.errors import _refusal
 from noeta_pg.worker import _isolation
+from noeta_pg.worker._sessions import Sessions, configure
 
 Row = dict[str, Any]
 #: A call's rows, and when it was sent. The wait for a connection is no part of a lease.
@@ -111,15 +113,13 @@ class Kernel:
         self._dsn = dsn
         #: When the database last answered a call, by the monotonic clock.
         self.answered_at = -math.inf
+        ours = {**options(dsn), "row_factory": dict_row}
         # One each to claim, renew, append and stream, which never wait for a row, two for the patient writers,
         # and two for single calls.
         self._pool: AsyncConnectionPool[psycopg.AsyncConnection[DictRow]] = AsyncConnectionPool(
-            dsn,
-            min_size=1,
-            max_size=8,
-            kwargs={**options(dsn), "row_factory": dict_row},
-            **_pooling(timeout=2, configure=_configure),
+            dsn, min_size=1, max_size=8, kwargs=ours, **_pooling(timeout=2, configure=configure)
         )
+        self._sessions = Sessions(self._pool)
         self._may_wait = asyncio.Semaphore(2)
 
         # Users' transactions get connections of their own, so that they can never starve a renewal.
@@ -146,6 +146,7 @@ class Kernel:
     async def close(self) -> None:
         _forks.serving.discard(self)
         await self.client.close()
+        await self._sessions.return_all()
         await self._pool.close(timeout=1)
         await self.async_transactions.close(timeout=1)
         self.sync_transactions.close(timeout=0.1)
@@ -188,6 +189,7 @@ class Kernel:
             await self.call("select noeta.sweep()")
 
     async def check_schema(self) -> None:
+        await self._sessions.return_all()  # Now and then, so that none outlives the pool's limit.
         async with self._may_wait, self._pool.connection() as conn:
             await schema.check_async(conn)
 
@@ -200,24 +202,27 @@ class Kernel:
 
     async def reconnect(self) -> None:
         """Replace every connection. When one finds its server gone or demoted, the others would too, one by one."""
+        await self._sessions.return_all()
         await self._pool.drain()
         await self.async_transactions.drain()
         self.sync_transactions.drain()
 
     async def _timed(self, query: str, arguments: Sequence[Any] | None) -> Timed:
-        conn = await self._pool.getconn()
+        session = await self._sessions.take()
         try:
             asked_at = time.monotonic()
-            rows = await (await _isolation.execute(conn, query, arguments)).fetchall()
+            rows = await session.call(query, arguments)
             self.answered_at = time.monotonic()
             return rows, asked_at
         except psycopg.Error as error:
+            if isinstance(error, FeatureNotSupported | InvalidSqlStatementName):
+                await session.conn.close()  # A migration has changed a prepared statement's result, or it is gone.
             raise refusal(error) from None
         finally:
             # Even after a success: an idle worker only reads, and would never be refused.
-            if conn.broken or is_read_only(conn):
+            if session.conn.broken or is_read_only(session.conn):
                 await self.reconnect()
-            await self._pool.putconn(conn)
+            await self._sessions.give(session)
 
 
 def refusal(error: psycopg.Error) -> Exception:
@@ -228,17 +233,12 @@ def refusal(error: psycopg.Error) -> Exception:
 def options(dsn: str) -> dict[str, Any]:
     given = parse(dsn)
     defaults = {name: value for name, value in _DEFAULTS.items() if name not in given}
-    # No prepared statements: a transaction pooler would lose them, and the kernel's plans are kept anyway.
+    # No prepared statements until it is known that no transaction pooler would lose them.
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
 
 
 async def _withhold(conn: psycopg.AsyncConnection[Any]) -> None:
     _forks.withhold(conn)
-
-
-async def _configure(conn: psycopg.AsyncConnection[DictRow]) -> None:
-    _forks.withhold(conn)
-    await _isolation.require_read_committed(conn)
 
 
 def _pooling(timeout: float, configure: Callable[[Any], object] = _withhold) -> dict[str, Any]:

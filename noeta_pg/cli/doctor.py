@@ -182,7 +182,7 @@ def _stopped(patient: _Patient) -> Problems:
 
 
 def _old_transactions(patient: _Patient) -> Problems:
-    harm = "Until it is gone, vacuum frees nothing, and claims get slower."
+    harm = "Until it is gone, vacuum frees nothing, and claims of tasks with concurrency keys get slower."
     for row in patient.rows(_OLD_TRANSACTIONS, patient.patience, _MOST):
         age = f"began {ago(row.xact_start)}" if row.xact_start else f"has outlasted {row.outlasted:,} others"
         advice = f"Let it finish, or end it: select pg_terminate_backend({row.pid})"

@@ -12,6 +12,7 @@ from pydantic_ai.settings import ModelSettings
 
 from noeta_pg._durations import duration
 from noeta_pg._handler import Event, Handler
+from noeta_pg._repeatable import repeatable_until_it_appends
 from noeta_pg.agent import _fold
 from noeta_pg.agent._loop import Loop
 from noeta_pg.agent._next import Limits
@@ -104,6 +105,7 @@ class Agent(Handler[State]):
     def load(self, data: Any) -> State:
         return _STATE.validate_python(data)
 
+    @repeatable_until_it_appends
     async def step(self, state: State, claim: Claim) -> None:
         if self not in claim.local:
             claim.local[self] = Loop(self, claim)

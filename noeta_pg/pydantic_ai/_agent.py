@@ -13,6 +13,7 @@ from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
 
 from noeta_pg._handler import Event
+from noeta_pg._repeatable import repeatable_until_it_appends
 from noeta_pg._steps import StepThreads, call, stable_id
 from noeta_pg.errors import InvalidArgument
 from noeta_pg.pydantic_ai import _deps, _logged
@@ -115,6 +116,7 @@ class DurableAgent(Workflow):
             state.append((_logged.SHOWN, shown))
         return super().fold(state, event)
 
+    @repeatable_until_it_appends
     async def step(self, state: list[tuple[str, Any]], claim: Claim) -> None:
         input = copy.deepcopy(state[0][1]["input"])
         prompt = input.get("prompt") if isinstance(input, dict) else input

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from noeta_pg.worker._kernel import Kernel
@@ -43,3 +44,8 @@ class Host:
 
     def __post_init__(self) -> None:
         self.locked = LockedRows(self.kernel)
+
+    @cached_property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """Asking asyncio each time would cost a system call."""
+        return asyncio.get_running_loop()

@@ -35,12 +35,14 @@ class Kept:
 
     __slots__ = ("_closers", "_epoch", "_loop", "_news", "_streamer", "_streaming", "_task_id", "reasons")
 
-    def __init__(self, task_id: str, epoch: int, news: News, streamer: Streamer) -> None:
+    def __init__(
+        self, task_id: str, epoch: int, news: News, streamer: Streamer, loop: asyncio.AbstractEventLoop
+    ) -> None:
         self._task_id = task_id
         self._epoch = epoch
         self._news = news
         self._streamer = streamer
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._closers: list[Callable[[], object]] = []
         self._streaming: set[str] = set()
         self.reasons: list[KeptClaim] = []

@@ -109,8 +109,9 @@ class Released(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, dsn: str, concurrency: int) -> None:
+    def __init__(self, dsn: str, concurrency: int, durable_claims: bool) -> None:
         self._dsn = dsn
+        self._durable_claims = durable_claims
         #: When the database last answered a call, by the monotonic clock.
         self.answered_at = -math.inf
         ours = {**options(dsn), "row_factory": dict_row}
@@ -152,9 +153,7 @@ class Kernel:
         self.sync_transactions.close(timeout=0.1)
 
     async def claim(self, ask: Ask) -> Timed:
-        # It need not wait for the disk. An effect begins only after an append, whose commit takes the claim's with it,
-        # and if a crash of Postgres has lost the claim, that append is fenced off.
-        return await self._timed(_CLAIM, ask.arguments(durable=False))
+        return await self._timed(_CLAIM, ask.arguments(self._durable_claims))
 
     async def claim_some(self, ask: Ask, most: int, most_seals: int | None) -> tuple[list[Row], float, Released]:
         """Of the tasks that are asked for, keep only the first `most` that have no more than `most_seals`."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
+from json.encoder import encode_basestring as _quoted
 from typing import Any
 
 from noeta_pg import _json
@@ -63,7 +64,7 @@ class Log:
     def reserve(self) -> None:
         self._reserved = True
 
-    def observe(self, appended: Callable[[Events, Patch], None]) -> None:
+    def observe(self, appended: Callable[[Events, Patch], None] | None) -> None:
         self._observe = appended
 
     async def settle(self) -> None:
@@ -126,11 +127,11 @@ class Log:
         patch = {"after_seq": self._fold.seq, **patch}
         if self._reserved:
             patch.setdefault("protocol", PROTOCOL)
-        rest = {"task_id": self._lease.task_id, "epoch": self._lease.epoch, "patch": patch}
-        text = _json.dumps(rest, "the task's result" if patch.get("end") else "an event or patch")
+        lease = self._lease
+        text = _json.dumps(patch, "the task's result" if patch.get("end") else "an event or patch")
         if (size := len(events) + len(text)) > _MAX_JSONB:
-            raise LimitExceeded(f"task {self._lease.task_id}: an append of {size} characters is too large for jsonb")
-        return f'{{"events":{events},{text[1:]}'
+            raise LimitExceeded(f"task {lease.task_id}: an append of {size} characters is too large for jsonb")
+        return f'{{"task_id":{_quoted(lease.task_id)},"epoch":{lease.epoch},"events":{events},"patch":{text}}}'
 
     async def _finish(self, ticket: Ticket, listed: Events, as_stored: Events, patch: Patch) -> None:
         try:

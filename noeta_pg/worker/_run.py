@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,16 @@ from noeta_pg.worker._slots import Slots
 class Run:
     """Puts a claim's parts together, and drives them. It starts with a slot, and gives it up at the end."""
 
-    def __init__(self, host: Host, handler: Handler[Any], slots: Slots, row: Row, asked_at: float) -> None:
+    def __init__(
+        self,
+        host: Host,
+        handler: Handler[Any],
+        slots: Slots,
+        row: Row,
+        asked_at: float,
+        finished: Callable[["Run"], None],
+    ) -> None:
+        self._finished = finished
         self._host = host
         self._handler = handler
         self._aborted = False
@@ -33,11 +43,11 @@ class Run:
         self._seat = seat = Seat(slots)
         self._fold = fold = Fold(handler)
         self._news = news = News(step, handler.has_turns, row["cancelled"])
-        self._kept = kept = Kept(row["task_id"], row["epoch"], news, host.streamer)
+        self._kept = kept = Kept(row["task_id"], row["epoch"], news, host.streamer, host.loop)
         self.lease = lease = Lease(host, row, asked_at, news, kept, step)
         self._log = Log(host, row, lease, fold, kept, seat)
         self._claim = Claim(host, row, lease, fold, self._log, kept, seat)
-        self.task = asyncio.create_task(self._observed(host.observer, row) if host.observer else self._run(row))
+        self.task = host.loop.create_task(self._observed(host.observer, row) if host.observer else self._run(row))
 
     @property
     def is_idle(self) -> bool:
@@ -55,8 +65,11 @@ class Run:
 
     async def _observed(self, observer: Observer, row: Row) -> None:
         self._log.observe(partial(observer.appended, self._claim))
-        with observer.claimed(self._claim, self._handler.kind):
-            await self._run(row)
+        try:
+            with observer.claimed(self._claim, self._handler.kind):
+                await self._run(row)
+        finally:
+            self._log.observe(None)  # With no cycle, all of this is freed without the collector.
 
     async def _run(self, row: Row) -> None:
         lease, news = self.lease, self._news
@@ -88,6 +101,7 @@ class Run:
         finally:
             lease.close()
             self._seat.leave()
+            self._finished(self)
 
     async def _step(self) -> None:
         fold, interrupter = self._fold, self._interrupter

@@ -16,6 +16,7 @@ import psycopg
 
 from noeta_pg._dsn import resolve
 from noeta_pg._handler import Handler
+from noeta_pg._repeatable import is_repeatable
 from noeta_pg.errors import InvalidArgument, NoetaError
 from noeta_pg.worker._claimer import Claimer
 from noeta_pg.worker._host import Host
@@ -87,7 +88,7 @@ class Worker:
         self._listening = False
         self._runs: set[Run] = set()
 
-        kernel = Kernel(found, concurrency)
+        kernel = Kernel(found, concurrency, not all(is_repeatable(each.step) for each in self._handlers.values()))
         writers = Writer(kernel, patient=False), Writer(kernel, patient=True)
         self._host = host = Host(kernel, *writers, Streamer(kernel), Signals(on_signal), lease)
         self._slots = Slots(concurrency)
@@ -174,7 +175,8 @@ class Worker:
         await self._running
 
     def _start(self, rows: list[Row], asked_at: float) -> list[Run]:
-        runs = [Run(self._host, self._handlers[row["kind"]], self._slots, row, asked_at) for row in rows]
+        host, finished = self._host, self._finished
+        runs = [Run(host, self._handlers[row["kind"]], self._slots, row, asked_at, finished) for row in rows]
         self._leases.add([run.lease for run in runs])
         for run, row in zip(runs, rows, strict=True):
             if row["seals"]:
@@ -182,7 +184,6 @@ class Worker:
                     "seal", row["task_id"], f"{row['seals']} lost attempt(s) since it last waited or finished a step"
                 )
             self._runs.add(run)
-            run.task.add_done_callback(lambda _, run=run: self._finished(run))  # type: ignore[misc]
         self._rota.has_tasks(True)
         return runs
 
@@ -213,11 +214,15 @@ class Worker:
     async def _until_stopped(self) -> None:
         await self._stopping.wait()
 
+    def _is_busy(self) -> bool:
+        """A task that waits for a locked row has no slot, and yet has work to finish."""
+        return self._slots.free < self._slots.count or not all(run.is_idle for run in self._runs)
+
     async def _drain(self) -> None:
         """Tasks go on for half the grace. In the other half they begin nothing, so that few are cut off mid-effect."""
         for _ in range(2):
             deadline = asyncio.get_running_loop().time() + self._grace / 2
-            while self._slots.free < self._slots.count and asyncio.get_running_loop().time() < deadline:
+            while self._is_busy() and asyncio.get_running_loop().time() < deadline:
                 if await wait_for(self._hurry, 0.02):
                     return
             self._host.draining = True

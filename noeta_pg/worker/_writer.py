@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from functools import cached_property
 
 import psycopg
 
@@ -61,10 +62,14 @@ class Writer:
         self._queue: deque[Ticket] = deque()
         self._arrived = asyncio.Event()
 
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
     def submit(self, append: str) -> Ticket:
         if not self._queue:
             self._arrived.set()
-        self._queue.append(ticket := Ticket(append, asyncio.Future()))
+        self._queue.append(ticket := Ticket(append, self._loop.create_future()))
         return ticket
 
     async def append(self, append: str) -> Row | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from noeta_pg._handler import Event, Handler
+from noeta_pg._repeatable import repeatable_until_it_appends
 from noeta_pg.worker import Claim
 from noeta_pg.workflow import _journal
 from noeta_pg.workflow._context import Context
@@ -51,6 +52,7 @@ class Workflow(Handler[list[Entry]]):
         entries = _journal.compacted(state)
         return entries if len(marshal.dumps(entries)) <= _MAX_SNAPSHOT else None
 
+    @repeatable_until_it_appends
     async def step(self, state: list[Entry], claim: Claim) -> None:
         def begin() -> Replay:
             replay = Replay(state, iso(claim.now()))

@@ -1,11 +1,11 @@
-"""An append that has to wait for a locked row, or can never be made, is trouble for its own task alone."""
+"""How a claim's calls reach the kernel: past locked rows, cancelled callers and appends that can never be made."""
 
 import asyncio
 
 import pytest
 
 from noeta_pg import App, Event, Handler, TaskFailed
-from noeta_pg.worker._kernel import Kernel
+from noeta_pg.worker._kernel import Ask, Kernel
 from tests.support import connect, until_async
 from tests.support.running import running
 
@@ -125,3 +125,37 @@ async def test_a_prepared_call_outlasts_a_migration_that_replaces_its_function(d
             db.execute(made["sql"])
         await run.result(await run.start("quick"))
         assert not run.worker.counters["claim_lost"]
+
+
+async def test_a_stopping_worker_gives_its_grace_to_a_task_that_waits_for_its_row(dsn):
+    began, locked = asyncio.Event(), asyncio.Event()
+
+    async def stuck(claim):
+        began.set()
+        await locked.wait()
+        await claim.append(Event("Noted"))
+        await claim.append(end=END)
+
+    async with running(app_with(stuck=stuck), dsn, concurrency=1, grace=60) as run:
+        await run.start("stuck", task_id="stuck")
+        await began.wait()
+        with connect(dsn, autocommit=False) as application:
+            application.execute("select noeta.watch('stuck')")
+            locked.set()
+            await until_async(lambda: run.worker._host.locked.is_awaited("stuck"))
+            run.worker.stop()
+        await run.result("stuck")
+
+
+@pytest.mark.parametrize("has_own_handler", [False, True])
+async def test_claims_wait_for_the_disk_only_on_a_worker_with_a_handler_of_the_users(dsn, monkeypatch, has_own_handler):
+    app, asked, arguments = app_with() if has_own_handler else App(), set(), Ask.arguments
+    monkeypatch.setattr(Ask, "arguments", lambda ask, durable: asked.add(durable) or arguments(ask, durable))
+
+    @app.workflow
+    async def nothing(ctx):
+        pass
+
+    async with running(app, dsn) as run:
+        await run.result(await run.start(nothing))
+    assert asked == {has_own_handler}

@@ -3,6 +3,7 @@
 import re
 
 _UNSEEN = r"[\s\u200b\ufeff]+"
+_starts_unseen = re.compile(_UNSEEN).match
 
 
 def trimmed(name: str) -> str:
@@ -11,6 +12,6 @@ def trimmed(name: str) -> str:
 
 def padding_in(name: object) -> str | None:
     """Return a sentence that points out a name's padding, if it has any."""
-    if isinstance(name, str) and trimmed(name) != name:
+    if isinstance(name, str) and (_starts_unseen(name) or _starts_unseen(name[-1:])):
         return f"{name!r} has a space, a line break or another unseen character at one end"
     return None

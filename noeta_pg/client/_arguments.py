@@ -68,7 +68,16 @@ def start_options(options: Any) -> Any:
 
 
 def entry(what: str, given: object) -> dict[str, Any]:
-    """One element of a batch."""
+    """One element of a batch. It is copied, since a generator may yield the same dict again, changed."""
+    if type(given) is dict and isinstance(given.get("task_id", ""), str):
+        return given.copy()
     if not isinstance(given, Mapping):
         raise InvalidArgument(f"each of the {what} must be a dict, not {type(given).__name__}")
     return {**given, "task_id": text("task_id", given.get("task_id"))}
+
+
+def task_entry(given: object) -> dict[str, Any]:
+    task = entry("tasks", given)
+    if isinstance(task.get("kind"), str) and "options" not in task:
+        return task
+    return {**task, "kind": kind_of(task.get("kind")), "options": start_options(task.get("options"))}

@@ -12,11 +12,12 @@ from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
-from noeta_pg.client._borrowed import is_usable, read_plainly, utf8_switch, wrong_target
+from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._loops import PerLoop
+from noeta_pg.client._offers import Offers
 from noeta_pg.client._plan import Plan, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
 from noeta_pg.errors import NoetaError
@@ -28,8 +29,8 @@ _Connection = psycopg.AsyncConnection[Any]
 def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["AsyncClient", _P], Coroutine[Any, Any, T]]:
     async def method(self: "AsyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
         steps = plan(*args, **kwargs)
-        async with self._connection() as conn:
-            return await run(steps, conn)
+        self._require_open()
+        return await (self._signal(steps) if plan is _verbs.signal and self._own else self._run(steps))
 
     document(method, plan)
     return method
@@ -45,9 +46,13 @@ class AsyncClient:
             raise wrong_target("AsyncClient takes a DSN, or psycopg's AsyncConnectionPool or AsyncConnection", target)
         self._source: Idle[_Connection] | AsyncConnectionPool[Any] | _Connection
         self._source = Idle(target) if isinstance(target, str | None) else target
+        self._own = isinstance(self._source, Idle)
         self._listener = Listener.of(self._source, listen_dsn)
         self._calls = PerLoop(lambda: asyncio.Semaphore(MAX_CONNECTIONS))
         self._watchers = PerLoop(lambda: asyncio.Semaphore(MAX_FOR_WATCHERS))
+        self._offers = PerLoop(lambda: Offers(self._connection))
+        # Signals that wait for locked rows leave a connection for the offers of the rest.
+        self._declined = PerLoop(lambda: asyncio.Semaphore(MAX_CONNECTIONS - 1))
         self._closed = False
 
     start = _method(_verbs.start)
@@ -116,13 +121,29 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise NoetaError("This client has been closed.")
+
+    async def _run(self, plan: Plan[T]) -> T:
+        async with self._connection() as conn:
+            return await run(plan, conn, self._own)
+
+    async def _signal(self, plan: Plan[Any]) -> Any:
+        query = next(plan)
+        if (seq := await self._offers().signal(*query.arguments)) is not None:
+            return seq
+        async with self._declined():
+            return await self._run(_verbs.value_of(query))
+
     async def _follow(self, follower: Follower, plan: Plan[T]) -> T | None:
+        self._require_open()
         try:
             async with self._watchers(), self._connection() as conn:
                 if conn is self._source:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
-                return await run(plan, conn)
+                return await run(plan, conn, self._own)
         except PASSING as error:
             follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.AsyncConnection))
             return None
@@ -130,12 +151,12 @@ class AsyncClient:
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[_Connection]:
         source = self._source
-        if self._closed:
-            raise NoetaError("This client has been closed.")
         if isinstance(source, Idle):
             async with self._calls():
                 conn = source.take() or await psycopg.AsyncConnection.connect(source.dsn, **source.options)
                 try:
+                    if probe := source.probe(conn):
+                        await run(probe, conn, own=True)
                     yield conn
                 finally:
                     source.give_back(conn)
@@ -166,17 +187,16 @@ class Alarm:
         self._rung.clear()
 
 
-async def run(plan: Plan[T], conn: _Connection) -> T:
+async def run(plan: Plan[T], conn: _Connection, own: bool = False) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     async with psycopg.AsyncCursor(conn, row_factory=dict_row) as cursor:
-        read_plainly(cursor)
-        switch = utf8_switch(conn)
+        switch = None if own else adapt(cursor)
         try:
             if switch:
-                await cursor.execute(*switch[0])
+                await cursor.execute(switch[0].sql, switch[0].arguments)
             query = next(plan)
             while True:
-                await cursor.execute(*query, binary=True)
+                await cursor.execute(query.sql, query.arguments, prepare=query.prepare if own else None, binary=True)
                 query = plan.send(await cursor.fetchall())
         except StopIteration as finished:
             result: T = finished.value
@@ -185,4 +205,4 @@ async def run(plan: Plan[T], conn: _Connection) -> T:
             raise explained(error, conn) from None
         finally:
             if switch and is_usable(conn):
-                await cursor.execute(*switch[1])
+                await cursor.execute(switch[1].sql, switch[1].arguments)

@@ -30,7 +30,13 @@ _ADVICE = {
 }
 
 
-def read_plainly(cursor: AdaptContext) -> None:
+def adapt(cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> tuple[Query, Query] | None:
+    """Make a cursor fit for plans. Return the queries to run before and after them, if its connection needs any."""
+    _read_plainly(cursor)
+    return _utf8_switch(cursor.connection)
+
+
+def _read_plainly(cursor: AdaptContext) -> None:
     """Give a cursor psycopg's own loaders. Its connection keeps those that it has.
 
     Django's leave jsonb as text, and may drop a time's zone. SQLAlchemy's run the engine's `json_deserializer`.
@@ -41,7 +47,7 @@ def read_plainly(cursor: AdaptContext) -> None:
             cursor.adapters.register_loader(oid, plain)
 
 
-def utf8_switch(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> tuple[Query, Query] | None:
+def _utf8_switch(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> tuple[Query, Query] | None:
     """For a connection whose client_encoding is not UTF8, return the queries that change it, and change it back."""
     if conn.closed or (theirs := conn.info.parameter_status("client_encoding")) == "UTF8":
         return None
@@ -51,7 +57,7 @@ def utf8_switch(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) ->
 
 
 def is_usable(conn: psycopg.BaseConnection[Any]) -> bool:
-    """False once its transaction has failed. The rollback then undoes `utf8_switch`."""
+    """False once its transaction has failed. The rollback then undoes `_utf8_switch`."""
     return conn.info.transaction_status in (TransactionStatus.IDLE, TransactionStatus.INTRANS)
 
 

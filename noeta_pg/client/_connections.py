@@ -8,17 +8,21 @@ import os
 import select
 from collections import deque
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.pq import TransactionStatus
 
 from noeta_pg._dsn import parse, resolve
+from noeta_pg.client._plan import Plan, Query
 from noeta_pg.client._sessions import is_read_only
 from noeta_pg.errors import NoetaError
 
 MAX_CONNECTIONS = 10
 #: How many of them, or of a caller's pool, watchers may use at once.
 MAX_FOR_WATCHERS = 3
+#: A connection that has served this many calls is worth the round trip that finds out whether it can prepare.
+_CALLS_BEFORE_PREPARING = 5
 
 # The user's DSN overrides these.
 _DEFAULTS = {
@@ -39,7 +43,7 @@ def options(dsn: str) -> dict[str, Any]:
     hosts = f"{given.get('host') or os.environ.get('PGHOST')} {given.get('hostaddr') or os.environ.get('PGHOSTADDR')}"
     if "," in hosts and "target_session_attrs" not in given and "PGTARGETSESSIONATTRS" not in os.environ:
         defaults["target_session_attrs"] = "read-write"
-    # No prepared statements, which a transaction pooler would lose.
+    # No prepared statements, which a transaction pooler would lose, until `Idle.probe` has found that there is none.
     return {**defaults, "client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
 
 
@@ -52,6 +56,12 @@ def require_no_transaction(conn: psycopg.Connection[Any] | psycopg.AsyncConnecti
 
 
 _IN_TRANSACTION = (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+
+
+def _prepare_if_direct(conn: psycopg.BaseConnection[Any]) -> Plan[None]:
+    [row] = yield Query("select pg_catalog.pg_backend_pid() as pid", ())
+    if row["pid"] == conn.pgconn.backend_pid:  # A pooler makes up the one that it announces.
+        conn.prepare_threshold = 0
 
 
 class Idle(Generic[C]):
@@ -67,6 +77,7 @@ class Idle(Generic[C]):
         self.dsn = found
         self.options = options(found)
         self._connections: deque[C] = deque()
+        self._calls = WeakKeyDictionary[C, int]()
         self._pid = os.getpid()
         self._closed = False
         self._wants_primary = (self.options | parse(found)).get("target_session_attrs") in ("read-write", "primary")
@@ -80,6 +91,11 @@ class Idle(Generic[C]):
                 return conn
             conn.pgconn.finish()
         return None
+
+    def probe(self, conn: C) -> Plan[None] | None:
+        """Count a call. Once in a busy connection's life, return a plan to run first, which may let it prepare."""
+        self._calls[conn] = calls = self._calls.get(conn, 0) + 1
+        return _prepare_if_direct(conn) if calls == _CALLS_BEFORE_PREPARING + 1 else None
 
     def give_back(self, conn: C) -> None:
         if conn.pgconn.transaction_status == TransactionStatus.IDLE:

@@ -19,6 +19,8 @@ Row = dict[str, Any]
 class Query(NamedTuple):
     sql: str
     arguments: Sequence[Any]
+    #: For a call of a function, whose plan is the same for all arguments. It applies on the client's own connections.
+    prepare: bool = False
 
 
 Plan = Generator[Query, list[Row], T]

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 from noeta_pg import _forks
 from noeta_pg._json import Json
 from noeta_pg.client import _reads, _verbs
-from noeta_pg.client._borrowed import is_usable, read_plainly, utf8_switch, wrong_target
+from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
@@ -28,7 +28,7 @@ def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["Client", _P], 
     def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
         steps = plan(*args, **kwargs)
         with self._connection() as conn:
-            return _run(steps, conn)
+            return _run(steps, conn, isinstance(self._source, Idle))
 
     document(method, plan)
     return method
@@ -136,7 +136,7 @@ class Client:
                 if conn is self._source:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
-                return _run(plan, conn)
+                return _run(plan, conn, isinstance(self._source, Idle))
         except PASSING as error:
             follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.Connection))
             return None
@@ -150,6 +150,8 @@ class Client:
             with self._calls:
                 conn = source.take() or psycopg.connect(source.dsn, **source.options)
                 try:
+                    if probe := source.probe(conn):
+                        _run(probe, conn, own=True)
                     yield conn
                 finally:
                     source.give_back(conn)
@@ -160,17 +162,17 @@ class Client:
             yield source
 
 
-def _run(plan: Plan[T], conn: psycopg.Connection[Any]) -> T:
+def _run(plan: Plan[T], conn: psycopg.Connection[Any], own: bool) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     with psycopg.Cursor(conn, row_factory=dict_row) as cursor:
-        read_plainly(cursor)
-        switch = utf8_switch(conn)
+        switch = None if own else adapt(cursor)
         try:
             if switch:
-                cursor.execute(*switch[0])
+                cursor.execute(switch[0].sql, switch[0].arguments)
             query = next(plan)
             while True:
-                query = plan.send(cursor.execute(*query, binary=True).fetchall())
+                cursor.execute(query.sql, query.arguments, prepare=query.prepare if own else None, binary=True)
+                query = plan.send(cursor.fetchall())
         except StopIteration as finished:
             result: T = finished.value
             return result
@@ -178,4 +180,4 @@ def _run(plan: Plan[T], conn: psycopg.Connection[Any]) -> T:
             raise explained(error, conn) from None
         finally:
             if switch and is_usable(conn):
-                cursor.execute(*switch[1])
+                cursor.execute(switch[1].sql, switch[1].arguments)

@@ -6,7 +6,7 @@ from typing import Any
 
 from noeta_pg._json import Json, stored
 from noeta_pg._names import padding_in
-from noeta_pg.client._arguments import HasKind, entry, flag, jsonb, kind_of, start_options, text
+from noeta_pg.client._arguments import HasKind, entry, flag, jsonb, kind_of, start_options, task_entry, text
 from noeta_pg.client._plan import Plan, Query
 from noeta_pg.client._records import Answer, Delivery
 
@@ -36,11 +36,10 @@ def start(
 
 def start_many(tasks: Iterable[Mapping[str, Any]]) -> Plan[list[str]]:
     """Start many tasks, all or none, each given as a dict of `start`'s arguments. Return their ids, in order."""
-    batch = [entry("tasks", task) for task in tasks]
-    for task in batch:
-        task.update(kind=kind_of(task.get("kind")), options=start_options(task.get("options")))
-    _warn_of_padding(*(task.get(key) for task in batch for key in ("kind", "task_id", "queue")))
-    rows = yield Query("select noeta.start_many(%s::jsonb) as task_id", [jsonb("the tasks", batch)])
+    batch = [task_entry(task) for task in tasks]
+    names = (name for task in batch for key in ("kind", "task_id", "queue") if isinstance(name := task.get(key), str))
+    _warn_of_padding(*dict.fromkeys(names))
+    rows = yield Query("select noeta.start_many(%s::jsonb) as task_id", [jsonb("the tasks", batch)], prepare=True)
     return [row["task_id"] for row in rows]
 
 
@@ -157,8 +156,8 @@ def deliver(
 def deliver_many(deliveries: Iterable[Mapping[str, Any]]) -> Plan[list[Delivery]]:
     """Make many deliveries, all or none, each given as a dict of `deliver`'s arguments."""
     batch = jsonb("the deliveries", [entry("deliveries", delivery) for delivery in deliveries])
-    rows = yield Query("select task_id, seq, repeated from noeta.deliver_many(%s::jsonb)", [batch])
-    return [Delivery(**row) for row in rows]
+    rows = yield Query("select task_id, seq, repeated from noeta.deliver_many(%s::jsonb)", [batch], prepare=True)
+    return [Delivery(*row.values()) for row in rows]
 
 
 def _warn_of_padding(*names: object) -> None:
@@ -172,5 +171,9 @@ def _how(dedupe_key: str | None, wake: bool, missing_ok: bool) -> tuple[str | No
 
 
 def _value(expression: str, *arguments: object) -> Plan[Any]:
-    [row] = yield Query(f"select {expression} as value", arguments)
+    return value_of(Query(f"select {expression} as value", arguments, prepare=expression.startswith("noeta.")))
+
+
+def value_of(query: Query) -> Plan[Any]:
+    [row] = yield query
     return row["value"]

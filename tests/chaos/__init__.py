@@ -4,5 +4,6 @@ stories, attendant   the senders, and whoever answers requests and resumes stopp
 app, plain_worker    what the workers run; both write their side effects to the ledger
 hosts, network, wire where the workers run, and how they reach Postgres
 faults, mutants      what goes wrong
+neighbours, street   tasks that behave badly beside innocent ones, and the code of both
 checker              what must hold all the same
 """

@@ -1,6 +1,7 @@
 """What goes wrong. Each fault returns whether it struck, and only those that did are counted."""
 
 import asyncio
+import contextlib
 import re
 import signal
 from collections import Counter
@@ -15,6 +16,7 @@ FAULTS = {
     "freeze": (14, "workers frozen past their lease"),
     "backend": (22, "backends killed"),
     "crash": (2, "immediate stops of Postgres"),
+    "amnesia": (2, "immediate stops of Postgres while its log was slow to reach the disk"),
     "reply": (26, "replies to a commit lost"),
     "listener": (8, "listeners left half open"),
     "partition": (8, "hosts partitioned"),
@@ -28,11 +30,19 @@ select count(pg_terminate_backend(pid)) from (
   order by state = 'idle', state_change desc limit %s
 ) busiest
 """
+_RECENT = """
+select task_id, e.seq, e.at from noeta.tasks t join noeta.events e using (task_id)
+where t.status = 'running' and e.seq > t.seq - 5
+"""
+# Each flush first sleeps, with the lock that all writing of the log needs. Commits that do not wait pile up behind it.
+_SLOW_FLUSHES = ["alter system set commit_delay = 100000", "alter system set commit_siblings = 0"]
 
 
 class Faults:
     def __init__(self, random, names, server, network, hosts, senders_wire):
         self.struck = Counter()
+        #: (task id, seq, time) of events that were seen to be committed just before a crash.
+        self.witnessed = set()
         self._random, self._names = random, names
         self._server, self._network, self._hosts, self._senders_wire = server, network, hosts, senders_wire
         self._crashing = False
@@ -85,6 +95,31 @@ class Faults:
         await asyncio.to_thread(self._server.start)
         self._crashing = False
         return True
+
+    async def _amnesia(self, host, dice):
+        """A crash that loses commits. In a plain one, some later commit has nearly always flushed them."""
+        if self._crashing:
+            return False
+        self._crashing = True
+        with contextlib.suppress(psycopg.OperationalError):  # Another fault may kill this backend.
+            async with await psycopg.AsyncConnection.connect(self._server.dsn, autocommit=True) as conn:
+                for statement in [*_SLOW_FLUSHES, "select pg_reload_conf()"]:
+                    await conn.execute(statement)
+                await asyncio.sleep(dice.uniform(0.3, 0.8))
+        witness = asyncio.create_task(self._witness())
+        await asyncio.sleep(0.1)
+        await asyncio.to_thread(self._server.stop, "immediate")
+        await witness
+        (self._server.folder / "data/postgresql.auto.conf").write_text("")
+        await asyncio.to_thread(self._server.start)
+        self._crashing = False
+        return True
+
+    async def _witness(self):
+        with contextlib.suppress(psycopg.OperationalError):
+            async with await psycopg.AsyncConnection.connect(self._server.dsn, autocommit=True) as conn:
+                while True:
+                    self.witnessed.update(await (await conn.execute(_RECENT)).fetchall())
 
     async def _reply(self, host, dice):
         if dice.random() < 0.25:

@@ -21,12 +21,17 @@ _COUNTS = {
 }
 
 
-def report(db, folder, struck, deliveries, findings):
-    effects = ledger.read(folder)
+_SURVIVED = "select from noeta.events where task_id = %s and seq = %s and at = %s"
+
+
+def report(db, folder, faults, deliveries):
+    effects, struck = ledger.read(folder), faults.struck
+    lost = sum(not db.execute(_SURVIVED, event).rowcount for event in faults.witnessed)
     sections = {
         f"{struck.total():,} faults": {FAULTS[name][1]: struck[name] for name in FAULTS if struck[name]},
         f"{deliveries:,} deliveries": {
             **{label: db.execute(query).fetchone()[0] for label, query in _COUNTS.items()},
+            "events that were committed, and then lost in a crash": lost,
             "side effects": len(effects),
             "of which were repeats": len(effects) - len({(effect["task_id"], effect["key"]) for effect in effects}),
             # An epoch is the database's time in microseconds.
@@ -38,6 +43,8 @@ def report(db, folder, struck, deliveries, findings):
         for label, count in counts.items():
             click.echo(f"{count:>10,}  {label}")
 
+
+def verdict(findings):
     if not findings:
         click.secho("\nEvery promise held.", fg="green", bold=True)
     for invariant, count in Counter(invariant for invariant, _, _ in findings).items():

@@ -19,7 +19,7 @@ PATIENCE_SECONDS = 20
 
 
 async def run(server, network, folder, faketime, seed, names, faults_wanted, deliveries_wanted):
-    """Return the stories, the faults that struck, and the workers' processes, which are dead by then."""
+    """Return the stories, the faults, and the workers' processes, which are dead by then."""
     async with AsyncExitStack() as stack:
         wires = [await Wire(server.dsn, network.address).open() for _ in range(HOSTS + 1)]
         hosts = [Host(n, network.add_host(n), wires[n], folder, faketime) for n in range(1, HOSTS + 1)]
@@ -51,7 +51,7 @@ async def run(server, network, folder, faketime, seed, names, faults_wanted, del
         await delivering
         stories.winding_down = True
         await _while_tasks_end(client, telling.done)
-        return stories, faults.struck, processes
+        return stories, faults, processes
 
 
 async def _while_tasks_end(client, done):

@@ -108,8 +108,13 @@ class Stories:
             {"task_id": story.task_id, "item": item, "dedupe_key": f"sent {len(story.receipts) + n}", "wake": wake}
             for n, item in enumerate(items)
         ]
-        for sent, made in zip(batch, await persist(self._client.deliver_many, batch), strict=True):
-            story.receipts.append((made.seq, sent["dedupe_key"], sent["item"]))
+        if story.kind == "order":  # These share their statements with other stories' signals.
+            [item], key = items, batch[0]["dedupe_key"]
+            seqs = [await persist(self._client.signal, story.task_id, item["name"], item["data"], key)]
+        else:
+            seqs = [made.seq for made in await persist(self._client.deliver_many, batch)]
+        for sent, seq in zip(batch, seqs, strict=True):
+            story.receipts.append((seq, sent["dedupe_key"], sent["item"]))
         self.deliveries += len(batch)
 
     async def _until(self, story, condition):

@@ -21,6 +21,7 @@ def test_every_promise_holds_under_every_fault():
     assert done.returncode == 0
     assert "immediate stops of Postgres" in done.stdout
     assert "hosts partitioned" in done.stdout
+    assert "a task that has lost two workers" in done.stdout
 
 
 def test_the_checker_catches_a_kernel_with_no_fence():

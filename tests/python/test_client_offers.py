@@ -19,7 +19,7 @@ async def client(dsn, db):
     db.execute("select noeta.start('k', null, id) from unnest(%s::text[]) id", [IDS])
     db.execute("""
         select noeta.append(task_id, epoch, '[]', '{"wait": {"on": "signal", "ids": ["go"], "only": true}}')
-        from noeta.claim('w', max => 100)
+        from noeta.claim('w', max_tasks => 100)
     """)
     async with AsyncClient(dsn) as client:
         yield client

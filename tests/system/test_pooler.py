@@ -151,3 +151,10 @@ async def test_in_session_mode_it_listens_through_the_pooler(dsn):
         async with running(app, pooled) as run:
             await until_async(lambda: run.worker.health()["listening"])
             assert await run.requests(await run.start(parent, 0))
+
+
+async def test_a_busy_client_prepares_nothing_through_it(pooled):
+    async with AsyncClient(pooled) as client:
+        for _ in range(10):
+            await client.signal(await client.start("k"), "go")
+    assert not in_every_session(pooled, "select name from pg_prepared_statements")

@@ -2,6 +2,7 @@
 
 stories, attendant   the senders, and whoever answers requests and resumes stopped tasks
 app, plain_worker    what the workers run; both write their side effects to the ledger
+workflows            a part of the app, for workers whose claims a crash can lose
 hosts, network, wire where the workers run, and how they reach Postgres
 faults, mutants      what goes wrong
 neighbours, street   tasks that behave badly beside innocent ones, and the code of both

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import signal
+import time
 from collections import Counter
 
 import psycopg
@@ -30,9 +31,10 @@ select count(pg_terminate_backend(pid)) from (
   order by state = 'idle', state_change desc limit %s
 ) busiest
 """
+# Too young to have waited for a slow flush.
 _RECENT = """
 select task_id, e.seq, e.at from noeta.tasks t join noeta.events e using (task_id)
-where t.status = 'running' and e.seq > t.seq - 5
+where t.status = 'running' and e.seq > t.seq - 5 and e.at > now() - interval '50 ms'
 """
 # Each flush first sleeps, with the lock that all writing of the log needs. Commits that do not wait pile up behind it.
 _SLOW_FLUSHES = ["alter system set commit_delay = 100000", "alter system set commit_siblings = 0"]
@@ -105,21 +107,16 @@ class Faults:
             async with await psycopg.AsyncConnection.connect(self._server.dsn, autocommit=True) as conn:
                 for statement in [*_SLOW_FLUSHES, "select pg_reload_conf()"]:
                     await conn.execute(statement)
-                await asyncio.sleep(dice.uniform(0.3, 0.8))
-        witness = asyncio.create_task(self._witness())
-        await asyncio.sleep(0.1)
+                await asyncio.sleep(dice.uniform(0.2, 0.4))
+                deadline = time.monotonic() + LEASE
+                while not (seen := await (await conn.execute(_RECENT)).fetchall()) and time.monotonic() < deadline:
+                    await asyncio.sleep(0.005)
+                self.witnessed.update(seen)
         await asyncio.to_thread(self._server.stop, "immediate")
-        await witness
         (self._server.folder / "data/postgresql.auto.conf").write_text("")
         await asyncio.to_thread(self._server.start)
         self._crashing = False
         return True
-
-    async def _witness(self):
-        with contextlib.suppress(psycopg.OperationalError):
-            async with await psycopg.AsyncConnection.connect(self._server.dsn, autocommit=True) as conn:
-                while True:
-                    self.witnessed.update(await (await conn.execute(_RECENT)).fetchall())
 
     async def _reply(self, host, dice):
         if dice.random() < 0.25:

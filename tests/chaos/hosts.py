@@ -59,7 +59,7 @@ class Process:
 
 
 class Host:
-    """A clock, a wire to Postgres, a Python worker and a plain one."""
+    """A clock, a wire to Postgres, a Python worker, another for workflows alone, and a plain one."""
 
     def __init__(self, number, enter, wire, folder, faketime):
         self.number, self.wire, self.cut_off = number, wire, False
@@ -80,6 +80,7 @@ class Host:
         flags = [f"--lease={LEASE}", "--poll=0.5", "--concurrency=32", "--dsn", wire.dsn]
         commands = {
             f"worker-{number}": [*python, "noeta_pg", "worker", "tests.chaos.app", *flags],
+            f"workflows-{number}": [*python, "noeta_pg", "worker", "tests.chaos.workflows", *flags],
             f"plain-{number}": [*python, "tests.chaos.plain_worker", wire.dsn, f"plain-{number}", f"{LEASE} s"],
         }
         self.processes = [Process(name, command, folder, environment) for name, command in commands.items()]

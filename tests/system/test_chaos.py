@@ -1,5 +1,6 @@
 """Short runs of `make chaos`."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,6 +23,12 @@ def test_every_promise_holds_under_every_fault():
     assert "immediate stops of Postgres" in done.stdout
     assert "hosts partitioned" in done.stdout
     assert "a task that has lost two workers" in done.stdout
+
+
+def test_every_promise_holds_through_crashes_that_lose_commits():
+    done = chaos("--only amnesia --faults 8 --deliveries 0")
+    assert done.returncode == 0
+    assert re.search(r"[1-9]\d*  events that were committed, and then lost", done.stdout)
 
 
 def test_the_checker_catches_a_kernel_with_no_fence():

@@ -31,10 +31,11 @@ select count(pg_terminate_backend(pid)) from (
   order by state = 'idle', state_change desc limit %s
 ) busiest
 """
-# Too young to have waited for a slow flush.
+# What a claim that did not wait for the disk has just logged.
 _RECENT = """
 select task_id, e.seq, e.at from noeta.tasks t join noeta.events e using (task_id)
-where t.status = 'running' and e.seq > t.seq - 5 and e.at > now() - interval '50 ms'
+where t.status = 'running' and t.holder like 'workflows-%' and e.seq = t.seq and e.type = 'TaskWoken'
+  and e.at > now() - interval '50 ms'
 """
 # Each flush first sleeps, with the lock that all writing of the log needs. Commits that do not wait pile up behind it.
 _SLOW_FLUSHES = ["alter system set commit_delay = 100000", "alter system set commit_siblings = 0"]
@@ -108,7 +109,7 @@ class Faults:
                 for statement in [*_SLOW_FLUSHES, "select pg_reload_conf()"]:
                     await conn.execute(statement)
                 await asyncio.sleep(dice.uniform(0.2, 0.4))
-                deadline = time.monotonic() + LEASE
+                deadline = time.monotonic() + 2 * LEASE
                 while not (seen := await (await conn.execute(_RECENT)).fetchall()) and time.monotonic() < deadline:
                     await asyncio.sleep(0.005)
                 self.witnessed.update(seen)

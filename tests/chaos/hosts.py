@@ -78,9 +78,10 @@ class Host:
             }
         python = [*enter, sys.executable, "-m"]
         flags = [f"--lease={LEASE}", "--poll=0.5", "--concurrency=32", "--dsn", wire.dsn]
+        named = f"--name=workflows-{number}"
         commands = {
             f"worker-{number}": [*python, "noeta_pg", "worker", "tests.chaos.app", *flags],
-            f"workflows-{number}": [*python, "noeta_pg", "worker", "tests.chaos.workflows", *flags],
+            f"workflows-{number}": [*python, "noeta_pg", "worker", "tests.chaos.workflows", *flags, named],
             f"plain-{number}": [*python, "tests.chaos.plain_worker", wire.dsn, f"plain-{number}", f"{LEASE} s"],
         }
         self.processes = [Process(name, command, folder, environment) for name, command in commands.items()]

@@ -10,7 +10,8 @@ language plpgsql as $$
 declare
   moment timestamptz := noeta._now();
   stamp text := noeta._iso(moment);
-  least_epoch bigint := (date_part('epoch', clock_timestamp()) * 1e6)::bigint;
+  -- Only an epoch that comes from the clock is sure not to be given again, if a crash loses this claim.
+  new_epoch bigint := (date_part('epoch', clock_timestamp()) * 1e6)::bigint;
 begin
   return query
   with found as materialized (
@@ -26,7 +27,7 @@ begin
       lateral (
         select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
         where t.task_id = p.task_id and not t.interrupted and t.snapshot_seq is null and t.seq <= 64
-          and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16
+          and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16 and t.epoch < new_epoch
           and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
         offset 0
       ) t,
@@ -53,7 +54,7 @@ begin
 
   granted as (
     update noeta._task t set
-      status = 'running', holder = worker, epoch = greatest(t.epoch + 1, least_epoch), lease_until = moment + lease,
+      status = 'running', holder = worker, epoch = new_epoch, lease_until = moment + lease,
       seq = t.seq + num_nonnulls(f.taken, f.woken), taken_seq = t.inbox_seq, handed_seq = t.inbox_seq,
       wait_seq = null, wait_only = false, idle = false, deadline = null, blockers = null, met_seq = null, woken = false
     from found f

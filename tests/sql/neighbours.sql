@@ -68,6 +68,14 @@ select is(status('o1') || ' ' || status('o2'), 'ready waiting', 'which it leaves
 -- Commits
 do $$ begin perform ready('d1'), ready('d2', '{"concurrency": {"key": "k", "limit": 1}}'); end $$;
 select is(claimed('d2', 1, options => '{"durable": false}') || ' ' || current_setting('synchronous_commit'), 'd2 on', 'a claim that counts a key waits for the disk');
+do $$ begin
+  perform ready('ahead');
+  update noeta._task set epoch = 2 ^ 52 where task_id = 'ahead';
+end $$;
+select is(
+  claimed('ahead', 1, options => '{"durable": false}') || ' ' || current_setting('synchronous_commit'), 'ahead on',
+  'so does one whose epoch is ahead of the clock'
+);
 select is(claimed('d1', 1, options => '{"durable": false}') || ' ' || current_setting('synchronous_commit'), 'd1 off', 'a plain one need not');
 
 select * from finish();

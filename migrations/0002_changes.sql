@@ -976,12 +976,14 @@ declare
   picked text[];
   passed text[] := array[]::text[];
   round record;
+  taken bigint := 0;
 begin
   if (octet_length(worker) between 1 and 512 and octet_length(queue) between 1 and 512) is not true then
     perform noeta._id(null, 'worker', to_jsonb(worker)), noeta._id(null, 'queue', to_jsonb(queue));
   elsif (max_tasks >= 1) is not true then
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
+  max_tasks := least(max_tasks, 10000);
   lease := noeta._lease(lease);
   if kinds is null then
     kinds := noeta._kinds_in(queue);
@@ -1017,7 +1019,7 @@ begin
       end if;
     end if;
 
-    round := noeta._claim_each(picked, worker, lease, asked.max_bytes);
+    round := noeta._claim_each(picked, worker, lease, asked.max_bytes, taken);
     now := noeta._now();
     return query
     select
@@ -1031,8 +1033,9 @@ begin
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
 
     max_tasks := max_tasks - cardinality(round.claimed);
-    exit when round.passed = '{}' or (select sum(size) from unnest(round.sizes) size) > 1024 * 1024;
+    taken := round.taken;
     passed := passed || round.passed;
+    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 200;
   end loop;
 end
 $$;
@@ -1056,7 +1059,8 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 | `now` | the database''s clock, from which to work out deadlines |
 | `bytes` | about how much JSON the worker will read for this task |
 
-A claim stops early once its tasks come to 8 MiB. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
+A claim takes at most 10,000 tasks. Of those over 64 KiB it takes one, or as many as fit in 4 MiB, and passes over up to
+200 others to reach the small ones behind them. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
 can: finding them is slow under an old snapshot.
 
 | Option | Meaning |
@@ -1229,10 +1233,11 @@ end
 $$;
 
 -- sql/claims/_claim_each.sql
--- Claims locked, ready tasks by the general rules, until they come to 8 MiB. Returns those that are now running, with
--- their sizes, and the ids of those that turned out not to run.
+-- Claims locked, ready tasks by the general rules. Returns those that are now running, with their sizes, and the ids of
+-- the others: those that turned out not to run, and the large ones for which there is no room. "taken" is how many
+-- bytes of large ones this claim has already.
 create or replace function noeta._claim_each(
-  task_ids text[], worker text, lease interval, max_bytes bigint,
+  task_ids text[], worker text, lease interval, max_bytes bigint, inout taken bigint,
   out claimed noeta._state[], out sizes bigint[], out passed text[]
 )
 language plpgsql as $$
@@ -1240,7 +1245,6 @@ declare
   now timestamptz := noeta._now();
   task noeta._state;
   size bigint;
-  total bigint := 0;
   changed noeta._state[];
   ended noeta._state[];
 begin
@@ -1248,8 +1252,10 @@ begin
   passed := '{}';
   foreach task in array noeta._load(task_ids, patient => true) loop
     size := coalesce(noeta._bytes_to_read(task), 0);
-    exit when total > 0 and total + size > 8 * 1024 * 1024;
-    continue when size > 64 * 1024 and max_bytes <= 0;
+    if size > 64 * 1024 and (taken >= max_bytes or (taken > 0 and taken + size > 4 * 1024 * 1024)) then
+      passed := array_append(passed, task.task_id);
+      continue;
+    end if;
 
     -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
     if task.interrupted and (task.unattended or task.cancel_seq is not null) and noeta._must_park(task) is not null then
@@ -1266,8 +1272,7 @@ begin
       task.new_events := null;
       claimed := array_append(claimed, task);
       sizes := array_append(sizes, size);
-      total := total + size;
-      max_bytes := max_bytes - case when size > 64 * 1024 then size else 0 end;
+      taken := taken + case when size > 64 * 1024 then size else 0 end;
     else
       changed := array_append(changed, task);
       passed := array_append(passed, task.task_id);
@@ -2421,8 +2426,7 @@ begin
       seq = t.seq + num_nonnulls(f.taken, f.woken), taken_seq = t.inbox_seq, handed_seq = t.inbox_seq,
       wait_seq = null, wait_only = false, idle = false, deadline = null, blockers = null, met_seq = null, woken = false
     from found f
-    where t.ctid = f.place
-      and (select count(*) = cardinality(task_ids) and sum(found.bytes) <= 8 * 1024 * 1024 from found)
+    where t.ctid = f.place and (select count(*) from found) = cardinality(task_ids)
     returning
       f.n, f.seq as seq_before, f.events, f.items, f.taken, f.woken, f.bytes, t.task_id, t.kind, t.epoch, t.seq,
       t.cancel_seq, t.kept_lost, t.seals, t.unattended, t.parent_id, t.root_id, t.depth,

@@ -1,7 +1,8 @@
--- Claims locked, ready tasks by the general rules, until they come to 8 MiB. Returns those that are now running, with
--- their sizes, and the ids of those that turned out not to run.
+-- Claims locked, ready tasks by the general rules. Returns those that are now running, with their sizes, and the ids of
+-- the others: those that turned out not to run, and the large ones for which there is no room. "taken" is how many
+-- bytes of large ones this claim has already.
 create function noeta._claim_each(
-  task_ids text[], worker text, lease interval, max_bytes bigint,
+  task_ids text[], worker text, lease interval, max_bytes bigint, inout taken bigint,
   out claimed noeta._state[], out sizes bigint[], out passed text[]
 )
 language plpgsql as $$
@@ -9,7 +10,6 @@ declare
   now timestamptz := noeta._now();
   task noeta._state;
   size bigint;
-  total bigint := 0;
   changed noeta._state[];
   ended noeta._state[];
 begin
@@ -17,8 +17,10 @@ begin
   passed := '{}';
   foreach task in array noeta._load(task_ids, patient => true) loop
     size := coalesce(noeta._bytes_to_read(task), 0);
-    exit when total > 0 and total + size > 8 * 1024 * 1024;
-    continue when size > 64 * 1024 and max_bytes <= 0;
+    if size > 64 * 1024 and (taken >= max_bytes or (taken > 0 and taken + size > 4 * 1024 * 1024)) then
+      passed := array_append(passed, task.task_id);
+      continue;
+    end if;
 
     -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
     if task.interrupted and (task.unattended or task.cancel_seq is not null) and noeta._must_park(task) is not null then
@@ -35,8 +37,7 @@ begin
       task.new_events := null;
       claimed := array_append(claimed, task);
       sizes := array_append(sizes, size);
-      total := total + size;
-      max_bytes := max_bytes - case when size > 64 * 1024 then size else 0 end;
+      taken := taken + case when size > 64 * 1024 then size else 0 end;
     else
       changed := array_append(changed, task);
       passed := array_append(passed, task.task_id);

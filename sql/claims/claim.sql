@@ -13,12 +13,14 @@ declare
   picked text[];
   passed text[] := array[]::text[];
   round record;
+  taken bigint := 0;
 begin
   if (octet_length(worker) between 1 and 512 and octet_length(queue) between 1 and 512) is not true then
     perform noeta._id(null, 'worker', to_jsonb(worker)), noeta._id(null, 'queue', to_jsonb(queue));
   elsif (max_tasks >= 1) is not true then
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
+  max_tasks := least(max_tasks, 10000);
   lease := noeta._lease(lease);
   if kinds is null then
     kinds := noeta._kinds_in(queue);
@@ -54,7 +56,7 @@ begin
       end if;
     end if;
 
-    round := noeta._claim_each(picked, worker, lease, asked.max_bytes);
+    round := noeta._claim_each(picked, worker, lease, asked.max_bytes, taken);
     now := noeta._now();
     return query
     select
@@ -68,8 +70,9 @@ begin
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
 
     max_tasks := max_tasks - cardinality(round.claimed);
-    exit when round.passed = '{}' or (select sum(size) from unnest(round.sizes) size) > 1024 * 1024;
+    taken := round.taken;
     passed := passed || round.passed;
+    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 200;
   end loop;
 end
 $$;
@@ -93,7 +96,8 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 | `now` | the database''s clock, from which to work out deadlines |
 | `bytes` | about how much JSON the worker will read for this task |
 
-A claim stops early once its tasks come to 8 MiB. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
+A claim takes at most 10,000 tasks. Of those over 64 KiB it takes one, or as many as fit in 4 MiB, and passes over up to
+200 others to reach the small ones behind them. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
 can: finding them is slow under an old snapshot.
 
 | Option | Meaning |

@@ -58,8 +58,7 @@ begin
       seq = t.seq + num_nonnulls(f.taken, f.woken), taken_seq = t.inbox_seq, handed_seq = t.inbox_seq,
       wait_seq = null, wait_only = false, idle = false, deadline = null, blockers = null, met_seq = null, woken = false
     from found f
-    where t.ctid = f.place
-      and (select count(*) = cardinality(task_ids) and sum(found.bytes) <= 8 * 1024 * 1024 from found)
+    where t.ctid = f.place and (select count(*) from found) = cardinality(task_ids)
     returning
       f.n, f.seq as seq_before, f.events, f.items, f.taken, f.woken, f.bytes, t.task_id, t.kind, t.epoch, t.seq,
       t.cancel_seq, t.kept_lost, t.seals, t.unattended, t.parent_id, t.root_id, t.depth,

@@ -27,11 +27,11 @@ select is(claimed('kinds', 4), 'c1 a3', 'and with no kinds given, all are claime
 do $$ begin
   perform noeta.start('k', to_jsonb(repeat('x', 3000000)), 'big' || n, 'big'), skip_ahead('1 s')
   from generate_series(1, 5) n;
-  perform noeta.start('k', null, 'small', 'big');
+  perform noeta.start('k', null, 'small' || n, 'big'), skip_ahead('1 s') from generate_series(1, 2) n;
 end $$;
-select is(claimed('big', 10), 'big1 big2', 'a claim stops at 8 MiB');
-select is(claimed('big', 10, options => '{"max_bytes": 0}'), 'small', 'a worker with no room still gets small tasks');
-select is(claimed('big', 10, options => '{"max_bytes": 1}'), 'big3', 'and with any room, one large one');
+select is(claimed('big', 2), 'big1 small1', 'a claim takes only so many bytes, and goes on to small tasks');
+select is(claimed('big', 10, options => '{"max_bytes": 0}'), 'small2', 'a worker with no room still gets small tasks');
+select is(claimed('big', 10, options => '{"max_bytes": 1}'), 'big2', 'and with any room, one large one');
 select cmp_ok((select c.bytes from noeta.claim('w', 'big') c), '>', 3000000::bigint, 'it is told the size');
 
 create function numbers(number text) returns jsonb language sql as $$

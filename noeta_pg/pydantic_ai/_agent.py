@@ -53,6 +53,7 @@ class DurableAgent(Workflow):
     """
 
     snapshot_version = f"{Workflow.snapshot_version}, with arguments shown"
+    _may_linger = False  # Each wake makes the deps anew.
 
     def __init__(
         self,

@@ -16,14 +16,51 @@ from noeta_pg.workflow._records import failure, finished
 # How long a cancelled step has to unwind. Less than a worker that is stopping waits for its tasks.
 _UNWIND_SECONDS = 3
 
+# About as long as a commit takes, and long enough for a thread to start and end.
+_MOMENT_SECONDS = 0.002
+
+#: An attempt's record, and roughly its size in bytes.
+Outcome = tuple[Event, int]
+
 
 class Attempts:
     def __init__(self, claim: Claim, rules: int) -> None:
+        #: By their steps' numbers: the attempts whose outcomes are not recorded yet.
+        self.running: dict[int, asyncio.Task[None]] = {}
+        #: Those of them that are over, in the order in which they ended.
+        self.done: dict[int, Outcome] = {}
         self._claim = claim
         self._rules = rules
+        self._loop = asyncio.get_running_loop()
+        self._news: asyncio.Future[None] | None = None
 
-    def start(self, step: Step) -> asyncio.Task[Event]:
-        return asyncio.create_task(self._attempt(step), context=self._context(step))
+    def start(self, step: Step) -> None:
+        self.running[step.number] = self._loop.create_task(self._attempt(step), context=self._context(step))
+
+    def forget(self, number: int) -> None:
+        del self.running[number]
+        self.done.pop(number, None)
+
+    def news(self) -> asyncio.Future[None]:
+        """A future that is done when the next attempt is, or at `alert`."""
+        self._news = self._loop.create_future()
+        return self._news
+
+    def alert(self, *_: object) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
+
+    async def wait_a_moment(self) -> None:
+        """Give all that are running the time to end that quick ones need."""
+        await asyncio.sleep(0)
+        if len(self.done) == len(self.running):
+            return
+        timer = self._loop.call_later(_MOMENT_SECONDS, self.alert)
+        try:
+            while len(self.done) < len(self.running) and self._loop.time() < timer.when() - _MOMENT_SECONDS / 4:
+                await self.news()
+        finally:
+            timer.cancel()
 
     async def transact(self, step: Step, stamp: Callable[[Event], Event]) -> Event | None:
         """Commit the function's writes with its record, or return the record of its failure."""
@@ -64,13 +101,17 @@ class Attempts:
     def unstorable(self, step: Step, refusal: Exception) -> Event:
         return self._failed(step, _Unstorable(f"the result of {step} cannot be stored: {refusal}"))
 
-    async def _attempt(self, step: Step) -> Event:
+    async def _attempt(self, step: Step) -> None:
         try:
             result = await call(step.function, *step.args, **step.kwargs)
-            _json.dumps(result, f"the result of {step}", _Unstorable)
+            size = _size(result, step)
+            event = finished(step, self._claim.now(), result=result)
         except BaseException as error:  # Even SystemExit is only this step's failure.
-            return self._failed(step, error)
-        return finished(step, self._claim.now(), result=result)
+            event = self._failed(step, error)
+            size = len(event.data["error"]["traceback"]) + len(event.data["error"]["message"])
+        if step.number in self.running:
+            self.done[step.number] = event, size
+            self.alert()
 
     def _failed(self, step: Step, error: BaseException) -> Event:
         if isinstance(error, _Unstorable):
@@ -88,7 +129,16 @@ class _Unstorable(Exception):
     """A step's result cannot be recorded. Running it again would not help."""
 
 
-async def stop(attempts: Collection[asyncio.Task[Event]]) -> None:
+def _size(result: Any, step: Step) -> int:
+    """Of the result as JSON. It raises if there is no such thing."""
+    if type(result) is str:
+        return len(result)
+    if result is None or (type(result) in (int, bool) and result.bit_length() < 64):
+        return 8
+    return len(_json.dumps(result, f"the result of {step}", _Unstorable))
+
+
+async def stop(attempts: Collection[asyncio.Task[None]]) -> None:
     """Cancel steps and let them unwind, so that what undoes or repeats one does not overlap it."""
     for task in attempts:
         task.cancel()

@@ -1,7 +1,9 @@
 """What a workflow function can do."""
 
-import copy
+import asyncio
+import contextvars
 import hashlib
+import marshal
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
@@ -13,7 +15,9 @@ from noeta_pg._steps import stable_id
 from noeta_pg.errors import ChildFailed, InvalidArgument, KernelError
 from noeta_pg.workflow._digests import digest_of, objects_of
 from noeta_pg.workflow._ops import Failed, Notice, Op, Spawn, Step, Wait, describe
-from noeta_pg.workflow._replay import NOT_RECORDED, Replay
+from noeta_pg.workflow._replay import NOT_RECORDED, Replay, fresh
+
+_ONE_SECOND = timedelta(seconds=1)
 
 
 class Context:
@@ -41,7 +45,11 @@ class Context:
         If a crash leaves the outcome unknown, a `retry_safe` step runs again; any other stops the task for an
         operator. An exception is retried `retries` times, after waits that start at `backoff` and double.
         """
-        return await self._step("step", name, function, args, kwargs, retry_safe, retries, backoff)
+        digest = digest_of(args, kwargs, function) if self._rules > 1 else None
+        if (recorded := self._replay.skip_over("step", name, digest)) is not NOT_RECORDED:
+            return recorded
+        step = _step("step", name, function, args, kwargs, retry_safe, retries, backoff, digest)
+        return await self._outcome(self._replay.add(step))
 
     async def transaction(
         self,
@@ -57,7 +65,11 @@ class Context:
 
         An async function gets a psycopg AsyncConnection, and any other a Connection.
         """
-        return await self._step("transaction", name, function, args, kwargs, True, retries, backoff)
+        digest = self._digest(args, kwargs, function)
+        if (recorded := self._replay.skip_over("transaction", name, digest)) is not NOT_RECORDED:
+            return recorded
+        step = _step("transaction", name, function, args, kwargs, True, retries, backoff, digest)
+        return await self._outcome(self._replay.add(step))
 
     async def approve(self, prompt: str, *, timeout: When | None = None) -> bool:
         """Wait for a person to allow or deny, and return whether they allowed."""
@@ -105,7 +117,8 @@ class Context:
 
     def notify(self, text: str) -> Awaitable[None]:
         """Log a notice for people. Awaiting it is optional."""
-        notice = self._replay.add(Notice(on="notify", name="", text=_text("a notice", text)))
+        text = _text("a notice", text)
+        notice = self._replay.add(Notice(text, len(text)))
         self._replay.resolve(notice)
         return notice.future
 
@@ -138,13 +151,13 @@ class Context:
         if chosen_id in self._children and self._rules > 1:
             raise InvalidArgument(f'this task has a child with the id "{chosen_id}" already')
         await replay.winding.refuse(describe("spawn", kind))
-        op = replay.add(Spawn(on="spawn", name=kind, child=child, digest=self._digest((child["input"],), {})))
+        op = replay.add(Spawn(kind, child, self._digest((child["input"],), {}), len(marshal.dumps(child["input"]))))
         child["task_id"] = child_id = chosen_id or stable_id(self.task_id, op.number)
         self._children.add(child_id)
         if replay.first_refusal is None or op.number < replay.first_refusal:
             replay.resolve(op)
         try:
-            await _outcome(op)
+            await self._outcome(op)
         except KernelError:
             self._children.remove(child_id)
             raise
@@ -162,63 +175,62 @@ class Context:
         name = hashlib.sha256("\0".join(ids).encode()).hexdigest()[:8]
         await self._wait("children", name, timeout, children=dict.fromkeys(ids))
 
-        ends = [copy.deepcopy(self._replay.children_ended[child]) for child in ids]
+        ends = [fresh(self._replay.children_ended[child]) for child in ids]
         for end in ends:
             if end["status"] != "completed":
                 raise ChildFailed(end["child_id"], end["status"], end.get("error"))
         results = [end.get("result") for end in ends]
         return results[0] if isinstance(children, str) else results
 
-    async def _wait(self, on: str, name: str, timeout: When | None, **more: Any) -> Any:
-        op = Wait(on=on, name=name, timeout=None if timeout is None else checked(timeout), **more)
-        if op.detail and op.detail.keys() != {"prompt"}:
-            op.digest = self._digest((op.detail,), {})
+    async def _wait(
+        self,
+        on: str,
+        name: str,
+        timeout: When | None,
+        detail: dict[str, Any] | None = None,
+        children: dict[str, None] | None = None,
+    ) -> Any:
+        op = Wait(on, name, None if timeout is None else checked(timeout), detail, children or {})
+        if detail and detail.keys() != {"prompt"}:
+            op.digest = self._digest((detail,), {})
         if self._replay.winding.cancel and not self._replay.is_met(op):
             await self._replay.winding.refuse(str(op))
-        return await _outcome(self._replay.add(op))
+        return await self._outcome(self._replay.add(op))
 
     def _digest(self, args: tuple[Any, ...], kwargs: dict[str, Any], function: Any = None) -> str | None:
         return digest_of(args, kwargs, function) if self._rules > 1 else None
 
-    async def _step(
-        self,
-        on: str,
-        name: str,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        retry_safe: bool,
-        retries: int,
-        backoff: float | timedelta,
-    ) -> Any:
-        digest = self._digest(args, kwargs, function)
-        if (recorded := self._replay.skip_over(on, name, digest)) is not NOT_RECORDED:
-            return recorded
-        name = _text("a step's name", name)
-        if not callable(function):
-            raise InvalidArgument(f'step "{name}" needs a function, then its arguments, not {function!r}')
-        if not isinstance(retries, int) or retries < 0:
-            raise InvalidArgument(f'step "{name}" needs a whole number of retries, 0 or more, not {retries!r}')
-        step = Step(
-            on=on,
-            name=name,
-            function=function,
-            args=args,
-            kwargs=kwargs,
-            retry_safe=retry_safe,
-            retries=retries,
-            backoff=duration(backoff),
-            digest=digest,
-            objects=objects_of(args, kwargs, function) if digest else (),
-        )
-        return await _outcome(self._replay.add(step))
+    async def _outcome(self, op: Op) -> Any:
+        try:
+            outcome = await op.future
+        except asyncio.CancelledError:
+            self._replay.open.close(op)
+            raise
+        if type(outcome) is Failed:
+            raise outcome.error
+        return outcome
 
 
-async def _outcome(op: Op) -> Any:
-    outcome = await op.future
-    if isinstance(outcome, Failed):
-        raise outcome.error
-    return outcome
+def _step(
+    on: str,
+    name: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    retry_safe: bool,
+    retries: int,
+    backoff: float | timedelta,
+    digest: str | None,
+) -> Step:
+    name = _text("a step's name", name)
+    if not callable(function):
+        raise InvalidArgument(f'step "{name}" needs a function, then its arguments, not {function!r}')
+    if not isinstance(retries, int) or retries < 0:
+        raise InvalidArgument(f'step "{name}" needs a whole number of retries, 0 or more, not {retries!r}')
+    pause = _ONE_SECOND if type(backoff) is int and backoff == 1 else duration(backoff)
+    objects = objects_of(args, kwargs, function) if digest else ()
+    context = contextvars.copy_context()
+    return Step(on, name, function, args, kwargs, retry_safe, retries, pause, context, digest, objects)
 
 
 def _text(what: str, value: object) -> str:

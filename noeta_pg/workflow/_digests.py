@@ -10,7 +10,9 @@ import decimal
 import enum
 import functools
 import hashlib
+import itertools
 import json
+import marshal
 import pathlib
 import types
 import uuid
@@ -21,6 +23,13 @@ from typing import Any
 _SCALARS = (str, int, float, types.NoneType)
 _PRINTABLE = (bytes, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, pathlib.PurePath)
 _VALUES = (*_PRINTABLE, uuid.UUID, range)
+_STEADY = (*_SCALARS, *_VALUES)
+_are_plain = frozenset((*_SCALARS, bool)).issuperset
+_new_hash = hashlib.blake2b(digest_size=6).copy
+
+# In this version of marshal's format, equal scalars have equal bytes, whichever of them are one object.
+_NO_REFERENCES = 2
+_SAMPLE = 32
 
 
 def _as_data(value: Any) -> Any:
@@ -55,10 +64,15 @@ _encode = json.JSONEncoder(default=_as_data, sort_keys=True, skipkeys=True).enco
 
 
 def _hash(value: Any) -> str:
+    hashed = _new_hash()
     try:
-        return hashlib.blake2b(_encode(value).encode(), digest_size=6).hexdigest()
+        hashed.update(marshal.dumps(value, _NO_REFERENCES) if type(value) in _SCALARS else _encode(value).encode())
     except Exception:  # It refers to itself, or its keys cannot be sorted.
         return ""
+    return hashed.hexdigest()
+
+
+_hash_of_name = functools.lru_cache(1024)(_hash)
 
 
 def _unwrapped(
@@ -70,19 +84,41 @@ def _unwrapped(
 
 
 def digest_of(args: tuple[Any, ...], kwargs: Mapping[str, Any], function: Any = None) -> str:
-    args, kwargs, function = _unwrapped(args, kwargs, function)
-    given = ""
-    if args or kwargs:  # One argument that has no hash must not hide the others.
+    if type(function) is not types.FunctionType:
+        args, kwargs, function = _unwrapped(args, kwargs, function)
+    given, mark = "", ":"
+    if _are_plain(map(type, args)) and (not kwargs or _are_plain(map(type, kwargs.values()))):
+        if args or kwargs:
+            hashed = _new_hash()
+            hashed.update(marshal.dumps([args, sorted(kwargs.items())] if kwargs else args, _NO_REFERENCES))
+            given = hashed.hexdigest()
+    else:
+        # One argument that has no hash must not hide the others.
         given = _hash([args, kwargs]) or _hash([*map(_hash, args), {name: _hash(it) for name, it in kwargs.items()}])
-    carried = _carried(function)
-    # A step may change a list that it is given, and no replay does. "~" marks a digest that may differ for that reason.
-    steady = all(map(_is_steady, (*args, *kwargs.values())))
-    whole = "" if function is None else _hash([given, _name(function), *map(_hash, carried)])
-    return f"{given}{':' if steady else '~'}{whole}"
+        # A step may change a list that it is given, and no replay does. "~" marks a digest that may differ for that.
+        mark = ":" if all(map(_is_steady, (*args, *kwargs.values()))) else "~"
+
+    if type(function) is types.FunctionType and not (
+        function.__closure__ or function.__defaults__ or function.__kwdefaults__
+    ):
+        return f"{given}{mark}{given}{_hash_of_name(function.__qualname__)}"
+    if function is None:
+        return given + mark
+    return given + mark + _hash(" ".join([given, _name(function), *map(_hash, map(_sample, _carried(function)))]))
+
+
+def _sample(carried: Any) -> Any:
+    """The ends of a long collection. Each of a loop's calls may carry all that the loop goes through."""
+    if type(carried) not in (list, tuple, dict) or len(carried) <= 2 * _SAMPLE:
+        return carried
+    members = carried.items() if type(carried) is dict else carried
+    return [len(carried), *itertools.islice(members, _SAMPLE), *itertools.islice(reversed(members), _SAMPLE)]
 
 
 def objects_of(args: tuple[Any, ...], kwargs: Mapping[str, Any], function: Any) -> tuple[Any, ...]:
     """What a call's digest is made from."""
+    if type(function) is types.FunctionType:
+        return (function.__qualname__, *args, *kwargs, *kwargs.values(), *_carried(function))
     args, kwargs, function = _unwrapped(args, kwargs, function)
     return (_name(function), *args, *kwargs, *kwargs.values(), *_carried(function))
 
@@ -95,7 +131,7 @@ def are_alike(these: tuple[Any, ...], those: tuple[Any, ...]) -> bool:
 
 
 def _is_steady(value: Any) -> bool:
-    return issubclass(type(value), (*_SCALARS, *_VALUES))
+    return issubclass(type(value), _STEADY)
 
 
 def _name(function: Any) -> str:
@@ -104,9 +140,9 @@ def _name(function: Any) -> str:
 
 
 def _carried(function: Any) -> list[Any]:
-    if isinstance(function, types.MethodType | types.BuiltinMethodType):
-        return [] if isinstance(function.__self__, types.ModuleType) else [function.__self__]
     if not isinstance(function, types.FunctionType):
+        if isinstance(function, (types.MethodType, types.BuiltinMethodType)):
+            return [] if isinstance(function.__self__, types.ModuleType) else [function.__self__]
         return [] if function is None or isinstance(function, type) else [function]
     carried = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
     for cell in function.__closure__ or ():

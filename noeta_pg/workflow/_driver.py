@@ -1,164 +1,286 @@
 """Does for real what a workflow function is blocked on once its log has run out."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
+from noeta_pg._durations import deadline
 from noeta_pg._handler import Event
 from noeta_pg.errors import InvalidArgument, LimitExceeded, TaskCancelled
 from noeta_pg.worker import Claim
-from noeta_pg.workflow import _ending, _journal
+from noeta_pg.workflow import _ending, _journal, _waits
 from noeta_pg.workflow._attempts import Attempts, stop
-from noeta_pg.workflow._ops import Op, Spawn, Step
-from noeta_pg.workflow._records import activity, announcement, finished, opening, wait_for
+from noeta_pg.workflow._journal import Entry
+from noeta_pg.workflow._lingering import Lingering
+from noeta_pg.workflow._ops import Op, Spawn, Step, Wait
+from noeta_pg.workflow._records import activity, announcement, finished, opening, started
 from noeta_pg.workflow._replay import CodeChanged, Replay
 
 # The kernel takes 10,000 children an append. Fewer keep each transaction, and each pause of the worker's loop, short.
-_MAX_ANNOUNCEMENTS = 1000
+_MAX_RECORDS = 1000
+# Of children's inputs, and of steps' results, in one append. One that is larger goes alone.
+_MAX_BYTES = 2_000_000
 
 
 class Driver:
-    def __init__(self, begin: Callable[[], Replay], claim: Claim) -> None:
+    _attempts: Attempts | None = None
+    _lingering: Lingering | None = None
+    _declared: dict[str, Any] | None = None
+
+    def __init__(
+        self, begin: Callable[[list[Entry], Claim], Replay], journal: list[Entry], claim: Claim, may_linger: bool
+    ) -> None:
+        self._may_linger = may_linger
         self._begin_replay = begin
-        self._replay = begin()
+        self._journal = journal
+        self._replay = begin(journal, claim)
         self._claim = claim
-        self._attempts = Attempts(claim, self._replay.rules)
-        self._running: dict[int, asyncio.Task[Event]] = {}
-        self._declared: dict[str, Any] | None = None
         if self._replay.rules > 1:
             claim._reserve()
 
     async def run(self) -> None:
-        """Go on until the task is handed back, or the worker drains."""
+        """Go on until the task is handed back or lingers, or the worker drains."""
+        claim = self._claim
+        if self._lingering:
+            self._lingering.leave()
         try:
-            while self._claim.held:
+            while claim.held:
                 await self._replay.catch_up()
-                if not await self._advance_or_recover():
-                    return
+                try:
+                    if not await self._advance():
+                        return
+                except (TaskCancelled, InvalidArgument, LimitExceeded) as refusal:
+                    await self._recover(refusal)
         except CodeChanged as change:
             await self._stop_for_changed_code(change)
         finally:
             try:
-                await stop(self._running.values())
+                if self._attempts:
+                    await stop(self._attempts.running.values())
             finally:
-                self._claim._defers_cancel = False
-                self._replay.drop()
+                claim._defers_cancel = False
+                if Driver not in claim.local:
+                    self._replay.drop()
 
-    async def _advance_or_recover(self) -> bool:
-        try:
-            return await self._advance()
-        except TaskCancelled as refusal:
-            if self._replay.winding.cancel:
-                await self._end(cut_short_by=str(refusal).rpartition(": ")[2])
-            else:
-                await self._claim.take()
-        except (InvalidArgument, LimitExceeded):
+    async def _recover(self, refusal: Exception) -> None:
+        if not isinstance(refusal, TaskCancelled):
             if not any(isinstance(op, Spawn) for op in self._replay.unlogged.values()):
-                raise
+                raise refusal
             await self._find_refused_spawns()
-        return True
+        elif self._replay.winding.cancel:
+            await self._end(cut_short_by=str(refusal).rpartition(": ")[2])
+        else:
+            await self._claim.take()
 
     async def _advance(self) -> bool:
-        """Make one append, or wait for a reason to. Return False if there is nothing that may be done."""
-        replay, claim, winding = self._replay, self._claim, self._replay.winding
-        ops = replay.live_ops()
-        steps = [op for op in ops if isinstance(op, Step) and op.number not in self._running and not op.until]
+        """Make one append, or wait for a reason to. Return False if there is nothing more to do for now."""
+        replay, claim, attempts = self._replay, self._claim, self._attempts
+        winding, opened = replay.winding, replay.open
+        ops: Collection[Op] = opened.all.values()
+        is_winding = winding.cancel is not None or replay.main.done()
+        if is_winding and ops:
+            ops = winding.served(replay.main, ops)
+            steps = [op for op in ops if isinstance(op, Step) and op.number in opened.startable]
+        else:
+            steps = list(opened.startable.values())
         # The worker would interrupt every step. Here it is for the replay to say which of them a cancel stops.
-        claim._defers_cancel = winding.cancel is not None or any(op.compensates for op in ops)
+        claim._defers_cancel = winding.cancel is not None or opened.compensations > 0
 
-        if settled := [n for n, task in self._running.items() if task.done() or replay.step(n).future.done()]:
-            await self._record([replay.step(number) for number in settled])
+        if attempts and (attempts.done or opened.given_up):
+            await self._record(attempts)
         elif claim._cancel_heard:
             await claim.take()
         elif winding.is_cut_short:
             await self._end(cut_short_by="a second cancel ended its clean-up")
-        elif len(replay.unlogged) > _MAX_ANNOUNCEMENTS:
+        elif len(replay.unlogged) > 1 and len(self._announceable()) < len(replay.unlogged):
             await self._append()
-        elif unknown := [step for step in steps if step.started and not step.retry_safe]:
+        elif steps and (unknown := [step for step in steps if step.started and not step.retry_safe]):
             await self._stop_in_doubt(unknown)
         elif steps and not claim.draining:
             await self._begin(steps)
-        elif self._running:
-            await self._while_steps_run(ops)
-        elif not ops and (replay.main.done() or winding.cancel):
+        elif attempts and attempts.running:
+            await self._while_steps_run(attempts, ops if is_winding else None)
+        elif not ops and is_winding:
             await self._end()
         elif steps:
             return False
+        elif ops and not is_winding and _waits.is_wide(opened, len(replay.joins)):
+            return await self._linger()
         elif ops:
-            await self._append(waiting_for=ops, keep=False)
+            await self._append(wait=self._wait_for(ops if is_winding else None), keep=False)
         else:
             await replay.loop.poked()  # It awaits something of its own, which cannot outlive this process.
         return True
 
-    async def _append(self, *events: Event, waiting_for: list[Op] | None = None, **patch: Any) -> None:
+    def _announceable(self) -> list[Op]:
+        """As many of the operations that the log does not show yet as one append may carry."""
+        ops: list[Op] = []
+        size = 0
+        for op in self._replay.unlogged.values():
+            size += op.size
+            if ops and (size > _MAX_BYTES or len(ops) == _MAX_RECORDS):
+                break
+            ops.append(op)
+        return ops
+
+    def _announcement(self, op: Op) -> Event:
+        self._set_deadline(op)
+        return announcement(op)
+
+    def _set_deadline(self, op: Op) -> None:
+        """The record will set it too, but the wait that needs it goes out in the same append."""
+        if isinstance(op, Wait) and op.timeout is not None and not op.until:
+            self._replay.open.schedule(op, deadline(op.timeout, self._claim.now()))
+
+    async def _append(self, *events: Event, **patch: Any) -> None:
         """Append, with what the log does not show yet in front."""
-        replay, winding, now = self._replay, self._replay.winding, self._claim.now()
-        ops = list(replay.unlogged.values())[:_MAX_ANNOUNCEMENTS]
-        before = [announcement(op, now) for op in ops]
-        if children := [op.child for op in ops if isinstance(op, Spawn)]:
-            patch["children"] = [] if winding.cancel else children
-        if cut_off := [
-            step for step in winding.cut_off if step.started and str(step.number) not in patch.get("finish", ())
-        ]:
-            before += [finished(step, now, cancelled=True) for step in cut_off]
-            patch["finish"] = [*patch.get("finish", ()), *(str(step.number) for step in cut_off)]
-        if waiting_for is not None:
-            patch["wait"] = self._declared = self._wait_for(waiting_for)
+        replay, winding = self._replay, self._replay.winding
+        before = []
+        if replay.unlogged:
+            children = []
+            for op in self._announceable():
+                before.append(self._announcement(op))
+                if isinstance(op, Spawn):
+                    children.append(op.child)
+            if children:
+                patch["children"] = [] if winding.cancel else children
+        if winding.cut_off:
+            over = set(patch.get("finish", ()))
+            if cut_off := [step for step in winding.cut_off if step.started and str(step.number) not in over]:
+                before += [finished(step, self._claim.now(), cancelled=True) for step in cut_off]
+                patch["finish"] = [*patch.get("finish", ()), *(str(step.number) for step in cut_off)]
         if replay.abandoned:
             patch["withdraw"] = replay.abandoned
-        await self._log(*before, *events, **patch)
-        replay.abandoned = []
+        await self._log([*before, *events], patch)
+        if replay.abandoned:
+            replay.abandoned = []
 
-    async def _log(self, *events: Event, **patch: Any) -> None:
-        await self._claim.append(*map(self._stamped, events[:1]), *events[1:], **patch)
-        if events:
+    async def _log(self, events: list[Event], patch: dict[str, Any]) -> None:
+        if events and self._replay.preamble:
+            await self._claim.append(self._stamped(events[0]), *events[1:], **patch)
             self._replay.preamble = {}
+        else:
+            await self._claim.append(*events, **patch)
 
     def _stamped(self, event: Event) -> Event:
         return Event(event.type, event.data | self._replay.preamble) if self._replay.preamble else event
 
-    def _wait_for(self, ops: list[Op]) -> dict[str, Any] | None:
-        wait = wait_for(ops, self._claim.now())
-        if wait and self._replay.winding.cancel:
+    def _wait_for(self, served: Collection[Op] | None) -> dict[str, Any] | None:
+        """The wait for all that is open or, if the function is being wound up, for what is still `served`."""
+        replay, opened = self._replay, self._replay.open
+        for op in replay.unlogged.values():
+            self._set_deadline(op)
+        if served is None:
+            now = self._claim.now() if opened.deadlines else None
+            return (_waits.coarse if _waits.is_wide(opened, len(replay.joins)) else _waits.exact)(opened, now)
+        wait = _waits.for_time(served, self._claim.now())
+        if wait and replay.winding.cancel:
             self._claim._reserve()
             wait["cleanup"] = True
         return wait
 
+    async def _linger(self) -> bool:
+        """Wait with the claim kept, if there is room. The worker calls `run` again if the task is woken in time."""
+        claim = self._claim
+        self._lingering = self._lingering or Lingering(claim, self._drop_if_lingering)
+        # A kept claim counts against its concurrency key, which the children that it waits for may share.
+        has_key = self._journal[0][1].get("concurrency") is not None
+        keep = self._may_linger and not (has_key or claim.draining) and self._lingering.enter()
+        await self._append(wait=self._wait_for(None), keep=keep)
+        if keep and claim.held:
+            self._declared = None
+            self._lingering.start(len(self._journal))
+            claim.local[Driver] = self
+        return False
+
+    def _drop_if_lingering(self) -> None:
+        if self._claim.local.get(Driver) is self:
+            del self._claim.local[Driver]
+            self._replay.drop()
+
     async def _begin(self, steps: list[Step]) -> None:
+        replay = self._replay
+        attempts = self._attempts = self._attempts or Attempts(self._claim, replay.rules)
+        replay.open.running = attempts.running
         plain = [step for step in steps if step.on == "step"]
         if not plain:
-            await (self._append() if self._replay.unlogged else self._transact(steps[0]))
+            await (self._append() if replay.unlogged else self._transact(attempts, steps[0]))
             return
 
-        if len(plain) + len(self._running) > 1:
+        if len(plain) + len(attempts.running) > 1:
             self._claim._reserve()  # A resume may have to name one of them.
-        await self._append(
-            *(opening("StepStarted", step, attempt=step.attempt, effect=not step.retry_safe) for step in plain),
-            begin=[activity(step, cleanup=self._replay.winding.cancel is not None) for step in plain],
-        )
+        if self._may_run_ahead(attempts, plain):
+            await self._run_ahead(attempts, plain)
+            return
+        cleanup = replay.winding.cancel is not None
+        await self._append(*map(started, plain), begin=[activity(step, cleanup) for step in plain])
         for step in plain:
-            self._running[step.number] = self._attempts.start(step)
+            del replay.open.startable[step.number]
+            attempts.start(step)
+        await asyncio.sleep(0)  # That is all that many steps need.
 
-    async def _record(self, steps: list[Step]) -> None:
+    def _may_run_ahead(self, attempts: Attempts, steps: list[Step]) -> bool:
+        """Whether steps may run before their starts are committed. docs/architecture.md has the argument."""
+        replay, claim = self._replay, self._claim
+        for step in steps:
+            if not step.retry_safe:
+                return False
+        return not (
+            attempts.running
+            or claim.cancelled
+            or claim._host.observer  # A step's span lasts from its `begin` to its `finish`.
+            or (replay.unlogged and any(isinstance(op, Spawn) for op in replay.unlogged.values()))
+            or _journal.has_lost_attempt(self._journal)
+            or not claim.lease_left()
+        )
+
+    async def _run_ahead(self, attempts: Attempts, steps: list[Step]) -> None:
+        """Start steps, and then log that. Those that are over by then were never in flight, for the kernel."""
+        for step in steps:
+            del self._replay.open.startable[step.number]
+            attempts.start(step)
+        await attempts.wait_a_moment()
+
+        starts = list(map(started, steps))
+        if over := _batch(attempts):
+            slow = [activity(step, False) for step in steps if step.number not in over] if steps[len(over) :] else ()
+            try:
+                await self._append(*starts, *over.values(), **({"begin": slow} if slow else {}))
+            except (LimitExceeded, InvalidArgument):
+                pass  # The usual way finds out which result it was.
+            else:
+                for number in over:
+                    attempts.forget(number)
+                return
+        await self._append(*starts, begin=[activity(step, False) for step in steps])
+
+    async def _record(self, attempts: Attempts) -> None:
         """Commit outcomes before the function sees them: what it does next may crash the worker."""
-        tasks = [self._running.pop(step.number) for step in steps]
-        events = [
-            task.result() if task.done() else finished(step, self._claim.now(), cancelled=True)
-            for step, task in zip(steps, tasks, strict=True)
-        ]
-        await stop([task for task in tasks if not task.done()])
+        replay, events = self._replay, _batch(attempts)
+        unwanted = []
+        for number in replay.open.given_up:
+            if number in attempts.running and number not in attempts.done:
+                events[number] = finished(replay.step(number), self._claim.now(), cancelled=True)
+                unwanted.append(attempts.running[number])
+        replay.open.given_up.clear()
+        for number in events:
+            attempts.forget(number)
+        if unwanted:
+            await stop(unwanted)
+        if not events:
+            return
 
         try:
-            await self._append(*events, finish=[str(step.number) for step in steps])
+            await self._append(*events.values(), finish=list(map(str, events)))
         except (LimitExceeded, InvalidArgument, TaskCancelled):
-            for step, event in zip(steps, events, strict=True):
+            for number, event in events.items():
                 try:
-                    await self._log(event, finish=[str(step.number)])
+                    await self._log([event], {"finish": [str(number)]})
                 except (LimitExceeded, InvalidArgument) as error:
-                    await self._log(self._attempts.unstorable(step, error), finish=[str(step.number)])
+                    await self._log([attempts.unstorable(replay.step(number), error)], {"finish": [str(number)]})
 
-    async def _transact(self, step: Step) -> None:
-        if failed := await self._attempts.transact(step, self._stamped):
+    async def _transact(self, attempts: Attempts, step: Step) -> None:
+        if failed := await attempts.transact(step, self._stamped):
             await self._append(failed)
         self._replay.preamble = {}
 
@@ -168,48 +290,60 @@ class Driver:
         for op in list(replay.unlogged.values()):
             children = [op.child] if isinstance(op, Spawn) and not replay.winding.cancel else []
             try:
-                await self._log(announcement(op, self._claim.now()), children=children)
+                await self._log([self._announcement(op)], {"children": children})
             except TaskCancelled:
                 return await self._claim.take()
             except (InvalidArgument, LimitExceeded) as refusal:
                 if not children:
                     raise
                 self._claim._reserve()
-                await self._log(opening("ChildRefused", op, code=refusal.sqlstate, message=str(refusal)))
+                await self._log([opening("ChildRefused", op, code=refusal.sqlstate, message=str(refusal))], {})
                 if replay.first_refusal is None:
-                    replay.drop()
-                    self._replay = self._begin_replay()
+                    self._replay_afresh()
                     return None
         return None
 
-    async def _while_steps_run(self, ops: list[Op]) -> None:
+    def _replay_afresh(self) -> None:
+        """Steps that are running go on, and the new replay is told of them as it comes to them."""
+        self._replay.drop()
+        self._replay = self._begin_replay(self._journal, self._claim)
+        if self._attempts:
+            self._replay.open.running = self._attempts.running
+
+    async def _while_steps_run(self, attempts: Attempts, served: Collection[Op] | None) -> None:
         """Other branches' requests open, and their signals and deadlines arrive, without waiting for the steps."""
         claim = self._claim
-        wait = self._wait_for(ops)
+        wait = self._wait_for(served)
         if wait and (wait != self._declared or self._replay.unlogged):
             try:
-                return await self._append(waiting_for=ops, keep=True)
+                self._declared = wait
+                return await self._append(wait=wait, keep=True)
             except TaskCancelled:  # A timeout beyond the clean-up's limit is no reason to end it now.
                 if not self._replay.winding.cancel:
                     raise
         if self._replay.unlogged:
             return await self._append()
+        if attempts.done:
+            return None
+        if not (wait or claim._defers_cancel):
+            return await attempts.news()
 
-        woken = [asyncio.create_task(claim.until_woken())] if wait or claim._defers_cancel else []
-        awaited: list[asyncio.Future[Any]] = [*self._running.values(), *woken]
+        woken = asyncio.create_task(claim.until_woken())
+        woken.add_done_callback(attempts.alert)
         try:
-            done, _ = await asyncio.wait(awaited, return_when=asyncio.FIRST_COMPLETED)
+            await attempts.news()
         finally:
-            for task in woken:
-                task.cancel()
-        if woken and woken[0] in done:
-            woken[0].result()
+            woken.remove_done_callback(attempts.alert)
+            is_woken = not woken.cancel()
+        if is_woken:
+            woken.result()
             await claim.take()
             self._declared = None
         return None
 
     async def _end(self, cut_short_by: str | None = None) -> None:
-        await stop(self._running.values())
+        if self._attempts:
+            await stop(self._attempts.running.values())
         end = _ending.ending(self._replay, cut_short_by)
         await self._append(end=end)
         _ending.report(self._claim.task_id, self._replay, end)
@@ -232,3 +366,15 @@ class Driver:
         otherwise = "cancel it again to do without its clean-up" if self._claim.cancelled else "cancel it"
         text += f" Deploy code that fits and resume the task, or {otherwise}."
         return await self._claim.append(park={"reason": "code_changed", "text": text, "cleanup": True})
+
+
+def _batch(attempts: Attempts) -> dict[int, Event]:
+    """By their steps' numbers, as many outcomes as one append may carry."""
+    events: dict[int, Event] = {}
+    total = 0
+    for number, (event, size) in attempts.done.items():
+        total += size
+        if events and (total > _MAX_BYTES or len(events) == _MAX_RECORDS):
+            break
+        events[number] = event
+    return events

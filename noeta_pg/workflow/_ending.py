@@ -38,6 +38,8 @@ def ending(replay: Replay, cut_short_by: str | None = None) -> dict[str, Any]:
 def left_undone(replay: Replay) -> list[str]:
     """The calls of a clean-up that were not carried out."""
     winding = replay.winding
+    if not (replay.open.all or winding.refused):
+        return []
     ops = [op for op in replay.open_ops() if op.compensates or not winding.is_held_back]
     waiting = [op for op in ops if not is_timer(op)] or ops
     return list(dict.fromkeys(_failure.shorten(call, 200) for call in (*winding.refused, *map(str, waiting))))[:20]

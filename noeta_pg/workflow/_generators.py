@@ -25,13 +25,12 @@ class Generators:
     that one waits, like those still held, until the function is over.
     """
 
+    __slots__ = ("_close", "_loop", "_open")
+
     def __init__(self, loop: asyncio.AbstractEventLoop, close: Callable[[Generator], object]) -> None:
         self._loop = loop
         self._close = close
         self._open: dict[int, Callable[[], Generator | None]] = {}
-
-    def is_watching(self) -> bool:
-        return bool(self._open)
 
     def began(self, generator: Generator) -> None:
         self._open.pop(id(generator), None)  # One that ran to its end had this address.

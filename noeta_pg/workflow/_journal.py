@@ -14,15 +14,19 @@ Entry = tuple[str, Any]
 RULES = 2
 
 _OF_THE_START = ("digest", "rules", "began")
+_NO_ENTRIES = frozenset(("InputTaken", "Waiting", "TaskWoken"))
 
 
-def extend(journal: list[Entry], event: Event) -> None:
-    if event.type == "InputTaken":
+def extend(journal: list[Entry], event: Event) -> list[Entry]:
+    kind = event.type
+    if kind not in _NO_ENTRIES:
+        journal.append((kind, event.data))
+    elif kind == "InputTaken":
         if "at" in event.data:
             journal.append(("Time", event.data["at"]))
-        journal.extend((item["type"], item) for item in event.data["items"])
-    elif event.type not in ("Waiting", "TaskWoken"):
-        journal.append((event.type, event.data))
+        for item in event.data["items"]:
+            journal.append((item["type"], item))
+    return journal
 
 
 def records(journal: list[Entry]) -> Iterator[dict[str, Any]]:
@@ -51,6 +55,14 @@ def was_given_up(journal: list[Entry]) -> bool:
             stopped = data.get("reason") == "code_changed"
         elif kind == "Say" and "resume" in data:
             stopped = False
+    return False
+
+
+def has_lost_attempt(journal: list[Entry]) -> bool:
+    """Whether a worker has been lost with the task since a step of it last finished."""
+    for kind, _ in reversed(journal):
+        if kind in ("StepAttemptAbandoned", "StepFinished"):
+            return kind != "StepFinished"
     return False
 
 

@@ -7,7 +7,6 @@ are settled, which is the log's too. And when its queue is empty, every branch o
 import asyncio
 import contextlib
 import contextvars
-import itertools
 import logging
 import sys
 from collections import deque
@@ -32,40 +31,53 @@ class _Dropped(BaseException):
 class WorkflowLoop(asyncio.AbstractEventLoop):
     keeps_order = True
 
+    _seconds = 0.0
+    _serial = 0
+    _generators: Generators | None = None
+    _handled_outside: BaseException | None = None
+    _poked: asyncio.Future[None] | None = None
+    _closed = False
+
     def __init__(self, start_timer: Callable[[float], asyncio.Future[Any]], began: str | None) -> None:
         """Under the first rules `began` is None: the clock stays at 0, and no generator is closed."""
         #: The latest time that the log has given, as it gave it. Few functions ask, so it is not parsed until then.
         self.logged_time = self._began = began
-        self._seconds = 0.0
-        self._generators = began and Generators(self, self._close_generator)
-        self._serials = itertools.count()
-        self._handled_outside: BaseException | None = None
         self._outer = asyncio.get_running_loop()
         self._start_timer = start_timer
         self._ready: deque[asyncio.Handle] = deque()
-        self._tasks: dict[asyncio.Task[Any], contextvars.Context] = {}
+        self._tasks: list[tuple[asyncio.Task[Any], contextvars.Context]] = []
         self._timers: dict[int, asyncio.Future[Any]] = {}
-        self._detours: deque[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = deque()
-        self._poked: asyncio.Future[None] | None = None
-        self._closed = False
+        self._detours: list[tuple[asyncio.Future[Any], Callable[..., Any], tuple[Any, ...]]] = []
 
     @property
     def is_idle(self) -> bool:
         return not (self._ready or self._detours)
 
     @property
-    def is_alone(self) -> bool:
-        """Whether the caller is on this loop, and nothing else on it can run."""
-        return not (self._ready or self._detours) and asyncio._get_running_loop() is self
+    def is_simple(self) -> bool:
+        """Whether the function has started no branch and no generator, and so leaves nothing behind when it ends."""
+        return len(self._tasks) == 1 and self._generators is None
+
+    def is_undisturbed(self) -> bool:
+        """Whether the caller is on this loop, nothing else on it can run, and it handles no exception."""
+        if self._ready or self._detours or asyncio._get_running_loop() is not self:
+            return False
+        return (len(self._tasks) == 1 and sys.exception() is None) or not self.handled()
 
     def handled(self) -> tuple[BaseException, ...]:
         """The exceptions whose `except` or `finally` block the running branch is in, or was started in."""
-        error, task = sys.exception(), asyncio.current_task(self)
+        error, task = sys.exception(), asyncio.current_task(self) if len(self._tasks) > 1 else None
         inherited = task.handling() if isinstance(task, Branch) else ()
         return inherited if error is None or error is self._handled_outside else (error, *inherited)
 
     def close_a_generator(self) -> bool:
         return bool(self._generators and self._generators.close_last())
+
+    def run(self) -> bool:
+        """Run the function as far as it can go at once, and return whether that is as far as `settle` would."""
+        if self._ready:
+            self._inside(self._run_ready)
+        return not self._detours
 
     async def settle(self) -> None:
         """Run the function until all of it is blocked."""
@@ -73,7 +85,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             self._inside(self._run_ready)
             # Everything else stands still during a call in a thread, or its timing would decide the order.
             if self._detours:
-                future, function, args = self._detours.popleft()
+                future, function, args = self._detours.pop(0)
                 if not future.cancelled():
                     try:
                         future.set_result(await call(function, *args))
@@ -85,7 +97,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
         Only with `again` does this include those that have been cancelled before.
         """
-        for task, before in [(task, task.cancelling() if again else 0) for task in self._tasks]:
+        for task, before in [(task, task.cancelling() if again else 0) for task, _ in self._tasks]:
             if task.cancelling() <= before and task.cancel():
                 await self.settle()
 
@@ -97,18 +109,19 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def drop(self) -> None:
         """Unwind every branch. This passes `except Exception`, and is not mistaken for a cancel."""
         self._closed = True
-        if (self._generators and self._generators.is_watching()) or not all(task.done() for task in self._tasks):
+        if self._generators or len(self._tasks) > 1 or (self._tasks and not self._tasks[0][0].done()):
             self._inside(self._unwind_all)
         self._generators = None
         self._tasks.clear()
         self._ready.clear()
         self._timers.clear()
-        self._start_timer = lambda _: asyncio.Future()  # The replay refers to this loop: leave no cycle.
+        self._start_timer = _never  # The replay refers to this loop: leave no cycle.
 
     def _run_ready(self) -> None:
-        while self._ready:
-            handle = self._ready.popleft()
-            if not handle.cancelled():
+        ready = self._ready
+        while ready:
+            handle = ready.popleft()
+            if not handle._cancelled:
                 try:  # noqa: SIM105
                     handle._run()
                 except (SystemExit, KeyboardInterrupt):  # Its task has recorded it.
@@ -117,7 +130,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def _unwind_all(self) -> None:
         unwound = []
         while self._tasks:
-            task, context = self._tasks.popitem()
+            task, context = self._tasks.pop()
             if not task.done():
                 asyncio._enter_task(self, task)
                 context.run(_unwind, task.get_coro())
@@ -127,6 +140,14 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             self._finish(unwound)
         while self.close_a_generator():
             pass
+
+    def _generator_began(self, generator: Generator) -> None:
+        self._generators = self._generators or Generators(self, self._close_generator)
+        self._generators.began(generator)
+
+    def _generator_abandoned(self, generator: Generator) -> None:
+        if self._generators:
+            self._generators.abandoned(generator)
 
     def _close_generator(self, generator: Generator) -> None:
         if not self._closed:
@@ -152,20 +173,21 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def _inside(self, work: Callable[[], None]) -> None:
         """Make this the running loop, for as long as `work` takes."""
         task = asyncio.current_task(self._outer)
-        assert task is not None
-        asyncio._leave_task(self._outer, task)
+        if task:
+            asyncio._leave_task(self._outer, task)
         asyncio._set_running_loop(self)
         self._handled_outside = sys.exception()
         hooks = sys.get_asyncgen_hooks()
-        if self._generators:
-            sys.set_asyncgen_hooks(self._generators.began, self._generators.abandoned)
+        if self._began:
+            sys.set_asyncgen_hooks(self._generator_began, self._generator_abandoned)
         try:
             work()
         finally:
             sys.set_asyncgen_hooks(*hooks)
             self._handled_outside = None
             asyncio._set_running_loop(self._outer)
-            asyncio._enter_task(self._outer, task)
+            if task:
+                asyncio._enter_task(self._outer, task)
 
     # What asyncio's futures, tasks, locks and timeouts need of a loop.
 
@@ -210,16 +232,18 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
     def create_future(self) -> asyncio.Future[Any]:
         future = Promise(loop=self)
-        future.serial = next(self._serials)
+        future.serial = self._serial
+        self._serial += 1
         return future
 
     def create_task(self, coro: Any, *, context: Any = None, **options: Any) -> asyncio.Task[Any]:
         context = contextvars.copy_context() if context is None else context
         task = Branch(coro, loop=self, context=context, **options)
-        task.serial = next(self._serials)
+        task.serial = self._serial
+        self._serial += 1
         if asyncio._get_running_loop() is self:
             task.started_in = self.handled()
-        self._tasks[task] = context
+        self._tasks.append((task, context))
         return task
 
     def get_task_factory(self) -> None:  # AnyIO's task groups ask.
@@ -249,6 +273,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     add_reader = add_writer = _no_io  # type: ignore[assignment]
     getaddrinfo = create_connection = create_unix_connection = _no_io
     create_server = sock_connect = subprocess_exec = subprocess_shell = _no_io
+
+
+def _never(seconds: float) -> asyncio.Future[Any]:
+    return asyncio.Future()
 
 
 async def _closed(generator: Generator) -> None:

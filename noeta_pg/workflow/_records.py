@@ -1,23 +1,25 @@
-"""What open operations ask of the kernel: events, children and a wait."""
+"""What open operations ask of the kernel: events and activities."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from noeta_pg import _failure
-from noeta_pg._durations import deadline
 from noeta_pg._handler import Event
-from noeta_pg.workflow._ops import Notice, Op, Spawn, Step, Wait, is_timer
+from noeta_pg.workflow._ops import Notice, Op, Spawn, Step
 
 _MAX_BACKOFF = timedelta(hours=1)
 
 
-def record(kind: str, op: Op, **data: Any) -> Event:
-    return Event(kind, {"op": op.number, "on": op.on, "name": op.name, **data})
-
-
 def opening(kind: str, op: Op, **data: Any) -> Event:
     """A record that may be the operation's first."""
-    return record(kind, op, **data, **({"digest": op.digest} if op.digest else {}))
+    data = {"op": op.number, "on": op.on, "name": op.name, **data}
+    if op.digest:
+        data["digest"] = op.digest
+    return Event(kind, data)
+
+
+def started(step: Step) -> Event:
+    return opening("StepStarted", step, attempt=step.attempt, effect=not step.retry_safe)
 
 
 def activity(step: Step, cleanup: bool) -> dict[str, Any]:
@@ -30,15 +32,12 @@ def activity(step: Step, cleanup: bool) -> dict[str, Any]:
     }
 
 
-def announcement(op: Op, now: datetime) -> Event:
+def announcement(op: Op) -> Event:
     """The event that puts an operation other than a step into the log."""
     if isinstance(op, Spawn):
         return opening("ChildSpawned", op, child_id=op.child["task_id"])
     if isinstance(op, Notice):
         return Event("core/notice", {"op": op.number, "origin": "workflow", "text": op.text})
-    assert isinstance(op, Wait)
-    # Set here as well as by the event, since the wait that needs it goes out in the same append.
-    op.until = None if op.timeout is None else deadline(op.timeout, now)
     return opening("WaitStarted", op, until=op.until and iso(op.until))
 
 
@@ -51,34 +50,10 @@ def failure(step: Step, error: BaseException, now: datetime, may_retry: bool, ru
 
 
 def finished(step: Step, now: datetime, **outcome: Any) -> Event:
-    return (opening if step.on == "transaction" else record)("StepFinished", step, **outcome, at=iso(now))
-
-
-def wait_for(ops: list[Op], now: datetime) -> dict[str, Any] | None:
-    """The wait for whichever of these comes first. Nothing else wakes the task, so it never replays in vain."""
-    # The kernel fires only the earliest deadline. Those that have passed are made one, or each would cost a replay.
-    deadlines = [op.until for op in ops if op.until]
-    first = max((until for until in deadlines if until <= now), default=min(deadlines, default=now))
-    arms = [_arm(op, first) for op in ops if isinstance(op, Wait) and not is_timer(op)]
-    if any(op.until and (is_timer(op) or isinstance(op, Step)) for op in ops):
-        arms.append({"on": "timer", "until": iso(first)})
-    if not arms:
-        return None
-    return {**arms[0], "only": True} if len(arms) == 1 else {"on": "any", "of": arms, "only": True}
-
-
-def _arm(op: Wait, first: datetime) -> dict[str, Any]:
-    arm: dict[str, Any] = {"on": op.on}
-    if op.on == "signal":
-        arm["ids"] = [op.name]
-    elif op.on == "children":
-        arm["ids"] = list(op.children)
-    elif op.detail:
-        arm |= {"ids": [op.request_id], "detail": {op.request_id: op.detail}}
-    if op.until:
-        arm["until"] = iso(max(op.until, first))
-    return arm
+    if step.on == "transaction":
+        return opening("StepFinished", step, **outcome, at=iso(now))
+    return Event("StepFinished", {"op": step.number, "on": "step", "name": step.name, **outcome, "at": iso(now)})
 
 
 def iso(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat()
+    return (moment if moment.tzinfo is UTC else moment.astimezone(UTC)).isoformat()

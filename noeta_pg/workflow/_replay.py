@@ -1,9 +1,9 @@
 """Runs a workflow function against its journal. Nothing here touches the database."""
 
 import asyncio
-import copy
-from collections import defaultdict
-from collections.abc import Coroutine
+import functools
+import marshal
+from collections.abc import Callable, Collection, Coroutine
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from noeta_pg.workflow._digests import Swaps, are_alike
 from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._journal import RULES, Entry, records
 from noeta_pg.workflow._loop import WorkflowLoop
+from noeta_pg.workflow._open import OpenOps
 from noeta_pg.workflow._ops import Failed, Op, Spawn, Step, Wait, describe, is_timer
 from noeta_pg.workflow._winding import Winding
 
@@ -22,7 +23,7 @@ _O = TypeVar("_O", bound=Op)
 _YIELD_EVERY = 1000
 
 NOT_RECORDED = object()
-_OF_A_STEP = ("StepStarted", "StepFinished")
+_MUTABLE = frozenset((dict, list))
 
 
 class CodeChanged(Exception):
@@ -30,37 +31,46 @@ class CodeChanged(Exception):
 
 
 class Replay:
-    def __init__(self, journal: list[Entry], now: str) -> None:
-        first = next(records(journal), None)
-        #: What the task's first record must say, for as long as it has none.
-        self.preamble: dict[str, Any] = {} if first else {"rules": RULES, "began": now}
-        self.rules: int = (first or self.preamble).get("rules", 1)
-        self.loop = WorkflowLoop(self._start_timer, (first or self.preamble).get("began"))  # type: ignore[abstract]
-        self.winding = Winding(self.loop, waits_for_compensation=self.rules > 1)
+    _position = 1
+    _yield_at = _YIELD_EVERY
+    _may_skip = False
+    _swaps: Swaps | None = None
+    _stopped_for: str | None = None
+    _dropped = False
+
+    def __init__(self, journal: list[Entry], now: Callable[[], str]) -> None:
+        for _, first in journal:
+            if isinstance(first, dict) and "op" in first:
+                #: What the task's first record must say, for as long as it has none.
+                self.preamble: dict[str, Any] = {}
+                break
+        else:
+            first = self.preamble = {"rules": RULES, "began": now()}
+        self.rules: int = first.get("rules", 1)
+        self.loop = WorkflowLoop(self._start_timer, first.get("began"))  # type: ignore[abstract]
+        self.winding = Winding(self.loop, self.rules > 1)
         self.inbox = Inbox()
+        self.open = OpenOps()
         self.children_ended: dict[str, dict[str, Any]] = {}
+        #: By the id of a child that has not ended: the joins that wait for it.
+        self.joins: dict[str, list[Wait]] = {}
         #: Operations other than steps that the log does not show yet.
         self.unlogged: dict[int, Op] = {}
         #: The ids of requests that the function has stopped waiting for.
         self.abandoned: list[str] = []
-        #: A spawn is taken to succeed, and the function runs on. From the first that did not, each awaits its record.
-        self.first_refusal = next((data["op"] for kind, data in journal if kind == "ChildRefused"), None)
 
         self._journal = journal
-        self._position = 1
-        self._yield_at = _YIELD_EVERY
-        self._may_skip = False
         self._ops: list[Op | None] = []
-        self._open: dict[int, Op] = {}
-        self._joins: defaultdict[str, list[Wait]] = defaultdict(list)
-        self._swaps: Swaps | None = None
         #: By the number of a call that is yet to be made: earlier calls that now have its recorded arguments.
         self._suspects: dict[int, list[Op]] = {}
-        self._stopped_for: str | None = None
-        self._dropped = False
+
+    @functools.cached_property
+    def first_refusal(self) -> int | None:
+        """A spawn is taken to succeed, and the function runs on. From the first that did not, each awaits a record."""
+        return next((data["op"] for kind, data in self._journal if kind == "ChildRefused"), None)
 
     def input(self) -> Any:
-        return _fresh(self._journal[0][1]["input"])
+        return fresh(self._journal[0][1]["input"])
 
     def start(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         self.main: asyncio.Task[Any] = self.loop.create_task(coroutine)
@@ -71,10 +81,11 @@ class Replay:
 
     async def catch_up(self) -> None:
         """Apply the journal's new entries in order, letting the function run as far as it can after each."""
-        await self._settle()
+        if not self.loop.is_idle:
+            await self._settle()
         while self._position < len(self._journal):
             kind, data = self._journal[self._position]
-            if self._is_held_up_before(data):
+            if not self.open.all and self._is_held_up_before(data):
                 await self.loop.poked()
                 await self._settle()
                 continue
@@ -102,7 +113,7 @@ class Replay:
 
         A limit on concurrent runs is such a thing. A task that has been cancelled does not wait for it.
         """
-        if not isinstance(data, dict) or data.get("op") != len(self._ops) or self.main.done() or self.open_ops():
+        if not isinstance(data, dict) or data.get("op") != len(self._ops) or self.main.done():
             return False
         return not any(kind == "Cancel" and not item["turn_only"] for kind, item in self._journal)
 
@@ -110,22 +121,22 @@ class Replay:
         """Run the function until it is blocked. Only then does it get an item, the oldest that it waits for."""
         while True:
             self._may_skip = True
-            await self.loop.settle()
+            if not self.loop.run():
+                await self.loop.settle()
             self._may_skip = False
-            if (self.main.done() or self.winding.is_held_back) and await self.winding.go_on(self.main, self.open_ops()):
+            winding, is_over = self.winding, self.main.done()
+            if is_over and not (self.open.all or winding.is_held_back) and self.loop.is_simple:
+                winding.has_begun = True
+                return
+            if (is_over or winding.is_held_back) and await winding.go_on(self.main, self.open_ops()):
                 continue
-            if (self.main.done() and not self.winding.has_begun) or not (match := self.inbox.next_match()):
+            if not self.inbox.ripe or (is_over and not winding.has_begun) or not (match := self.inbox.next_match()):
                 return
             self.resolve(*match)
 
-    def open_ops(self) -> list[Op]:
+    def open_ops(self) -> Collection[Op]:
         """The operations that the function is blocked on."""
-        self._open = {number: op for number, op in self._open.items() if not op.future.done()}
-        return list(self._open.values())
-
-    def live_ops(self) -> list[Op]:
-        """Those that are to be served."""
-        return self.winding.served(self.main, self.open_ops())
+        return self.open.all.values()
 
     def step(self, number: int) -> Step:
         step = self._ops[number]
@@ -139,25 +150,30 @@ class Replay:
 
         Suspending the function and waking it again would come to the same, and takes ten times as long.
         """
-        position, number = self._position, len(self._ops)
-        if not (self._may_skip and position < self._yield_at and self.loop.is_alone):
+        position = self._position
+        if not self._may_skip or position >= self._yield_at:
             return NOT_RECORDED
-        if self.main.done() or self.inbox.ripe or self.winding.cancel or self.loop.handled() or self._suspects:
+        journal, number = self._journal, len(self._ops)
+        if position >= len(journal):
             return NOT_RECORDED
-        for kind, data in self._journal[position : position + 2]:
-            position += 1
-            if kind not in _OF_A_STEP or data["op"] != number or data["name"] != name or data["on"] != on:
-                break
-            if data.get("digest", digest) != digest:
-                break
-            if "result" in data:
-                self._position = position
-                self._ops.append(None)
-                self.loop.logged_time = data.get("at")
-                return _fresh(data["result"])
-            if kind != "StepStarted":
-                break
-        return NOT_RECORDED
+        kind, data = journal[position]
+        if kind not in ("StepStarted", "StepFinished") or data["op"] != number:
+            return NOT_RECORDED
+        if data["name"] != name or data["on"] != on or data.get("digest", digest) != digest:
+            return NOT_RECORDED
+        if kind == "StepStarted" and (position := position + 1) < len(journal):
+            kind, data = journal[position]
+        if kind != "StepFinished" or data["op"] != number or "result" not in data:
+            return NOT_RECORDED
+        if self.main.done() or self.inbox.ripe or self.winding.cancel or self._suspects:
+            return NOT_RECORDED
+        if not self.loop.is_undisturbed():
+            return NOT_RECORDED
+        self._position = position + 1
+        self._ops.append(None)
+        self.loop.logged_time = data.get("at")
+        result = data["result"]
+        return fresh(result) if type(result) in _MUTABLE else result
 
     def add(self, op: _O) -> _O:
         if asyncio._get_running_loop() is not self.loop and not self._dropped:
@@ -167,18 +183,18 @@ class Replay:
             return op
 
         self._ops.append(op)
-        self._open[op.number] = op
+        self.winding.note(op)
+        self.open.add(op)
         if not isinstance(op, Step):
             self.unlogged[op.number] = op
         if isinstance(op, Wait):
             self._listen(op)
-        self.winding.note(op)
         return op
 
     def resolve(self, op: Op, result: Any = None, error: BaseException | None = None) -> None:
-        self._open.pop(op.number, None)
+        self.open.close(op)
         if not op.future.done():
-            op.future.set_result(_fresh(result) if error is None else Failed(error))
+            op.future.set_result(fresh(result) if error is None else Failed(error))
 
     def is_met(self, op: Wait) -> bool:
         """Whether a call needs nothing more from outside the task."""
@@ -187,19 +203,25 @@ class Replay:
         return is_timer(op) or self.inbox.has((op.on, op.name))
 
     def _start_timer(self, seconds: float) -> asyncio.Future[Any]:
-        return self.add(Wait(on="timer", name="", timeout=timedelta(seconds=seconds))).future
+        timer = self.add(Wait("timer", "", timedelta(seconds=seconds), None, {}))
+        timer.future.add_done_callback(lambda _: self.open.close(timer))
+        return timer.future
+
+    def _note_abandoned(self, request_id: str, future: asyncio.Future[Any]) -> None:
+        if future.cancelled():
+            self.abandoned.append(request_id)
 
     def _listen(self, op: Wait) -> None:
         if op.on in ("signal", "message"):
             self.inbox.listen((op.on, op.name), op)
         elif op.on in ("approval", "question"):
             self.inbox.listen(("answer", op.request_id), op)
-            op.future.add_done_callback(lambda it: self.abandoned.append(op.request_id) if it.cancelled() else None)
+            op.future.add_done_callback(functools.partial(self._note_abandoned, op.request_id))
         elif op.on == "children":
             ended = [self.children_ended[child]["seq"] for child in op.children if child in self.children_ended]
             op.children = {child: None for child in op.children if child not in self.children_ended}
             for child in op.children:
-                self._joins[child].append(op)
+                self.joins.setdefault(child, []).append(op)
             self.inbox.listen(_join_key(op), op)
             if not op.children:
                 self.inbox.put(_join_key(op), max(ended, default=0), None)
@@ -248,7 +270,9 @@ class Replay:
     def _step_started(self, data: dict[str, Any]) -> None:
         step = self._logged(data)
         assert isinstance(step, Step)
-        step.started, step.until = True, None
+        step.started = True
+        if step.until:
+            self.open.schedule(step, None)
         step.retry_safe &= not data["effect"]
 
     def _step_finished(self, data: dict[str, Any]) -> None:
@@ -258,22 +282,25 @@ class Replay:
         self.loop.logged_time = data.get("at")
         if "retry_at" in data:
             step.attempt += 1
-            step.until = datetime.fromisoformat(data["retry_at"])
+            self.open.schedule(step, datetime.fromisoformat(data["retry_at"]))
         elif "error" in data:
-            self.resolve(step, error=_failure.rebuild({**_fresh(data["error"]), "step": step.name}))
+            self.resolve(step, error=_failure.rebuild({**fresh(data["error"]), "step": step.name}))
         elif "result" in data:
             self.resolve(step, data["result"])
         elif not step.future.done():
             raise CodeChanged(f"the log has {step} cancelled, but the code now waits for it")
 
     def _wait_started(self, data: dict[str, Any]) -> None:
-        self._logged(data).until = data["until"] and datetime.fromisoformat(data["until"])
+        op = self._logged(data)
+        if data["until"] or op.until:
+            self.open.schedule(op, data["until"] and datetime.fromisoformat(data["until"]))
 
     def _child_spawned(self, data: dict[str, Any]) -> None:
         spawn = self._logged(data)
         assert isinstance(spawn, Spawn)
         if (child_id := spawn.child["task_id"]) != data["child_id"]:
             raise CodeChanged(f'the log has {spawn} start "{data["child_id"]}", but the code now starts "{child_id}"')
+        spawn.child.pop("input", None)  # It may be large, and will not be sent again.
         self.resolve(spawn)
 
     def _child_refused(self, data: dict[str, Any]) -> None:
@@ -316,16 +343,14 @@ class Replay:
     def _child_ended(self, item: dict[str, Any]) -> None:
         child = item["child_id"]
         self.children_ended[child] = item
-        for op in self._joins.pop(child, ()):
+        for op in self.joins.pop(child, ()):
             del op.children[child]
             if not op.children:
                 self._offer(_join_key(op), item, None)
 
     async def _timer_fired(self, item: dict[str, Any]) -> None:
-        fire_at = datetime.fromisoformat(item["fire_at"])
-        due = [(op.until, op.number, op) for op in self.open_ops() if op.until and op.until <= fire_at]
-        for _, _, op in sorted(due):
-            op.until = None
+        for op in self.open.due(datetime.fromisoformat(item["fire_at"])):
+            self.open.schedule(op, None)
             if isinstance(op, Wait):
                 self.resolve(op, error=None if is_timer(op) else WaitTimeout(f"{op} timed out"))
                 await self.loop.settle()
@@ -349,6 +374,6 @@ def _join_key(op: Wait) -> tuple[str, str]:
     return "join", f"{op.number:012}"  # Joins that one child's end meets go on in the order in which they began.
 
 
-def _fresh(value: Any) -> Any:
+def fresh(value: Any) -> Any:
     """The function may change what it is given, and the journal may be replayed again in this process."""
-    return copy.deepcopy(value) if isinstance(value, (dict, list)) else value
+    return marshal.loads(marshal.dumps(value)) if type(value) in _MUTABLE else value

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -18,33 +19,38 @@ _MAX_REFUSALS = 100
 
 
 class Winding:
-    def __init__(self, loop: WorkflowLoop, waits_for_compensation: bool) -> None:
-        #: The task's first full Cancel.
-        self.cancel: dict[str, Any] | None = None
-        #: That has come, and the function has yet to hear of it, since a compensation is under way.
-        self.is_held_back = False
-        #: The branches have been cancelled, so whatever they do now is clean-up.
-        self.has_begun = False
-        self.is_cut_short = False
-        #: Steps that were in flight when the function was cancelled.
-        self.cut_off: list[Step] = []
-        #: Calls that a cancelled task cannot make.
-        self.refused: list[str] = []
+    #: The task's first full Cancel.
+    cancel: dict[str, Any] | None = None
+    #: That has come, and the function has yet to hear of it, since a compensation is under way.
+    is_held_back = False
+    #: The branches have been cancelled, so whatever they do now is clean-up.
+    has_begun = False
+    is_cut_short = False
+    #: Steps that were in flight when the function was cancelled.
+    cut_off: Sequence[Step] = ()
+    #: Calls that a cancelled task cannot make.
+    refused: tuple[str, ...] = ()
 
+    def __init__(self, loop: WorkflowLoop, waits_for_compensation: bool) -> None:
         self._loop = loop
         self._waits_for_compensation = waits_for_compensation
-        self._compensated: dict[int, BaseException] = {}
-        self._paused: defaultdict[int, timedelta] = defaultdict(timedelta)
+
+    @functools.cached_property
+    def _compensated(self) -> dict[int, BaseException]:
+        return {}
+
+    @functools.cached_property
+    def _paused(self) -> defaultdict[int, timedelta]:
+        return defaultdict(timedelta)
 
     def note(self, op: Op) -> None:
         """A step compensates if it is made while an exception is handled. So does a pause behind such a step."""
-        if not self._waits_for_compensation or self.has_begun:
+        if not self._waits_for_compensation or self.has_begun or not (handled := self._loop.handled()):
             return
-        handled = self._loop.handled()
         if isinstance(op, Step):
-            op.compensates = bool(handled)
+            op.compensates = True
             # The handler of a timeout may be a loop of reminders.
-            self._compensated |= {id(error): error for error in handled if not isinstance(error, TimeoutError)}
+            self._compensated.update({id(error): error for error in handled if not isinstance(error, TimeoutError)})
         elif isinstance(op, Wait) and is_timer(op) and isinstance(op.timeout, timedelta):
             for cause in {id(cause) for cause in map(self._compensated_cause, handled) if cause is not None}:
                 op.compensates |= self._paused[cause] + op.timeout <= _LONGEST_PAUSE
@@ -65,18 +71,18 @@ class Winding:
             return
         if self.is_held_back and not self._loop.handled():
             await self._loop.create_future()  # This is no compensation, so here the function hears of the cancel.
-        self.refused.append(call)
+        self.refused += (call,)
         if len(self.refused) > _MAX_REFUSALS:
             await self._loop.create_future()
         raise TaskCancelled(f"the task is cancelled, so its clean-up can run steps and sleep, but not {call}")
 
-    async def cancelled(self, item: dict[str, Any], ops: list[Op]) -> None:
+    async def cancelled(self, item: dict[str, Any], ops: Collection[Op]) -> None:
         self.is_cut_short |= "again" in item
         if not (item["turn_only"] or self.cancel):
             self.cancel, self.is_held_back = item, True
             await self._hear_cancel(ops)
 
-    async def go_on(self, main: asyncio.Task[Any], ops: list[Op]) -> bool:
+    async def go_on(self, main: asyncio.Task[Any], ops: Collection[Op]) -> bool:
         """The function is blocked. Take the next step towards its end, and return whether there was one."""
         if self.is_held_back:
             return await self._hear_cancel(ops)
@@ -85,16 +91,18 @@ class Winding:
         if self.has_begun:
             return not any(isinstance(op, Step) for op in ops) and self._loop.close_a_generator()
         if not main.cancelled() and main.exception() is None:  # It chose to return, so it waits for no branch's sleep.
-            ops = [op for op in ops if isinstance(op, Step)]
-        if any(op.compensates or (isinstance(op, Step) and op.started and not op.retry_safe) for op in ops):
+            awaited: Iterable[Op] = (op for op in ops if isinstance(op, Step))
+        else:
+            awaited = ops
+        if any(op.compensates or (isinstance(op, Step) and op.started and not op.retry_safe) for op in awaited):
             return False
         # As in asyncio.run, branches that outlive the function are cancelled, but here only once no effect is cut.
         self.has_begun = True
         await self._loop.cancel_branches(again=False)
         return True
 
-    def served(self, main: asyncio.Task[Any], ops: list[Op]) -> list[Op]:
-        """Those of the open operations that are still to be carried out."""
+    def served(self, main: asyncio.Task[Any], ops: Collection[Op]) -> list[Op]:
+        """Those of the open operations that are still to be carried out, once the function is cancelled or over."""
         if self.is_held_back or (main.done() and not self.has_begun):
             timed = any(op.compensates for op in ops)
             return [
@@ -102,11 +110,12 @@ class Winding:
             ]
         if self.cancel:
             return [op for op in ops if isinstance(op, Step) or is_timer(op)]
-        return [op for op in ops if isinstance(op, Step)] if main.done() else ops
+        return [op for op in ops if isinstance(op, Step)]
 
-    async def _hear_cancel(self, ops: list[Op]) -> bool:
+    async def _hear_cancel(self, ops: Collection[Op]) -> bool:
         if any(op.compensates for op in ops):
             return False
+        ops = list(ops)  # Not those that its clean-up goes on to open.
         self.is_held_back, self.has_begun = False, True
         self.cut_off = [op for op in ops if isinstance(op, Step) and op.started]
         await self._loop.cancel_branches(again=True)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from noeta_pg._handler import Event, Handler
+from noeta_pg._handler import Handler
 from noeta_pg._repeatable import repeatable_until_it_appends
 from noeta_pg.worker import Claim
 from noeta_pg.workflow import _journal
@@ -20,6 +20,7 @@ WorkflowFunction = Callable[..., Coroutine[Any, Any, Any]]
 
 # Past this, a second copy of the results costs more than it saves.
 _MAX_SNAPSHOT = 500_000
+_MAX_SNAPSHOT_ENTRIES = 20_000  # More would not fit, and finding that out takes ever longer.
 
 
 class Workflow(Handler[list[Entry]]):
@@ -28,6 +29,7 @@ class Workflow(Handler[list[Entry]]):
     has_turns = False
     snapshot_version = "journal 1"
     snapshot_every = 200
+    _may_linger = True
 
     def __init__(self, function: WorkflowFunction, kind: str | None = None) -> None:
         if not inspect.iscoroutinefunction(function):
@@ -43,23 +45,23 @@ class Workflow(Handler[list[Entry]]):
     def initial(self) -> list[Entry]:
         return []
 
-    def fold(self, state: list[Entry], event: Event) -> list[Entry]:
-        _journal.extend(state, event)
-        return state
+    fold = staticmethod(_journal.extend)  # type: ignore[assignment]
 
     def dump(self, state: list[Entry]) -> list[list[Any]] | None:
         """One row is quicker to read than thousands."""
+        if len(state) > _MAX_SNAPSHOT_ENTRIES:
+            return None
         entries = _journal.compacted(state)
         return entries if len(marshal.dumps(entries)) <= _MAX_SNAPSHOT else None
 
     @repeatable_until_it_appends
     async def step(self, state: list[Entry], claim: Claim) -> None:
-        def begin() -> Replay:
-            replay = Replay(state, iso(claim.now()))
-            replay.start(self._call(Context(replay, claim.task_id), replay.input()))
-            return replay
+        await (claim.local.pop(Driver, None) or Driver(self._replay, state, claim, self._may_linger)).run()
 
-        await Driver(begin, claim).run()
+    def _replay(self, state: list[Entry], claim: Claim) -> Replay:
+        replay = Replay(state, lambda: iso(claim.now()))
+        replay.start(self._call(Context(replay, claim.task_id), replay.input()))
+        return replay
 
     def _call(self, ctx: Context, input: Any) -> Coroutine[Any, Any, Any]:
         if self._needs_input or (self._takes_input and input is not None):

@@ -155,7 +155,7 @@ async def replayed(events):
     journal, made = [], []
     for type, data in events:
         _journal.extend(journal, Event(type, data))
-    replay = Replay(journal, "")
+    replay = Replay(journal, str)
     replay.start(program(Context(replay, "t"), replay.input(), made))
     try:
         await replay.catch_up()

@@ -49,7 +49,7 @@ from noeta.claim(%s, %s, %s, %s, %s, %s::jsonb)
 # notification, which would only bring the worker back for it.
 _CLAIM_SOME = f"""
 with claimed as materialized (select *, row_number() over () as place from ({_CLAIM}) claim),
-wanted as materialized (select * from claimed where (seals <= %s::int) is not false order by place limit %s),
+wanted as materialized (select * from claimed where seals <= %s::int order by place limit %s),
 others as materialized (select task_id, epoch, seals, bytes from claimed where place not in (select place from wanted)),
 released as (
   select count(*) as released, count(*) filter (where seals > %s::int) as sealed,
@@ -155,7 +155,7 @@ class Kernel:
     async def claim(self, ask: Ask) -> Timed:
         return await self._timed(_CLAIM, ask.arguments(self._durable_claims))
 
-    async def claim_some(self, ask: Ask, most: int, most_seals: int | None) -> tuple[list[Row], float, Released]:
+    async def claim_some(self, ask: Ask, most: int, most_seals: int) -> tuple[list[Row], float, Released]:
         """Of the tasks that are asked for, keep only the first `most` that have no more than `most_seals`."""
         rows, asked_at = await self._timed(_CLAIM_SOME, (*ask.arguments(durable=True), most_seals, most, most_seals))
         released = Released(rows[0]["sealed"], rows[0]["released"] - rows[0]["sealed"], rows[0]["size"])

@@ -13,8 +13,6 @@ _SMALL = 64 * 1024
 _BYTES_A_SLOT, _LEAST_BYTES = 512 * 1024, 8 * 1024 * 1024
 # A claim that comes to this much may have stopped early.
 _HEAVY = 1024 * 1024
-# How many large tasks a claim looks behind, while the worker has room only for small ones.
-_REACH = 500
 
 
 class Picked(NamedTuple):
@@ -49,19 +47,17 @@ class Picker:
     async def pick(self, queue: str, wanted: int) -> Picked:
         room = max(self._budget - sum(size for run, size in self._large.items() if not run.is_idle), 0)
         ask = Ask(self._worker, queue, wanted, self._host.lease, self._kinds, room)
-        most_seals = self._quarantine.most_seals()
-        if most_seals is not None or not room:
+        if (most_seals := self._quarantine.most_seals()) is not None:
             return await self._pick_some(ask, most_seals)
         rows, asked_at = await self._host.kernel.claim(ask)
         size = sum(row["bytes"] for row in rows)
-        return Picked(await self._quarantine.sort_out(rows), asked_at, len(rows) < wanted and size < min(room, _HEAVY))
+        return Picked(await self._quarantine.sort_out(rows), asked_at, len(rows) < wanted and size < _HEAVY)
 
-    async def _pick_some(self, ask: Ask, most_seals: int | None) -> Picked:
+    async def _pick_some(self, ask: Ask, most_seals: int) -> Picked:
         queue, wanted = ask.queue, ask.tasks
-        in_the_way = self._in_the_way[queue]
         room = 0 if queue in self._small_next else ask.max_bytes
         self._small_next.discard(queue)
-        ask = ask._replace(tasks=wanted + in_the_way, max_bytes=room)
+        ask = ask._replace(tasks=wanted + self._in_the_way[queue], max_bytes=room)
         rows, asked_at, released = await self._host.kernel.claim_some(ask, wanted, most_seals)
 
         exhausted = False
@@ -71,9 +67,6 @@ class Picker:
             self._in_the_way[queue] = 2 * released.sealed
         elif room and released.size >= min(room, _HEAVY):
             self._small_next.add(queue)
-        elif not room and in_the_way < _REACH:
-            self._in_the_way[queue] = _REACH
-            self._small_next.add(queue)
         else:
             exhausted = True
-        return Picked(await self._quarantine.sort_out(rows), asked_at, exhausted)
+        return Picked(rows, asked_at, exhausted)

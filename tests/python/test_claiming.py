@@ -109,7 +109,7 @@ async def test_large_tasks_are_held_up_to_a_budget_and_small_ones_pass_those_tha
 
     db.execute("select noeta.start('large', to_jsonb(repeat('x', 3000000)), n::text) from generate_series(1, 6) n")
     for _ in range(seals):
-        db.execute("""select count(*) from generate_series(1, 3) n, noeta.claim('doomed' || n, 'default', 2, '1 h')""")
+        db.execute("""select count(*) from generate_series(1, 6) n, noeta.claim('doomed' || n, 'default', 1, '1 h')""")
         db.execute("update noeta._task set lease_until = now() where holder is not null")
     async with running(app, dsn, concurrency=4) as run:
         await until_async(lambda: len(inside) == (1 if seals else 3))

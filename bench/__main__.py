@@ -14,6 +14,7 @@ from bench.peers.rows import SNAPSHOT
 GROWTH = [
     "crowd",
     "fan_out",
+    "gathers",
     "history",
     "timers",
     "senders",

@@ -10,6 +10,14 @@ alter table noeta._task add column protocol smallint not null default 1, add col
 
 create type noeta._line as (kind text, highest smallint, lowest smallint, since timestamptz);
 
+create table noeta._activity (
+  task_id text collate "C" not null,
+  id text collate "C" not null,
+  place bigint not null,
+  activity jsonb not null,
+  primary key (task_id, id)
+);
+
 create table noeta._floor (
   queue text collate "C" not null,
   kinds_hash bigint not null,
@@ -544,7 +552,7 @@ begin
   task.lease_until := null;
   task.ready_at := null;
   task.timer_at := null;
-  task.in_flight := null;
+  task := noeta._land(task);
   return task;
 end
 $$;
@@ -1000,12 +1008,14 @@ begin
     seen := noeta._look(queue, kinds, asked.speaks, '-infinity', back_to => seen.due_at);
   end if;
 
-  -- One round, unless some of the tasks that it locks turn out not to run.
+  -- One round, unless some of the tasks that it locks are passed over. Then each round looks further than the last.
   while seen.lines is not null or seen.keyed_kinds is not null loop
     if seen.keyed_kinds is not null then
-      picked := noeta._admit(queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks, passed);
+      picked := noeta._admit(
+        queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks + cardinality(passed), passed
+      );
     else
-      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks, passed);
+      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks + cardinality(passed), passed);
     end if;
     exit when picked = '{}';
 
@@ -1019,7 +1029,7 @@ begin
       end if;
     end if;
 
-    round := noeta._claim_each(picked, worker, lease, asked.max_bytes, taken);
+    round := noeta._claim_each(picked, max_tasks, worker, lease, asked.max_bytes, taken, asked.max_seals);
     now := noeta._now();
     return query
     select
@@ -1034,8 +1044,9 @@ begin
 
     max_tasks := max_tasks - cardinality(round.claimed);
     taken := round.taken;
+    asked.max_seals := round.max_seals;
     passed := passed || round.passed;
-    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 200;
+    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 1000;
   end loop;
 end
 $$;
@@ -1059,14 +1070,15 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 | `now` | the database''s clock, from which to work out deadlines |
 | `bytes` | about how much JSON the worker will read for this task |
 
-A claim takes at most 10,000 tasks. Of those over 64 KiB it takes one, or as many as fit in 4 MiB, and passes over up to
-200 others to reach the small ones behind them. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
+A claim takes at most 10,000 tasks. Of those over 64 KiB it takes one, or as many as fit in 4 MiB. It looks behind about
+1,000 tasks that it cannot take. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
 can: finding them is slow under an old snapshot.
 
 | Option | Meaning |
 |---|---|
 | `protocol` | by default 1. The worker gets no task that an `append` has reserved for a higher one |
 | `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
+| `max_seals` | it takes no task with more `seals`, and none with two together with another that has any. Give 2 while you hold no sealed task, and otherwise 2 less the most that one has: then no task is stopped as a crash loop on another''s account |
 | `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';
 
 -- sql/claims/take.sql
@@ -1220,24 +1232,29 @@ notification: try again shortly. `kinds` and `options` are as for `claim`.';
 
 -- sql/claims/_claim_options.sql
 -- Checks the options of claim and next_due.
-create or replace function noeta._claim_options(options jsonb, out speaks smallint, out max_bytes bigint, out durable boolean)
+create or replace function noeta._claim_options(
+  options jsonb, out speaks smallint, out max_bytes bigint, out max_seals bigint, out durable boolean
+)
 language plpgsql immutable as $$
 begin
-  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,durable}');
+  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,max_seals,durable}');
   speaks := noeta._protocol('(none)', options);
   if options -> 'max_bytes' <> 'null' then
     max_bytes := noeta._count('(none)', 'max_bytes', options -> 'max_bytes');
+  end if;
+  if options -> 'max_seals' <> 'null' then
+    max_seals := noeta._count('(none)', 'max_seals', options -> 'max_seals');
   end if;
   durable := noeta._field('(none)', options, 'durable', 'boolean') is distinct from 'false';
 end
 $$;
 
 -- sql/claims/_claim_each.sql
--- Claims locked, ready tasks by the general rules. Returns those that are now running, with their sizes, and the ids of
--- the others: those that turned out not to run, and the large ones for which there is no room. "taken" is how many
--- bytes of large ones this claim has already.
+-- Claims up to "most" of some locked, ready tasks by the general rules. Returns those that are now running, with their
+-- sizes, and the ids of those that it passed over, or that turned out not to run. "taken" is how many bytes of large
+-- tasks this claim has already, and "max_seals" how many seals the next task may have.
 create or replace function noeta._claim_each(
-  task_ids text[], worker text, lease interval, max_bytes bigint, inout taken bigint,
+  task_ids text[], most int, worker text, lease interval, max_bytes bigint, inout taken bigint, inout max_seals bigint,
   out claimed noeta._state[], out sizes bigint[], out passed text[]
 )
 language plpgsql as $$
@@ -1245,24 +1262,28 @@ declare
   now timestamptz := noeta._now();
   task noeta._state;
   size bigint;
+  may_run boolean;
   changed noeta._state[];
   ended noeta._state[];
 begin
   claimed := '{}';
   passed := '{}';
   foreach task in array noeta._load(task_ids, patient => true) loop
+    exit when cardinality(claimed) = most;
     size := coalesce(noeta._bytes_to_read(task), 0);
-    if size > 64 * 1024 and (taken >= max_bytes or (taken > 0 and taken + size > 4 * 1024 * 1024)) then
+
+    if not task.interrupted or noeta._must_park(task) is null then
+      may_run := (task.seals + task.interrupted::int > max_seals) is not true
+        and (size > 64 * 1024 and (taken >= max_bytes or (taken > 0 and taken + size > 4 * 1024 * 1024))) is not true;
+    elsif task.unattended or task.cancel_seq is not null then
+      -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
+      may_run := noeta._lock(array_remove(array[task.parent_id], null), array[task.task_id], patient => false);
+    else
+      may_run := true;
+    end if;
+    if not may_run then
       passed := array_append(passed, task.task_id);
       continue;
-    end if;
-
-    -- A seal that ends a task tells its parent and children, out of the lock order, so it must not wait for them.
-    if task.interrupted and (task.unattended or task.cancel_seq is not null) and noeta._must_park(task) is not null then
-      if not noeta._lock(array_remove(array[task.parent_id], null), array[task.task_id], patient => false) then
-        passed := array_append(passed, task.task_id);
-        continue;
-      end if;
     end if;
 
     task := noeta._grant(task, worker, lease, now);
@@ -1273,6 +1294,10 @@ begin
       claimed := array_append(claimed, task);
       sizes := array_append(sizes, size);
       taken := taken + case when size > 64 * 1024 then size else 0 end;
+      -- A crash seals all that a worker holds, and a third seal stops a task. So one with two gets no such company.
+      if max_seals > 2 - task.seals then
+        max_seals := greatest(2 - task.seals, 0);
+      end if;
     else
       changed := array_append(changed, task);
       passed := array_append(passed, task.task_id);
@@ -2263,7 +2288,7 @@ begin
     task.kept := keep;
     task.kept_lost := false;
     if not keep then
-      task.in_flight := null;
+      task := noeta._land(task);
       task := noeta._drop_claim(task);
     elsif task.woken then
       perform noeta._tell('worker', task.holder, id);
@@ -2287,7 +2312,7 @@ begin
 
   elsif release and (task.status = 'running' or task.in_flight is not null) then
     task.interrupted := noeta._has_effect(task.in_flight);
-    task.in_flight := case when task.interrupted then task.in_flight end;
+    task := case when task.interrupted then task else noeta._land(task) end;
     task.status := 'ready';
     -- It keeps its place in the queue.
     task.ready_at := least(task.ready_at, now);
@@ -2394,7 +2419,7 @@ begin
     from unnest(task_ids) with ordinality p (task_id, n),
       lateral (
         select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
-        where t.task_id = p.task_id and not t.interrupted and t.snapshot_seq is null and t.seq <= 64
+        where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null and t.seq <= 64
           and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16 and t.epoch < new_epoch
           and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
         offset 0
@@ -2512,7 +2537,7 @@ begin
         and noeta._is_name(asked.begun -> 'id') and noeta._is_name(asked.begun -> 'name')
         and jsonb_typeof(asked.begun -> 'effect') = 'boolean'
       else
-        t.in_flight -> 1 is null and t.in_flight is not null
+        t.in_flight -> 1 is null and t.in_flight -> 0 ? 'id'
         and asked.action = jsonb_build_object('finish', jsonb_build_array(t.in_flight #> '{0,id}'))
     end and (asked.events = '[]' or not exists (
       select from jsonb_array_elements(asked.events) e
@@ -3479,28 +3504,33 @@ $$;
 -- sql/recovery/_track.sql
 -- Keeps the list of activities in flight. An id in both "begun" and "finished" ends its earlier run if it has one in
 -- flight, and starts again; otherwise it is over as soon as it began.
+--
+-- A list of over 32 moves to _activity, so that finishing one does not rewrite them all. In its place the task has one
+-- element that counts them, and is an effect if any of them is.
 create or replace function noeta._track(task noeta._state, begun jsonb, finished jsonb) returns noeta._state
-language plpgsql stable as $$
+language plpgsql as $$
 declare
-  id text := task.task_id;
-  activity jsonb;
+  beginning jsonb;
   checked jsonb[] := array[]::jsonb[];
   over text[] := array[]::text[];
+  summary jsonb := case when task.in_flight -> 0 ? 'count' then task.in_flight -> 0 end;
+  touched jsonb;
+  going_on jsonb;
 begin
   for i in 0 .. coalesce(jsonb_array_length(finished), 0) - 1 loop
-    over := array_append(over, noeta._id(id, 'each id in finish', finished -> i));
+    over := array_append(over, noeta._id(task.task_id, 'each id in finish', finished -> i));
   end loop;
 
   for i in 0 .. coalesce(jsonb_array_length(begun), 0) - 1 loop
-    activity := noeta._check_activity(id, begun -> i);
-    if task.in_doubt @> jsonb_build_array(jsonb_build_object('id', activity -> 'id')) then
-      raise 'task %: "%" may have happened already, so it cannot begin until a resume says so', id, activity ->> 'name'
-        using errcode = '22023';
+    beginning := noeta._check_activity(task.task_id, begun -> i);
+    if task.in_doubt @> jsonb_build_array(jsonb_build_object('id', beginning -> 'id')) then
+      raise 'task %: "%" may have happened already, so it cannot begin until a resume says so',
+        task.task_id, beginning ->> 'name' using errcode = '22023';
     end if;
     if task.cancel_seq is not null then
       perform noeta._check_cleanup(task, begun -> i);
     end if;
-    checked := array_append(checked, activity);
+    checked := array_append(checked, beginning);
   end loop;
 
   if task.in_doubt is not null then
@@ -3520,17 +3550,63 @@ begin
     return task;
   end if;
 
-  task.in_flight := noeta._payload(id, 'the list of activities in flight', (
-    select jsonb_agg(run.activity order by run.n)
-    from (
-      select
-        (array_agg(a.activity order by a.n desc))[1] as activity, min(a.n) as n, count(*) as runs,
-        a.activity ->> 'id' in (select unnest(over)) as ended
-      from jsonb_array_elements(coalesce(task.in_flight, '[]') || to_jsonb(checked)) with ordinality a (activity, n)
-      group by a.activity ->> 'id', ended
-    ) run
-    where run.runs > 1 or not run.ended
-  ));
+  if summary is null then
+    touched := task.in_flight;
+  else
+    with taken_out as (
+      delete from noeta._activity a
+      where a.task_id = task.task_id and a.id = any(over || array(select c ->> 'id' from unnest(checked) c))
+      returning a.place, a.activity
+    )
+    select jsonb_agg(taken_out.activity order by taken_out.place) into touched from taken_out;
+  end if;
+
+  select jsonb_agg(run.activity order by run.n) into going_on
+  from (
+    select
+      (array_agg(a.activity order by a.n desc))[1] as activity, min(a.n) as n, count(*) as runs,
+      a.activity ->> 'id' in (select unnest(over)) as ended
+    from jsonb_array_elements(coalesce(touched, '[]') || to_jsonb(checked)) with ordinality a (activity, n)
+    group by a.activity ->> 'id', ended
+  ) run
+  where run.runs > 1 or not run.ended;
+
+  if summary is null and going_on -> 32 is null then
+    task.in_flight := going_on;
+    return task;
+  end if;
+
+  insert into noeta._activity (task_id, id, place, activity)
+  select task.task_id, a.activity ->> 'id', coalesce((summary -> 'places')::bigint, 0) + a.n, a.activity
+  from jsonb_array_elements(going_on) with ordinality a (activity, n);
+
+  select jsonb_build_array(to_jsonb(now) || jsonb_build_object('effect', now.effects > 0)) into task.in_flight
+  from (
+    select
+      coalesce((summary -> 'count')::bigint, 0) + coalesce(sum(change.sign), 0) as count,
+      coalesce((summary -> 'effects')::bigint, 0) + coalesce(sum(change.sign) filter (where a -> 'effect' = 'true'), 0)
+        as effects,
+      coalesce((summary -> 'places')::bigint, 0) + count(*) as places
+    from (values (1, going_on), (-1, case when summary is not null then touched end)) change (sign, activities),
+      jsonb_array_elements(change.activities) a
+  ) now
+  where now.count > 0;
+  if (task.in_flight -> 0 -> 'count')::bigint > 100000 then
+    raise 'task %: it has over the limit of 100000 activities in flight', task.task_id using errcode = '54000';
+  end if;
+  return task;
+end
+$$;
+
+-- sql/recovery/_land.sql
+-- Leaves the task with nothing in flight.
+create or replace function noeta._land(task noeta._state) returns noeta._state
+language plpgsql as $$
+begin
+  if task.in_flight -> 0 ? 'count' then
+    delete from noeta._activity a where a.task_id = task.task_id;
+  end if;
+  task.in_flight := null;
   return task;
 end
 $$;
@@ -3602,22 +3678,27 @@ create or replace function noeta._seal(task noeta._state, now timestamptz) retur
 language plpgsql as $$
 declare
   reason text := noeta._must_park(task);
+  lost jsonb := case
+    when task.in_flight -> 0 ? 'count'
+      then (select jsonb_agg(a.activity order by a.place) from noeta._activity a where a.task_id = task.task_id)
+    else coalesce(task.in_flight, '[]')
+  end;
   names text;
   doubtful jsonb;
 begin
   select left(string_agg(a ->> 'name', ', '), 1000), jsonb_agg(a) filter (where a ? 'in_doubt_until')
   into names, doubtful
-  from jsonb_array_elements(task.in_flight) a
+  from jsonb_array_elements(lost) a
   where a -> 'effect' = 'true' or reason = 'crash_loop';
 
   task := noeta._log(task, 'StepAttemptAbandoned', jsonb_build_object(
     'baseline_seq', case when task.in_flight is null then task.seq else task.baseline_seq end,
-    'in_flight', coalesce(task.in_flight, '[]'),
+    'in_flight', lost,
     'action', case when reason is null then 'redrive' else 'park' end,
     'reason', coalesce(reason, 'claim_lost')
   ));
   task.interrupted := false;
-  task.in_flight := null;
+  task := noeta._land(task);
   task.seals := task.seals + 1;
   if reason is null then
     return task;
@@ -3659,7 +3740,7 @@ begin
   perform noeta._tell('requests', '', task.task_id);
 
   task.stopped := reason;
-  task.in_flight := null;
+  task := noeta._land(task);
   task.seals := 0;
   return noeta._settle(noeta._drop_claim(noeta._wait(task, '{"on": "message", "only": true}')), now);
 end
@@ -3671,9 +3752,9 @@ create or replace function noeta._doubt(task noeta._state, activities jsonb) ret
 language plpgsql immutable as $$
 begin
   if activities <> '[]' then
-    task.in_doubt := noeta._payload(task.task_id, 'the list of activities in doubt', coalesce(
+    task.in_doubt := coalesce(
       noeta._without(task.in_doubt, array(select a ->> 'id' from jsonb_array_elements(activities) a)), '[]'
-    ) || activities);
+    ) || activities;
   end if;
   return task;
 end
@@ -3826,8 +3907,11 @@ The text vanishes with the append that finishes its activity, or with the claim.
 create or replace function noeta._is_live(task noeta._state, epoch bigint, activity text) returns boolean
 language sql stable as $$
   select coalesce(
-    task.epoch = _is_live.epoch and task.holder is not null
-      and task.in_flight @> jsonb_build_array(jsonb_build_object('id', activity)),
+    task.epoch = _is_live.epoch and task.holder is not null and (
+      task.in_flight @> jsonb_build_array(jsonb_build_object('id', _is_live.activity))
+      or task.in_flight -> 0 ? 'count'
+        and exists (select from noeta._activity a where a.task_id = task.task_id and a.id = _is_live.activity)
+    ),
     false
   )
 $$;

@@ -184,6 +184,7 @@
 \ir recovery/_promote.sql
 \ir recovery/_lapse.sql
 \ir recovery/_track.sql
+\ir recovery/_land.sql
 \ir recovery/_check_activity.sql
 \ir recovery/_check_cleanup.sql
 \ir recovery/_cleanup_ended.sql

@@ -130,6 +130,15 @@ create table noeta._inbox (
 -- table would otherwise do, and then read all of a long inbox for each key.
 create unique index _inbox_dedupe on noeta._inbox (task_id collate "POSIX", dedupe_key) where dedupe_key is not null;
 
+-- The activities of a task that has many in flight: see _track.
+create table noeta._activity (
+  task_id text collate "C" not null,
+  id text collate "C" not null,
+  place bigint not null,
+  activity jsonb not null,
+  primary key (task_id, id)
+);
+
 create table noeta._snapshot (
   task_id text collate "C" primary key,
   state jsonb not null

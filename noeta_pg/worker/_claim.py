@@ -147,6 +147,10 @@ class Claim:
         task.add_done_callback(self._host.background.discard)
 
     @property
+    def _is_traced(self) -> bool:
+        return self._host.observer is not None
+
+    @property
     def _cancel_heard(self) -> bool:
         """The inbox has a cancel that would interrupt the step."""
         return self._lease.news.cancel_heard

@@ -63,7 +63,7 @@ class Claimer:
         self._looks = Looks(queues, poll)
         # Between looks that find a task due and claims that do not get it.
         self._retries = backoff(0.002, 0.25)
-        self._picker = Picker(host, name, queues, kinds, slots.count)
+        self._picker = Picker(host, name, kinds, slots.count)
         self._stopping = False
 
     def hint(self, queue: str | None = None, news: str = "ready") -> None:

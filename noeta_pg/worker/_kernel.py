@@ -1,6 +1,7 @@
 """The worker's connections, and its calls to the kernel. One call, one transaction."""
 
 import asyncio
+import json
 import math
 import sys
 import time
@@ -45,21 +46,6 @@ select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelle
   parent_id, root_id, depth, bytes, date_part('epoch', now) as now
 from noeta.claim(%s, %s, %s, %s, %s, %s::jsonb)
 """
-# What is not wanted is released in the same transaction, so no crash of this worker can seal it. That sends no
-# notification, which would only bring the worker back for it.
-_CLAIM_SOME = f"""
-with claimed as materialized (select *, row_number() over () as place from ({_CLAIM}) claim),
-wanted as materialized (select * from claimed where seals <= %s::int order by place limit %s),
-others as materialized (select task_id, epoch, seals, bytes from claimed where place not in (select place from wanted)),
-released as (
-  select count(*) as released, count(*) filter (where seals > %s::int) as sealed,
-    coalesce(sum(bytes), 0)::bigint as size
-  from others, noeta.append(
-    task_id, epoch, '[]', (select '{{"release": true}}'::jsonb from set_config('noeta.notify', 'off', true))
-  )
-)
-select released.*, wanted.* from released left join wanted on true order by place
-"""
 _NEXT_DUE = f"""
 select queue, date_part('epoch', noeta.next_due(queue, %s, {_OPTIONS})) as seconds from unnest(%s::text[]) queue
 """
@@ -94,18 +80,13 @@ class Ask(NamedTuple):
     lease: float
     kinds: list[str]
     max_bytes: int
+    max_seals: int
 
     def arguments(self, durable: bool) -> tuple[Any, ...]:
-        options = f'{{"protocol":{PROTOCOL},"max_bytes":{self.max_bytes},"durable":{"true" if durable else "false"}}}'
+        options = json.dumps(
+            {"protocol": PROTOCOL, "max_bytes": self.max_bytes, "max_seals": self.max_seals, "durable": durable}
+        )
         return self.worker, self.queue, self.tasks, timedelta(seconds=self.lease), self.kinds, options
-
-
-class Released(NamedTuple):
-    """What a claim gave back at once: tasks with too many seals, tasks that were not needed, and their bytes."""
-
-    sealed: int
-    surplus: int
-    size: int
 
 
 class Kernel:
@@ -154,12 +135,6 @@ class Kernel:
 
     async def claim(self, ask: Ask) -> Timed:
         return await self._timed(_CLAIM, ask.arguments(self._durable_claims))
-
-    async def claim_some(self, ask: Ask, most: int, most_seals: int) -> tuple[list[Row], float, Released]:
-        """Of the tasks that are asked for, keep only the first `most` that have no more than `most_seals`."""
-        rows, asked_at = await self._timed(_CLAIM_SOME, (*ask.arguments(durable=True), most_seals, most, most_seals))
-        released = Released(rows[0]["sealed"], rows[0]["released"] - rows[0]["sealed"], rows[0]["size"])
-        return [row for row in rows if row["task_id"] is not None], asked_at, released
 
     async def next_due(self, queues: list[str], kinds: list[str]) -> dict[str, float]:
         """Return the seconds until something is claimable, for each queue in which anything will be."""

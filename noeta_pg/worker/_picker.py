@@ -1,4 +1,4 @@
-"""Claims those of a queue's tasks that this worker can take on, and reaches past the ones that it cannot."""
+"""Claims those of a queue's tasks that this worker can take on, beside the ones that it has."""
 
 from typing import NamedTuple
 
@@ -23,17 +23,13 @@ class Picked(NamedTuple):
 
 
 class Picker:
-    def __init__(self, host: Host, worker: str, queues: list[str], kinds: list[str], concurrency: int) -> None:
+    def __init__(self, host: Host, worker: str, kinds: list[str], concurrency: int) -> None:
         self._host = host
         self._worker = worker
         self._kinds = kinds
-        self._quarantine = Quarantine(host)
+        self._quarantine = Quarantine()
         self._budget = max(concurrency * _BYTES_A_SLOT, _LEAST_BYTES)
         self._large: dict[Run, int] = {}
-        # How many tasks at the front of each queue are likely to be passed over.
-        self._in_the_way = dict.fromkeys(queues, 0)
-        # The queues whose last claim was used up by large tasks that the quarantine passed over.
-        self._small_next: set[str] = set()
 
     def started(self, run: Run, row: Row) -> bool:
         """Return whether the task may keep others from being claimed until it is over."""
@@ -46,27 +42,6 @@ class Picker:
 
     async def pick(self, queue: str, wanted: int) -> Picked:
         room = max(self._budget - sum(size for run, size in self._large.items() if not run.is_idle), 0)
-        ask = Ask(self._worker, queue, wanted, self._host.lease, self._kinds, room)
-        if (most_seals := self._quarantine.most_seals()) is not None:
-            return await self._pick_some(ask, most_seals)
+        ask = Ask(self._worker, queue, wanted, self._host.lease, self._kinds, room, self._quarantine.max_seals())
         rows, asked_at = await self._host.kernel.claim(ask)
-        size = sum(row["bytes"] for row in rows)
-        return Picked(await self._quarantine.sort_out(rows), asked_at, len(rows) < wanted and size < _HEAVY)
-
-    async def _pick_some(self, ask: Ask, most_seals: int) -> Picked:
-        queue, wanted = ask.queue, ask.tasks
-        room = 0 if queue in self._small_next else ask.max_bytes
-        self._small_next.discard(queue)
-        ask = ask._replace(tasks=wanted + self._in_the_way[queue], max_bytes=room)
-        rows, asked_at, released = await self._host.kernel.claim_some(ask, wanted, most_seals)
-
-        exhausted = False
-        if len(rows) == wanted:
-            self._in_the_way[queue] -= released.surplus
-        elif len(rows) + released.sealed == ask.tasks:
-            self._in_the_way[queue] = 2 * released.sealed
-        elif room and released.size >= min(room, _HEAVY):
-            self._small_next.add(queue)
-        else:
-            exhausted = True
-        return Picked(rows, asked_at, exhausted)
+        return Picked(rows, asked_at, len(rows) < wanted and sum(row["bytes"] for row in rows) < _HEAVY)

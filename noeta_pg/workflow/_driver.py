@@ -228,7 +228,7 @@ class Driver:
         return not (
             attempts.running
             or claim.cancelled
-            or claim._host.observer  # A step's span lasts from its `begin` to its `finish`.
+            or claim._is_traced  # A step's span lasts from its `begin` to its `finish`.
             or (replay.unlogged and any(isinstance(op, Spawn) for op in replay.unlogged.values()))
             or _journal.has_lost_attempt(self._journal)
             or not claim.lease_left()

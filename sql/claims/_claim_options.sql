@@ -1,11 +1,16 @@
 -- Checks the options of claim and next_due.
-create function noeta._claim_options(options jsonb, out speaks smallint, out max_bytes bigint, out durable boolean)
+create function noeta._claim_options(
+  options jsonb, out speaks smallint, out max_bytes bigint, out max_seals bigint, out durable boolean
+)
 language plpgsql immutable as $$
 begin
-  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,durable}');
+  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,max_seals,durable}');
   speaks := noeta._protocol('(none)', options);
   if options -> 'max_bytes' <> 'null' then
     max_bytes := noeta._count('(none)', 'max_bytes', options -> 'max_bytes');
+  end if;
+  if options -> 'max_seals' <> 'null' then
+    max_seals := noeta._count('(none)', 'max_seals', options -> 'max_seals');
   end if;
   durable := noeta._field('(none)', options, 'durable', 'boolean') is distinct from 'false';
 end

@@ -37,12 +37,14 @@ begin
     seen := noeta._look(queue, kinds, asked.speaks, '-infinity', back_to => seen.due_at);
   end if;
 
-  -- One round, unless some of the tasks that it locks turn out not to run.
+  -- One round, unless some of the tasks that it locks are passed over. Then each round looks further than the last.
   while seen.lines is not null or seen.keyed_kinds is not null loop
     if seen.keyed_kinds is not null then
-      picked := noeta._admit(queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks, passed);
+      picked := noeta._admit(
+        queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks + cardinality(passed), passed
+      );
     else
-      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks, passed);
+      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks + cardinality(passed), passed);
     end if;
     exit when picked = '{}';
 
@@ -56,7 +58,7 @@ begin
       end if;
     end if;
 
-    round := noeta._claim_each(picked, worker, lease, asked.max_bytes, taken);
+    round := noeta._claim_each(picked, max_tasks, worker, lease, asked.max_bytes, taken, asked.max_seals);
     now := noeta._now();
     return query
     select
@@ -71,8 +73,9 @@ begin
 
     max_tasks := max_tasks - cardinality(round.claimed);
     taken := round.taken;
+    asked.max_seals := round.max_seals;
     passed := passed || round.passed;
-    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 200;
+    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 1000;
   end loop;
 end
 $$;
@@ -96,12 +99,13 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 | `now` | the database''s clock, from which to work out deadlines |
 | `bytes` | about how much JSON the worker will read for this task |
 
-A claim takes at most 10,000 tasks. Of those over 64 KiB it takes one, or as many as fit in 4 MiB, and passes over up to
-200 others to reach the small ones behind them. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
+A claim takes at most 10,000 tasks. Of those over 64 KiB it takes one, or as many as fit in 4 MiB. It looks behind about
+1,000 tasks that it cannot take. It reads no task of a kind that is not in `kinds`. Give `kinds` if you
 can: finding them is slow under an old snapshot.
 
 | Option | Meaning |
 |---|---|
 | `protocol` | by default 1. The worker gets no task that an `append` has reserved for a higher one |
 | `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
+| `max_seals` | it takes no task with more `seals`, and none with two together with another that has any. Give 2 while you hold no sealed task, and otherwise 2 less the most that one has: then no task is stopped as a crash loop on another''s account |
 | `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';

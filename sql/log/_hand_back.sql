@@ -27,7 +27,7 @@ begin
     task.kept := keep;
     task.kept_lost := false;
     if not keep then
-      task.in_flight := null;
+      task := noeta._land(task);
       task := noeta._drop_claim(task);
     elsif task.woken then
       perform noeta._tell('worker', task.holder, id);
@@ -51,7 +51,7 @@ begin
 
   elsif release and (task.status = 'running' or task.in_flight is not null) then
     task.interrupted := noeta._has_effect(task.in_flight);
-    task.in_flight := case when task.interrupted then task.in_flight end;
+    task := case when task.interrupted then task else noeta._land(task) end;
     task.status := 'ready';
     -- It keeps its place in the queue.
     task.ready_at := least(task.ready_at, now);

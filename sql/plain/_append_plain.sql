@@ -56,7 +56,7 @@ begin
         and noeta._is_name(asked.begun -> 'id') and noeta._is_name(asked.begun -> 'name')
         and jsonb_typeof(asked.begun -> 'effect') = 'boolean'
       else
-        t.in_flight -> 1 is null and t.in_flight is not null
+        t.in_flight -> 1 is null and t.in_flight -> 0 ? 'id'
         and asked.action = jsonb_build_object('finish', jsonb_build_array(t.in_flight #> '{0,id}'))
     end and (asked.events = '[]' or not exists (
       select from jsonb_array_elements(asked.events) e

@@ -26,7 +26,7 @@ begin
     from unnest(task_ids) with ordinality p (task_id, n),
       lateral (
         select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
-        where t.task_id = p.task_id and not t.interrupted and t.snapshot_seq is null and t.seq <= 64
+        where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null and t.seq <= 64
           and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16 and t.epoch < new_epoch
           and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
         offset 0

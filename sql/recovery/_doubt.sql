@@ -3,9 +3,9 @@ create function noeta._doubt(task noeta._state, activities jsonb) returns noeta.
 language plpgsql immutable as $$
 begin
   if activities <> '[]' then
-    task.in_doubt := noeta._payload(task.task_id, 'the list of activities in doubt', coalesce(
+    task.in_doubt := coalesce(
       noeta._without(task.in_doubt, array(select a ->> 'id' from jsonb_array_elements(activities) a)), '[]'
-    ) || activities);
+    ) || activities;
   end if;
   return task;
 end

@@ -21,7 +21,7 @@ begin
   perform noeta._tell('requests', '', task.task_id);
 
   task.stopped := reason;
-  task.in_flight := null;
+  task := noeta._land(task);
   task.seals := 0;
   return noeta._settle(noeta._drop_claim(noeta._wait(task, '{"on": "message", "only": true}')), now);
 end

@@ -64,7 +64,7 @@ begin
   task.lease_until := null;
   task.ready_at := null;
   task.timer_at := null;
-  task.in_flight := null;
+  task := noeta._land(task);
   return task;
 end
 $$;

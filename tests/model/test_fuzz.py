@@ -139,7 +139,7 @@ def valid_calls(epochs):
         *[("deliver_many", [awaited, {"task_id": "kept", "item": items[0][1]}])] * 4,
         ("signal", "listening", "s", {"n": 1}, "key", True, False),
         ("offer", [awaited]),
-        ("claim", "w", "fresh", 5, "30 s", "{k}", {"max_bytes": 0, "durable": False}),
+        ("claim", "w", "fresh", 5, "30 s", "{k}", {"max_bytes": 0, "max_seals": 2, "durable": False}),
         ("start", "k", {"n": 1}, "new", "q", {**options, "start_at": SOON}),
         ("start_many", [{"kind": "k", "input": 1, "task_id": "new", "queue": "q", "options": options}, {"kind": "k"}]),
         ("say", "stopped", "m", "now", "key", True, False),

@@ -84,7 +84,7 @@ async def test_a_suspect_never_runs_beside_a_task_that_was_sealed_once(dsn, db, 
         await until_async(lambda: gated.inside)
         with db.transaction():
             start_sealed(db, "second", 1, seals[1])
-        await run.logged("second1", "StepAttemptAbandoned", seals[1])
+        await run.task_once("second1", lambda task: task.status == "ready")
         await run.result(await run.start("quick"))
         gated.gate.set()
         assert await run.result("second1") == "done"

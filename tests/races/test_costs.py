@@ -284,6 +284,13 @@ def fan_out(kernel, on, size):
     pytest.fail("the parent never woke")
 
 
+def finish_one_by_one(kernel, size):
+    claim = kernel.running(f"wide {size}")
+    kernel.append(claim, begin=[{"id": str(n), "name": str(uuid.uuid4()) * 8, "effect": True} for n in range(size)])
+    for n in range(0, size, 10):
+        kernel.call("append", claim["task_id"], claim["epoch"], patch={"finish": [str(n)]})
+
+
 def cancel_a_family(kernel, size):
     name = f"parent of {size}"
     kernel.append(kernel.running(name), children=[{"kind": "k"}] * size, wait=GO)
@@ -291,7 +298,9 @@ def cancel_a_family(kernel, size):
 
 
 @pytest.mark.parametrize(
-    "work", [(fan_out, "children"), (fan_out, "group"), (cancel_a_family,)], ids=["children", "group", "cancel"]
+    "work",
+    [(fan_out, "children"), (fan_out, "group"), (cancel_a_family,), (finish_one_by_one,)],
+    ids=["children", "group", "cancel", "activities"],
 )
 def test_the_work_for_each_child_is_flat(a, meter, work):
     analyse(a)

@@ -54,6 +54,44 @@ select has(crash('s'), '{"seals": 1}', 'a finished step starts the count of lost
 do $$ begin perform put('s', '{"begin": [{"id": "1"}, {"id": "guard"}], "finish": ["guard"]}', '[{"type": "Began"}]'); end $$;
 select has(crash('s'), '{"seals": 2}', 'beginning one does not');
 
+do $$ begin
+  perform noeta.start('k', null, id, 'sealed'), skip_ahead('1 s') from unnest('{twice1,twice2,once,never}'::text[]) id;
+  update noeta._task set seals = case left(task_id, 1) when 't' then 2 when 'o' then 1 else 0 end where queue = 'sealed';
+end $$;
+select is(claimed('sealed', 2, options => '{"max_seals": 2}'), 'twice1 never', 'a suspect gets no sealed company');
+select is(claimed('sealed', 2, options => '{"max_seals": 0}'), '', 'nor later');
+select is(claimed('sealed', 2, options => '{"max_seals": 1}'), 'once', 'and waits for one that has a seal');
+
+-- Many activities
+do $$ begin
+  perform running('wide');
+  perform put('wide', jsonb_build_object('begin', jsonb_agg(jsonb_build_object('id', n::text, 'effect', n <= 2))))
+  from generate_series(1, 100) n;
+  perform put('wide', '{"finish": ["1", "3", "nothing"], "begin": [{"id": "3", "name": "again"}, {"id": "new"}]}');
+end $$;
+select is(
+  array(select noeta.stream(jsonb_agg(jsonb_build_object('task_id', 'wide', 'epoch', epoch('wide'), 'activity', id, 'n', 1, 'text', 't')))
+  from unnest('{1,2,new}'::text[]) id), '{f,t,t}', 'a long list of activities knows which are in flight'
+);
+do $$ begin
+  perform put('wide', jsonb_build_object('finish', jsonb_agg(n::text))) from generate_series(4, 99) n;
+  perform crash('wide');
+end $$;
+select is(each_of(latest('wide', 'StepAttemptAbandoned') -> 'in_flight', 'name'), '2 100 again new', 'a seal lists them all');
+select is(task('wide') ->> 'stopped', 'effect_in_flight', 'and sees the effect');
+do $$ begin
+  perform noeta.resume('wide'), grab('wide');
+  perform put('wide', jsonb_build_object('begin', jsonb_agg(jsonb_build_object('id', n::text, 'effect', n = 1))))
+  from generate_series(1, 100) n;
+  perform put('wide', '{"finish": ["1"]}');
+end $$;
+select has(crash('wide'), '{"seals": 1}', 'but not one that has finished');
+do $$ begin
+  perform put('wide', jsonb_build_object('begin', jsonb_agg(jsonb_build_object('id', n::text)))) from generate_series(1, 99) n;
+  perform complete('wide');
+end $$;
+select is_empty('table noeta._activity', 'none outlives its claim');
+
 -- offer
 do $$ begin
   perform waiting('o1', '{"on": "signal", "ids": ["go"]}'), waiting('o2', '{"on": "signal", "ids": ["go"]}');

@@ -5,6 +5,7 @@ import contextvars
 import dataclasses
 import functools
 import gc
+import itertools
 import logging
 
 import anyio
@@ -35,12 +36,18 @@ class Slotted:
         self.sku = sku
 
 
+COUNT = itertools.count()
 CALLS = {
     "slots": lambda ctx, sku: ctx.step("price", lambda item: item.sku, Slotted(sku)),
     "function": lambda ctx, sku: ctx.step("price", {"a": str, "b": list, "c": dict}[sku]),
     "built-in method": lambda ctx, sku: ctx.step("price", sku.upper),
     "beside mixed keys": lambda ctx, sku: ctx.step("price", lambda sku, rates: sku, sku, {1: 1, "other": 2}),
     "beside a shared object": lambda ctx, sku: ctx.step("price", lambda sku, shared: sku, sku, Order),
+    "nested object": lambda ctx, sku: ctx.step("price", lambda item: None, Item([Item(sku)])),
+    "keys that are tuples": lambda ctx, sku: ctx.step("price", len, {(1, 2): sku}),
+    "lambdas": lambda ctx, sku: ctx.step("price", {"a": lambda: "a", "b": lambda: "b", "c": lambda: "c"}[sku]),
+    "beside a changing client": lambda ctx, sku: ctx.step("price", lambda client, sku: sku, Item(next(COUNT)), sku),
+    "carried with a changing client": lambda ctx, sku: ctx.step("price", lambda client=Item(next(COUNT)): sku),  # noqa: B008
     "argument": lambda ctx, sku: ctx.step("price", str, sku),
     "keyword": lambda ctx, sku: ctx.step("price", dict, order={"sku": sku}),
     "dataclass": lambda ctx, sku: ctx.step("price", repr, Order(sku)),

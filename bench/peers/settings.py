@@ -40,7 +40,7 @@ SETUPS = {
         "noeta-pg",
         "noeta-pg",
         {"backlog": 10_000, "wakes": 2000, "bulk": 5000, "steps": 2000, "effect": 7, **SAMPLES},
-        {"concurrency": 200},
+        {"concurrency": 600},
         in_flight=32,
         note="`noeta-pg worker`, otherwise with its defaults, and AsyncClient. Its steps are retry_safe, as the"
         " peers' are, except in the row for an effect.",

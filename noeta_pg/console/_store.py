@@ -93,7 +93,7 @@ class Store(AsyncClient):
                         renew_at = time.monotonic() + TTL_SECONDS / 3
                 yield
                 await asyncio.sleep(_PAUSE_SECONDS)
-                await alarm.sleep(_POLL_SECONDS)
+                await alarm.sleep(min(_POLL_SECONDS, max(renew_at - time.monotonic(), 1)))
         finally:
             for channel, wake in wakes.items():
                 self._listener.remove(channel, wake)

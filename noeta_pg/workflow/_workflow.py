@@ -4,8 +4,10 @@ import inspect
 import marshal
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from noeta_pg import _types
 from noeta_pg._handler import Handler
 from noeta_pg._repeatable import repeatable_until_it_appends
 from noeta_pg.worker import Claim
@@ -18,12 +20,20 @@ from noeta_pg.workflow._replay import Replay
 
 WorkflowFunction = Callable[..., Coroutine[Any, Any, Any]]
 
+if TYPE_CHECKING:  # The defaults keep a bare `Workflow` a whole annotation. Python has them from 3.13.
+    import typing_extensions
+
+    In = typing_extensions.TypeVar("In", default=Any)
+    Out = typing_extensions.TypeVar("Out", default=Any)
+else:
+    In, Out = TypeVar("In"), TypeVar("Out")
+
 # Past this, a second copy of the results costs more than it saves.
 _MAX_SNAPSHOT = 500_000
 _MAX_SNAPSHOT_ENTRIES = 20_000  # More would not fit, and finding that out takes ever longer.
 
 
-class Workflow(Handler[list[Entry]]):
+class Workflow(Handler[list[Entry]], Generic[In, Out]):
     """Its state is the journal: the log's events, with each taken item as an entry of its own."""
 
     has_turns = False
@@ -31,7 +41,9 @@ class Workflow(Handler[list[Entry]]):
     snapshot_every = 200
     _may_linger = True
 
-    def __init__(self, function: WorkflowFunction, kind: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Coroutine[Any, Any, Out]], kind: str | None = None, *, typed: bool = False
+    ) -> None:
         if not inspect.iscoroutinefunction(function):
             raise TypeError(f"a workflow must be an `async def` function, and {function!r} is not")
         self.kind = kind or function.__name__
@@ -41,6 +53,18 @@ class Workflow(Handler[list[Entry]]):
         self._needs_input = not _accepts(function, 1)
         if self._needs_input and not self._takes_input:
             raise TypeError(f"workflow {self.kind} must take (ctx) or (ctx, input)")
+        self._typed = typed
+        if typed:
+            _types.require_pydantic()
+
+    # Made at first use, since an annotation may name a class that is defined further down.
+    @cached_property
+    def input_shape(self) -> _types.Shape | None:
+        return _types.parameter_shape(self._function, 1) if self._typed else None
+
+    @cached_property
+    def result_shape(self) -> _types.Shape | None:
+        return _types.result_shape(self._function) if self._typed else None
 
     def initial(self) -> list[Entry]:
         return []

@@ -14,6 +14,8 @@ LAYERS = [
     {"_threads"},
     {"errors", "_files", "_steps"},
     {"_durations", "_json", "_dsn", "_migration"},
+    {"_codec"},
+    {"_types"},
     {"_failure", "client", "_handler"},
     {"schema"},
     {"_extension", "embedded", "worker"},

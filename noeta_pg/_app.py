@@ -1,18 +1,35 @@
 """The kinds of task that a program can run."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar, overload
 
 from noeta_pg._handler import Handler
+from noeta_pg._types import require_pydantic
+from noeta_pg.workflow import Context
 from noeta_pg.workflow._workflow import Workflow, WorkflowFunction
 
 _H = TypeVar("_H", bound=Handler[Any])
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[Context, _In], Coroutine[Any, Any, _Out]], /) -> Workflow[_In, _Out]: ...
+    @overload
+    def __call__(self, function: Callable[[Context], Coroutine[Any, Any, _Out]], /) -> Workflow[None, _Out]: ...
 
 
 class App:
-    """A set of handlers, by kind. A worker claims these kinds and no others."""
+    """A set of handlers, by kind. A worker claims these kinds and no others.
 
-    def __init__(self) -> None:
+    With `typed`, the values of its workflows are checked, stored and read back by their annotations.
+    """
+
+    def __init__(self, *, typed: bool = False) -> None:
+        if typed:
+            require_pydantic()
+        self._typed = typed
         self.handlers: dict[str, Handler[Any]] = {}
 
     def add(self, handler: _H) -> _H:
@@ -29,11 +46,13 @@ class App:
         return handler
 
     @overload
-    def workflow(self, function: WorkflowFunction, /) -> Workflow: ...
+    def workflow(self, function: Callable[[Context, _In], Coroutine[Any, Any, _Out]], /) -> Workflow[_In, _Out]: ...
     @overload
-    def workflow(self, /, *, kind: str | None = None) -> Callable[[WorkflowFunction], Workflow]: ...
+    def workflow(self, function: Callable[[Context], Coroutine[Any, Any, _Out]], /) -> Workflow[None, _Out]: ...
+    @overload
+    def workflow(self, /, *, kind: str | None = None) -> _Decorator: ...
     def workflow(self, function: WorkflowFunction | None = None, /, *, kind: str | None = None) -> Any:
         """Register `async def name(ctx, input)` as a workflow. Its kind is its name, unless `kind` is given."""
         if function is None:
-            return lambda function: self.add(Workflow(function, kind))
-        return self.add(Workflow(function, kind))
+            return lambda function: self.add(Workflow(function, kind, typed=self._typed))
+        return self.add(Workflow(function, kind, typed=self._typed))

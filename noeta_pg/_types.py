@@ -2,11 +2,9 @@
 
 import functools
 import inspect
-import json
-import math
 import sys
 import typing
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -61,7 +59,10 @@ class Shape:
         """Whether every `load` gives the same value. If not, as when a `default_factory` runs, log a `dump` of one."""
         if not (self._codec.has_factory or self._codec.has_validator):
             return True
-        value = self.load(data, what)
+        try:
+            value = self.load(data, what)
+        except InvalidArgument:  # It may yet fit with all its digits. If not, the caller's own load says so.
+            return False
         try:
             return bool(self.dump(value, what) == data)
         except InvalidArgument:  # It can be read but not written, as a secret can.
@@ -140,40 +141,42 @@ def parameter_shape(function: Callable[..., Any], index: int) -> Shape | None:
     return None
 
 
-def plain(value: Any, what: str) -> Json:
+def plain(value: Any, what: str, *, sets: bool = True) -> Json:
     """Return JSON data for a value that has no annotation, as the shapes of its parts' classes would write it."""
     try:
-        return _plain(value, what)
+        return _plain(value, what, sets)
     except RecursionError:
         raise InvalidArgument(f"{what} cannot be stored as JSON: it holds itself, or is nested too deeply") from None
 
 
-def _plain(value: Any, what: str) -> Json:
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+def _plain(value: Any, what: str, sets: bool) -> Json:
+    if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, Mapping):
-        return {_plain(key, what): _plain(member, what) for key, member in value.items() if _is_key(key, what)}
+        return {_plain_key(key, what): _plain(member, what, sets) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(member, what) for member in value]
-    if isinstance(value, set | frozenset):
-        return sorted((_plain(member, what) for member in value), key=json.dumps)
-    try:
-        shape = shape_of(type(value))
-    except TypeError:
-        shape = None
-    except ImportError as error:
-        raise InvalidArgument(f"{what} cannot be stored as JSON: it holds a {type(value).__name__}. {error}") from None
+        return [_plain(member, what, sets) for member in value]
+    if isinstance(value, set | frozenset) and sets:
+        return sorted((_plain(member, what, sets) for member in value), key=repr)
+    shape = None
+    if not isinstance(value, float | set | frozenset | Iterator):
+        try:
+            shape = shape_of(type(value))
+        except TypeError:
+            pass
+        except ImportError as error:
+            message = f"{what} cannot be stored as JSON: it holds a {type(value).__name__}. {error}"
+            raise InvalidArgument(message) from None
     if shape is None:
-        raise InvalidArgument(
-            f"{what} cannot be stored as JSON: Object of type {type(value).__name__} is not JSON serializable"
-        )
+        dumps(value, what)  # It refuses all but a finite float, in the words that it has for any value.
+        return value
     return shape.dump(value, what)
 
 
-def _is_key(key: Any, what: str) -> bool:
-    if isinstance(_plain(key, what), list | dict):
+def _plain_key(key: Any, what: str) -> Json:
+    if isinstance(data := _plain(key, what, sets=False), list | dict):
         raise InvalidArgument(f"{what} cannot be stored as JSON: a {type(key).__name__} cannot be a key")
-    return True
+    return data
 
 
 def _innermost(function: Any) -> tuple[Any, Any]:

@@ -1,7 +1,8 @@
 """Start tasks, send to them, and read them, from any program."""
 
+from noeta_pg._types import TaskId
 from noeta_pg.client._async import AsyncClient
 from noeta_pg.client._records import Answer, Delivery, LogEvent, Request, Task, TranscriptEntry
 from noeta_pg.client._sync import Client
 
-__all__ = ["Answer", "AsyncClient", "Client", "Delivery", "LogEvent", "Request", "Task", "TranscriptEntry"]
+__all__ = ["Answer", "AsyncClient", "Client", "Delivery", "LogEvent", "Request", "Task", "TaskId", "TranscriptEntry"]

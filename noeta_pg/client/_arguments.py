@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from uuid import UUID
 
 from noeta_pg import _json
+from noeta_pg._types import Shape, TaskId, plain, shape_of
 from noeta_pg.errors import InvalidArgument
 
 
@@ -15,6 +16,10 @@ class HasKind(Protocol):
 
     @property
     def kind(self) -> str: ...
+
+
+class InputDoesNotFit:
+    """What a type checker takes `start` to return for a wrong input. It would otherwise see just another HasKind."""
 
 
 def text(what: str, value: object) -> str | None:
@@ -51,6 +56,37 @@ def jsonb(what: str, value: _json.Json) -> str | None:
     return None if value is None else _json.dumps(value, what)
 
 
+def payload(what: str, value: Any) -> str | None:
+    """As `jsonb`, for a user's own value, which may hold models, times and the like."""
+    try:
+        return jsonb(what, value)
+    except InvalidArgument:
+        pass
+    return jsonb(what, as_data(what, value))
+
+
+def as_data(what: str, value: Any) -> _json.Json:
+    return plain(value, what, sets=False)  # As 0.1.0 did, the client refuses a set that no annotation describes.
+
+
+def input_for(kind: Any, input: Any) -> Any:
+    """Check and write a typed workflow's input. Any other is left as it is."""
+    shape: Shape | None = getattr(kind, "input_shape", None)
+    if shape is None or (input is None and not kind._needs_input):
+        return input
+    return shape.dump(input, f"the input of {kind.kind}")
+
+
+def shape_of_result(task_id: object, of: object) -> Shape | None:
+    if of is None:
+        return task_id.shape if isinstance(task_id, TaskId) else None
+    if isinstance(of, str):
+        raise InvalidArgument(f"of must be a workflow or a type, not the string {of!r}")
+    if not isinstance(of, type) and isinstance(getattr(of, "kind", None), str):
+        return getattr(of, "result_shape", None)
+    return shape_of(of)
+
+
 def kind_of(kind: object) -> str | None:
     return text("kind", getattr(kind, "kind", kind))
 
@@ -80,4 +116,6 @@ def task_entry(given: object) -> dict[str, Any]:
     task = entry("tasks", given)
     if isinstance(task.get("kind"), str) and "options" not in task:
         return task
+    if getattr(task.get("kind"), "input_shape", None):
+        task["input"] = input_for(task["kind"], task.get("input"))
     return {**task, "kind": kind_of(task.get("kind")), "options": start_options(task.get("options"))}

@@ -1,17 +1,19 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, overload
 
 import psycopg
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg._json import Json
+from noeta_pg._types import TaskId
 from noeta_pg.client import _reads, _verbs
+from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
@@ -22,7 +24,11 @@ from noeta_pg.client._plan import Plan, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
 from noeta_pg.errors import NoetaError
 
+if TYPE_CHECKING:
+    from noeta_pg.workflow._workflow import In, Out, Workflow
+
 _P = ParamSpec("_P")
+_Options = Mapping[str, Any] | None
 _Connection = psycopg.AsyncConnection[Any]
 
 
@@ -55,7 +61,40 @@ class AsyncClient:
         self._declined = PerLoop(lambda: asyncio.Semaphore(MAX_CONNECTIONS - 1))
         self._closed = False
 
-    start = _method(_verbs.start)
+    if TYPE_CHECKING:
+
+        @overload
+        async def start(
+            self,
+            kind: Workflow[In, Out],
+            input: In | None = ...,
+            task_id: str | None = ...,
+            queue: str = ...,
+            options: _Options = ...,
+        ) -> TaskId[Out]: ...
+        @overload
+        async def start(  # type: ignore[overload-overlap]
+            self,
+            kind: Workflow[Any, Any],
+            input: object,
+            task_id: str | None = ...,
+            queue: str = ...,
+            options: _Options = ...,
+        ) -> InputDoesNotFit: ...
+        @overload
+        async def start(
+            self,
+            kind: str | HasKind,
+            input: Json = ...,
+            task_id: str | None = ...,
+            queue: str = ...,
+            options: _Options = ...,
+        ) -> str: ...
+        async def start(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    else:
+        start = _method(_verbs.start)
+
     start_many = _method(_verbs.start_many)
     say = _method(_verbs.say)
     signal = _method(_verbs.signal)
@@ -98,12 +137,24 @@ class AsyncClient:
                     return
                 await alarm.sleep(follower.pause())
 
-    async def result(self, task_id: str, timeout: float | timedelta | None = None) -> Json:
-        """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds."""
+    @overload
+    async def result(self, task_id: TaskId[T], timeout: float | timedelta | None = None) -> T: ...
+    @overload
+    async def result(
+        self, task_id: str, timeout: float | timedelta | None = None, *, of: "Workflow[Any, T] | type[T]"
+    ) -> T: ...
+    @overload
+    async def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Json: ...
+    async def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Any:
+        """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds.
+
+        An id that `start` gave knows a typed workflow's result type. For any other, `of` is the workflow or a type.
+        """
+        shape = shape_of_result(task_id, of)
         alarm = Alarm()
         with Follower(task_id, self._listener, alarm.ring, timeout) as follower:
             while True:
-                await self._follow(follower, follower.read_end())
+                await self._follow(follower, follower.read_end(shape))
                 if follower.done:
                     return follower.result
                 await alarm.sleep(follower.pause())

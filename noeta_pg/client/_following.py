@@ -12,6 +12,7 @@ from psycopg import errors
 from psycopg_pool import PoolClosed
 
 from noeta_pg._json import Json
+from noeta_pg._types import Shape
 from noeta_pg.client import _reads
 from noeta_pg.client._arguments import seconds, text
 from noeta_pg.client._listener import Listener
@@ -26,6 +27,8 @@ _PAGE = 200
 # A sender's open transaction holds the task's row. Rather than queue behind it, poll and ask again.
 WATCH = "select noeta.watch((select %s::text from set_config('lock_timeout', '20ms', true)), %s) as channel"
 _END = "select task_id, outcome, result, error from noeta.tasks where task_id = %s"
+# As text, of which no number has yet been made a float.
+_END_AS_TEXT = "select task_id, outcome, result::text, error from noeta.tasks where task_id = %s"
 
 _REFUSED_WATCH = (errors.LockNotAvailable, errors.SerializationFailure, errors.ReadOnlySqlTransaction)
 #: The errors to offer to `ride_out`.
@@ -81,15 +84,17 @@ class Follower:
         self._has_read(behind=False)
         return entries
 
-    def read_end(self) -> Plan[None]:
+    def read_end(self, shape: Shape | None = None) -> Plan[None]:
         yield from self._stay_watching()
-        rows = yield Query(_END, [self._task_id])
+        rows = yield Query(_END if shape is None else _END_AS_TEXT, [self._task_id])
         if not rows:
             raise _reads.no_such_task(self._task_id)
         [task] = rows
         if task["outcome"] not in (None, "completed"):
             raise TaskFailed(task["task_id"], task["outcome"], task["error"])
         self.done, self.result = task["outcome"] is not None, task["result"]
+        if self.done and shape is not None:
+            self.result = shape.load_text(self.result or "null", f"the result of task {self._task_id}")
         self._has_read(behind=False)
 
     def pause(self) -> float:

@@ -1,10 +1,10 @@
 """The client for threads."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, overload
 
 import psycopg
 from psycopg.rows import dict_row
@@ -12,7 +12,9 @@ from psycopg_pool import ConnectionPool
 
 from noeta_pg import _forks
 from noeta_pg._json import Json
+from noeta_pg._types import TaskId
 from noeta_pg.client import _reads, _verbs
+from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
@@ -21,7 +23,11 @@ from noeta_pg.client._plan import Plan, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
 from noeta_pg.errors import NoetaError
 
+if TYPE_CHECKING:
+    from noeta_pg.workflow._workflow import In, Out, Workflow
+
 _P = ParamSpec("_P")
+_Options = Mapping[str, Any] | None
 
 
 def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["Client", _P], T]:
@@ -57,7 +63,40 @@ class Client:
         self._renew_limits()
         _forks.in_child(self, Client._renew_limits)
 
-    start = _method(_verbs.start)
+    if TYPE_CHECKING:
+
+        @overload
+        def start(
+            self,
+            kind: Workflow[In, Out],
+            input: In | None = ...,
+            task_id: str | None = ...,
+            queue: str = ...,
+            options: _Options = ...,
+        ) -> TaskId[Out]: ...
+        @overload
+        def start(  # type: ignore[overload-overlap]
+            self,
+            kind: Workflow[Any, Any],
+            input: object,
+            task_id: str | None = ...,
+            queue: str = ...,
+            options: _Options = ...,
+        ) -> InputDoesNotFit: ...
+        @overload
+        def start(
+            self,
+            kind: str | HasKind,
+            input: Json = ...,
+            task_id: str | None = ...,
+            queue: str = ...,
+            options: _Options = ...,
+        ) -> str: ...
+        def start(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    else:
+        start = _method(_verbs.start)
+
     start_many = _method(_verbs.start_many)
     say = _method(_verbs.say)
     signal = _method(_verbs.signal)
@@ -102,12 +141,24 @@ class Client:
                 woken.wait(follower.pause())
                 woken.clear()
 
-    def result(self, task_id: str, timeout: float | timedelta | None = None) -> Json:
-        """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds."""
+    @overload
+    def result(self, task_id: TaskId[T], timeout: float | timedelta | None = None) -> T: ...
+    @overload
+    def result(
+        self, task_id: str, timeout: float | timedelta | None = None, *, of: "Workflow[Any, T] | type[T]"
+    ) -> T: ...
+    @overload
+    def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Json: ...
+    def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Any:
+        """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds.
+
+        An id that `start` gave knows a typed workflow's result type. For any other, `of` is the workflow or a type.
+        """
+        shape = shape_of_result(task_id, of)
         woken = threading.Event()
         with Follower(task_id, self._listener, woken.set, timeout) as follower:
             while True:
-                self._follow(follower, follower.read_end())
+                self._follow(follower, follower.read_end(shape))
                 if follower.done:
                     return follower.result
                 woken.wait(follower.pause())

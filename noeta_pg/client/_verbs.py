@@ -6,9 +6,23 @@ from typing import Any
 
 from noeta_pg._json import Json, stored
 from noeta_pg._names import padding_in
-from noeta_pg.client._arguments import HasKind, entry, flag, jsonb, kind_of, start_options, task_entry, text
+from noeta_pg._types import Shape, TaskId
+from noeta_pg.client._arguments import (
+    HasKind,
+    as_data,
+    entry,
+    flag,
+    input_for,
+    jsonb,
+    kind_of,
+    payload,
+    start_options,
+    task_entry,
+    text,
+)
 from noeta_pg.client._plan import Plan, Query
 from noeta_pg.client._records import Answer, Delivery
+from noeta_pg.errors import InvalidArgument
 
 
 def start(
@@ -23,24 +37,41 @@ def start(
     Options: `start_at`, `unattended`, `labels`, `priority`, `concurrency`.
     """
     _warn_of_padding(kind_of(kind), task_id, queue)
+    shape = getattr(kind, "result_shape", None)
     started: str = yield from _value(
         "noeta.start(%s, %s::jsonb, %s, %s, %s::jsonb)",
         kind_of(kind),
-        jsonb("the input", input),
+        payload("the input", input_for(kind, input)),
         text("task_id", task_id),
         text("queue", queue),
         jsonb("the options", start_options(options)),
     )
-    return started
+    return started if shape is None else TaskId(started, shape)
 
 
 def start_many(tasks: Iterable[Mapping[str, Any]]) -> Plan[list[str]]:
     """Start many tasks, all or none, each given as a dict of `start`'s arguments. Return their ids, in order."""
-    batch = [task_entry(task) for task in tasks]
+    batch: list[dict[str, Any]] = []
+    shapes: dict[int, Shape] = {}
+    for task in tasks:
+        batch.append(task_entry(task))
+        if type(kind := task.get("kind")) is not str and (shape := getattr(kind, "result_shape", None)):
+            shapes[len(batch) - 1] = shape
     names = (name for task in batch for key in ("kind", "task_id", "queue") if isinstance(name := task.get(key), str))
     _warn_of_padding(*dict.fromkeys(names))
-    rows = yield Query("select noeta.start_many(%s::jsonb) as task_id", [jsonb("the tasks", batch)], prepare=True)
-    return [row["task_id"] for row in rows]
+    rows = yield Query("select noeta.start_many(%s::jsonb) as task_id", [_tasks_as_jsonb(batch)], prepare=True)
+    started = [row["task_id"] for row in rows]
+    for place, shape in shapes.items():
+        started[place] = TaskId(started[place], shape)
+    return started
+
+
+def _tasks_as_jsonb(batch: list[dict[str, Any]]) -> str | None:
+    try:
+        return jsonb("the tasks", batch)
+    except InvalidArgument:
+        pass
+    return jsonb("the tasks", [{**task, "input": as_data("the tasks", task.get("input"))} for task in batch])
 
 
 def say(
@@ -74,7 +105,7 @@ def signal(
         "noeta.signal(%s, %s, %s::jsonb, %s, %s::boolean, %s::boolean)",
         text("task_id", task_id),
         text("name", name),
-        jsonb("the data", data),
+        payload("the data", data),
         *_how(dedupe_key, wake, missing_ok),
     )
 
@@ -135,7 +166,7 @@ def resume(
         "noeta.resume(%s, %s, %s::jsonb, %s, %s)",
         text("task_id", task_id),
         text("action", action),
-        jsonb("the data", data),
+        payload("the data", data),
         text("dedupe_key", dedupe_key),
         text("activity", activity),
     )

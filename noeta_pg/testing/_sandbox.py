@@ -4,19 +4,22 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import psycopg
 from psycopg.rows import namedtuple_row
 
 from noeta_pg._app import App
 from noeta_pg._json import Json
-from noeta_pg.client import Client
+from noeta_pg.client import Client, TaskId
 from noeta_pg.client._arguments import seconds
 from noeta_pg.errors import InvalidArgument, NoetaError, WaitTimeout
 from noeta_pg.testing._clock import Clock
 from noeta_pg.testing._database import throwaway_database
 from noeta_pg.testing._workers import LEASE, in_background
+from noeta_pg.workflow import Workflow
+
+_T = TypeVar("_T")
 
 _POLL_SECONDS = 0.003
 _SETTLE_SECONDS = 30.0
@@ -105,7 +108,15 @@ class Sandbox(Client):
             self._rows(_WAKE_WORKERS, self.now())
             self.settle(timeout)
 
-    def result(self, task_id: str, timeout: float | timedelta | None = None) -> Json:
+    @overload
+    def result(self, task_id: TaskId[_T], timeout: float | timedelta | None = None) -> _T: ...
+    @overload
+    def result(
+        self, task_id: str, timeout: float | timedelta | None = None, *, of: Workflow[Any, _T] | type[_T]
+    ) -> _T: ...
+    @overload
+    def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Json: ...
+    def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Any:
         """`settle`, then return a task's result. Raise TaskFailed, or WaitTimeout if it is left waiting."""
         __tracebackhide__ = True
         timeout = _SETTLE_SECONDS if timeout is None else timeout
@@ -115,7 +126,7 @@ class Sandbox(Client):
             state = f"is stopped: {task.notice}" if task.stopped else f"waits for {task.wait or 'its start_at'}"
             hint = f". It falls due if you advance by {task.ready_at - self.now()}" if task.ready_at else ""
             raise WaitTimeout(f"task {task_id} has not ended: it {state}{hint}")
-        return super().result(task_id, timeout)  # A kept task may yet be ended by its work in the background.
+        return super().result(task_id, timeout, of=of)  # A kept task may yet be ended by its work in the background.
 
     def close(self) -> None:
         """Stop the worker, and drop the database."""

@@ -6,7 +6,8 @@ create index _task_clock on noeta._task (queue, kind, coalesce(lease_until, read
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
 -- step
-alter table noeta._task add column protocol smallint not null default 1, add column in_doubt jsonb;
+alter table noeta._task add column protocol smallint not null default 1, add column in_doubt jsonb,
+  add column log_from bigint not null default 1, add column closed boolean not null default false;
 
 create type noeta._line as (kind text, highest smallint, lowest smallint, since timestamptz);
 
@@ -28,6 +29,43 @@ create table noeta._floor (
   primary key (queue, kinds_hash, at)
 );
 
+create table noeta._published (
+  task_id text collate "C" primary key,
+  data jsonb not null
+);
+
+create table noeta._restarted (
+  seq bigint not null,
+  at timestamptz not null,
+  task_id text collate "C" not null,
+  primary key (task_id, seq)
+);
+
+create index _restarted_at on noeta._restarted (at);
+
+create table noeta._worker (
+  queue text collate "C" not null,
+  code text collate "C" not null,
+  kinds text[] not null,
+  speaks smallint not null,
+  since timestamptz not null,
+  until timestamptz not null,
+  tried_before timestamptz not null,
+  primary key (queue, code)
+);
+
+create table noeta._misfit (
+  task_id text collate "C" primary key,
+  queue text collate "C" not null,
+  at timestamptz not null,
+  epoch bigint not null,
+  tried text[] not null
+);
+
+create index _misfit_at on noeta._misfit (queue, at);
+insert into noeta._misfit (task_id, queue, at, epoch, tried)
+select t.task_id, t.queue, now(), t.epoch, '{}' from noeta._task t where t.stopped = 'code_changed';
+
 create table noeta._secret (secret text not null, old_names_until timestamptz);
 insert into noeta._secret (secret, old_names_until)
 select gen_random_uuid(), case
@@ -36,7 +74,8 @@ select gen_random_uuid(), case
 end;
 
 drop function
-  noeta.claim(text, text, int, interval, text[]), noeta.next_due(text, text[]), noeta.resume(text, text, jsonb, text);
+  noeta.claim(text, text, int, interval, text[]), noeta.next_due(text, text[]), noeta.resume(text, text, jsonb, text),
+  noeta._ended_tree(text, timestamptz);
 
 -- Above this line, write by hand. Below it, `make migration` writes from sql/.
 
@@ -58,7 +97,8 @@ select
   t.interrupted, t.seals, t.in_flight, t.in_doubt, t.baseline_seq,
   t.seq, t.snapshot_seq, t.watched_until,
   t.inbox_seq, t.taken_seq, t.handed_seq, t.inbox_read_seq, t.cancel_seq, t.interrupt_seq,
-  t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests
+  t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests,
+  t.log_from, t.closed
 from noeta._task t;
 
 -- sql/storage/_lock_rows.sql
@@ -156,7 +196,8 @@ begin
     interrupted, seals, in_flight, in_doubt, baseline_seq,
     seq, snapshot_seq, watched_until,
     inbox_seq, taken_seq, handed_seq, inbox_read_seq, cancel_seq, interrupt_seq,
-    wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests
+    wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests,
+    log_from, closed
   ) = (
     s.task_id, s.kind, s.queue, s.status, s.outcome, s.stopped, s.unattended, s.labels, s.created_at, s.ended_at,
     s.ready_at,
@@ -166,7 +207,8 @@ begin
     s.interrupted, s.seals, s.in_flight, s.in_doubt, s.baseline_seq,
     s.seq, s.snapshot_seq, s.watched_until,
     s.inbox_seq, s.taken_seq, s.handed_seq, s.inbox_read_seq, s.cancel_seq, s.interrupt_seq,
-    s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests
+    s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests,
+    s.log_from, s.closed
   )
   from unnest(tasks) s where t.ctid = s.place;
   get diagnostics saved = row_count;
@@ -492,9 +534,16 @@ language plpgsql as $$
 declare
   unread jsonb := '{}'::jsonb;
 begin
-  ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained,unread}');
+  ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained,unread,fault}');
   if coalesce(ending ->> 'outcome', '') not in ('completed', 'failed', 'cancelled') then
     raise 'task %: outcome must be completed, failed or cancelled', task.task_id using errcode = '22023';
+  end if;
+
+  if ending ? 'fault' then
+    perform noeta._count(task.task_id, 'each number in fault', n), noeta._field(task.task_id, fault, 'handled', 'array')
+    from noeta._object(task.task_id, 'fault', ending -> 'fault', '{calls,ops,handled}') fault, jsonb_array_elements(
+      jsonb_build_array(fault -> 'calls') || coalesce(noeta._field(task.task_id, fault, 'ops', 'array'), '[]')
+    ) n;
   end if;
 
   -- An item that an earlier holder took counts as unread until this one has been handed it.
@@ -554,6 +603,90 @@ begin
   task.timer_at := null;
   task := noeta._land(task);
   return task;
+end
+$$;
+
+-- sql/tasks/_restart.sql
+-- Begins a held task's log afresh, with a new input. Its inbox and its live children stay.
+create or replace function noeta._restart(task noeta._state, restart jsonb) returns noeta._state
+language plpgsql as $$
+declare
+  id text := task.task_id;
+  unread jsonb := coalesce(noeta._field(id, restart, 'unread', 'object'), '{}');
+begin
+  restart := noeta._object(id, 'restart', restart, '{input,unread}');
+  perform noeta._count(id, 'each first seq in unread', u -> 0), noeta._count(id, 'each last seq in unread', u -> 1)
+  from jsonb_each(unread) each (name, u);
+  if task.cancel_seq is not null then
+    raise 'task %: it is cancelled, so it cannot restart', id using errcode = 'NT007';
+  elsif task.closed or task.in_doubt is not null then
+    raise 'task %: it cannot restart with %', id,
+      case when task.closed then 'its inbox closed' else 'an activity in doubt' end using errcode = '22023';
+  end if;
+
+  if task.snapshot_seq is not null then
+    delete from noeta._snapshot s where s.task_id = id;
+    task.snapshot_seq := null;
+  end if;
+  if task.timer_at is not null then
+    delete from noeta._timer t where t.task_id = id;
+    task.timer_at := null;
+  end if;
+  if task.has_requests then
+    perform noeta._close_requests(task);
+    delete from noeta._request r where r.task_id = id;
+    task.has_requests := false;
+  end if;
+
+  task := noeta._log(noeta._land(noeta._close_wait(task)), 'TaskRestarted', noeta._payload(
+    id, 'the input', jsonb_build_object(
+      'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key
+    )
+  ));
+  task.log_from := task.seq;
+  task.inbox_read_seq := task.handed_seq;
+  task.status := 'running';
+  task.seals := 0;
+  task.protocol := greatest(task.protocol, 2);
+  insert into noeta._restarted (task_id, seq, at) values (id, task.seq, noeta._now());
+  return task;
+end
+$$;
+
+-- sql/tasks/label.sql
+create or replace function noeta.label(task_id text, labels jsonb) returns jsonb
+language plpgsql as $$
+declare
+  task noeta._state := (noeta._load(array[task_id], patient => true))[1];
+begin
+  if task.task_id is null then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+  labels := noeta._printable(task_id, jsonb_build_object('labels', labels));
+  task.labels := noeta._labels(task_id, task.labels || noeta._field(task_id, labels, 'labels', 'object', true));
+  perform noeta._save(array[task]);
+  return task.labels;
+end
+$$;
+
+comment on function noeta.label is
+'Merges a JSON object into the labels of a task, alive or ended, and returns them all. It neither wakes the task nor adds
+to its log.';
+
+-- sql/tasks/_publish.sql
+-- Merges values into those that a task shows. They are not on its row, which every wake would then copy.
+create or replace function noeta._publish(task_id text, given jsonb) returns void
+language plpgsql as $$
+declare
+  bytes int;
+begin
+  insert into noeta._published as p (task_id, data) values (task_id, noeta._payload(task_id, 'publish', given))
+  on conflict on constraint _published_pkey do update set data = p.data || excluded.data
+  where p.data <> p.data || excluded.data
+  returning octet_length(p.data::text) into bytes;
+  if bytes > 64 * 1024 then
+    raise 'task %: what it publishes is % bytes, over the limit of 64 KiB', task_id, bytes using errcode = '54000';
+  end if;
 end
 $$;
 
@@ -812,6 +945,34 @@ begin
 end
 $$;
 
+-- sql/inbox/_check_deliveries.sql
+-- Checks a JSON array of deliveries. One that a task sends fails for a missing or ended receiver only if it is required.
+create or replace function noeta._check_deliveries(deliveries jsonb, from_task text) returns noeta._delivery[]
+language plpgsql stable as $$
+declare
+  sender jsonb := noeta._sender(from_task);
+  checked noeta._delivery[] := array[]::noeta._delivery[];
+  delivery jsonb;
+  id text;
+begin
+  deliveries := noeta._batch('deliveries', deliveries);
+  for i in 0 .. jsonb_array_length(deliveries) - 1 loop
+    id := noeta._id(from_task, 'a delivery''s task_id', deliveries -> i -> 'task_id');
+    delivery := noeta._object(id, 'a delivery', deliveries -> i, '{task_id,item,dedupe_key,wake,missing_ok,required}');
+    checked := array_append(checked, noeta._check_delivery(
+      id,
+      delivery -> 'item',
+      noeta._field(id, delivery, 'dedupe_key', 'string') #>> '{}',
+      noeta._field(id, delivery, 'wake', 'boolean')::boolean,
+      (noeta._field(id, delivery, 'missing_ok', 'boolean')::boolean or from_task is not null)
+        and noeta._field(id, delivery, 'required', 'boolean') is distinct from 'true',
+      sender
+    ));
+  end loop;
+  return checked;
+end
+$$;
+
 -- sql/inbox/_deliver.sql
 -- Makes checked deliveries, and returns each one's inbox seq, in order: negated for a repeated key, and null if
 -- nobody received it. Each task's row is written once. A caller that reaches more than one task has locked them.
@@ -856,12 +1017,16 @@ begin
       continue when seqs[n] is not null;
     end if;
 
+    -- To a task that sends, the usual codes would mean that it has itself gone or ended.
     if task.task_id is null then
       continue when delivery.missing_ok;
-      raise 'task %: no such task', left(delivery.task_id, 512) using errcode = 'NT001';
-    elsif task.status = 'ended' then
+      raise 'task %: no such task', left(delivery.task_id, 512)
+        using errcode = case when delivery.sender ? 'task_id' then 'NT009' else 'NT001' end;
+    elsif task.status = 'ended'
+      or (task.closed and delivery.item ->> 'type' in ('Say', 'External') and not delivery.item ? 'resume') then
       continue when delivery.missing_ok;
-      raise 'task %: it has ended (%)', task.task_id, task.outcome using errcode = 'NT002';
+      raise 'task %: it has %', task.task_id, coalesce('ended (' || task.outcome || ')', 'closed its inbox')
+        using errcode = case when delivery.sender ? 'task_id' then 'NT010' else 'NT002' end;
     end if;
 
     task := noeta._receive(task, delivery);
@@ -981,6 +1146,7 @@ language plpgsql as $$
 declare
   asked record := noeta._claim_options(options);
   seen record;
+  adopted text[] := array[]::text[];
   picked text[];
   passed text[] := array[]::text[];
   round record;
@@ -997,6 +1163,10 @@ begin
     kinds := noeta._kinds_in(queue);
   end if;
 
+  if asked.code is not null then
+    adopted := noeta._adopt(noeta._register(asked.code, queue, kinds, asked.speaks), max_tasks);
+  end if;
+
   seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
   if coalesce(seen.floor_at < clock_timestamp() - interval '100 ms', seen.is_slow) then
     perform noeta._move_floor(queue, kinds);
@@ -1009,8 +1179,10 @@ begin
   end if;
 
   -- One round, unless some of the tasks that it locks are passed over. Then each round looks further than the last.
-  while seen.lines is not null or seen.keyed_kinds is not null loop
-    if seen.keyed_kinds is not null then
+  while seen.lines is not null or seen.keyed_kinds is not null or adopted <> '{}' loop
+    if adopted <> '{}' then
+      picked := adopted;
+    elsif seen.keyed_kinds is not null then
       picked := noeta._admit(
         queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks + cardinality(passed), passed
       );
@@ -1019,7 +1191,7 @@ begin
     end if;
     exit when picked = '{}';
 
-    if passed = '{}' then
+    if passed = '{}' and adopted = '{}' then
       return query select * from noeta._claim_plain(picked, worker, lease);
       if found then
         if not asked.durable and seen.keyed_kinds is null then
@@ -1040,13 +1212,15 @@ begin
       t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
     from (select unnest(round.claimed) as task, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
-      lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
+      lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, t.log_from - 1)) part;
 
     max_tasks := max_tasks - cardinality(round.claimed);
     taken := round.taken;
     asked.max_seals := round.max_seals;
     passed := passed || round.passed;
-    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 1000;
+    exit when (round.passed = '{}' and adopted = '{}') or max_tasks = 0 or cardinality(passed) >= 1000;
+    passed := passed || adopted;
+    adopted := '{}';
   end loop;
 end
 $$;
@@ -1061,7 +1235,7 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 |---|---|
 | `epoch` | pass it to `append`, `take` and `renew`. Epochs grow, stay below 2^53, and are not consecutive |
 | `snapshot`, `snapshot_seq` | the latest snapshot, and the last event folded into it |
-| `events`, `seq` | the events after the snapshot, as `{"seq", "type", "data"}`, and the seq of the last of them |
+| `events`, `seq` | the events after the snapshot, or else from `TaskCreated` or the last `TaskRestarted` on, as `{"seq", "type", "data"}`, and the seq of the last of them |
 | `inputs` | for a worker that does not fold the log: every item taken since the task last waited, each with its `seq` and `sender`, and `"wake": false` if it was sent so |
 | `more` | the log or inbox did not fit in one part of about 4 MiB: call `take` until it is false |
 | `cancelled` | the task has had a full cancel, and can only clean up and end |
@@ -1079,6 +1253,7 @@ can: finding them is slow under an old snapshot.
 | `protocol` | by default 1. The worker gets no task that an `append` has reserved for a higher one |
 | `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
 | `max_seals` | it takes no task with more `seals`, and none with two together with another that has any. Give 2 while you hold no sealed task, and otherwise 2 less the most that one has: then no task is stopped as a crash loop on another''s account |
+| `code` | a name for the code that this worker runs, which no other code has. The worker then counts as alive for 15 seconds, and also gets each task that others have parked as `code_changed`, until it parks that with its `code` too |
 | `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';
 
 -- sql/claims/take.sql
@@ -1103,7 +1278,8 @@ begin
 
   events := '[]';
   if after_seq < task.seq then
-    select part.seq, part.events into seq, events from noeta._log_part(task_id, after_seq) part;
+    select part.seq, part.events into seq, events
+    from noeta._log_part(task_id, greatest(after_seq, task.log_from - 1)) part;
   end if;
   seq := coalesce(seq, task.seq);
   inputs := task.inputs;
@@ -1117,8 +1293,8 @@ $$;
 comment on function noeta.take is
 'Takes input in the middle of a claim, as `claim` does at its start, behind the same fence as `append`. `inputs` has the
 items not yet handed to this holder. With `after_seq`, `events` has what follows that seq, so a call whose reply was
-lost can be repeated, and `after_seq => 0` reads the log from its start. While `more` is set, call again with the `seq`
-returned. A kept task that takes something is `running` until it waits again.';
+lost can be repeated, and `after_seq => 0` reads the log from its start, or its last restart. While `more` is set, call
+again with the `seq` returned. A kept task that takes something is `running` until it waits again.';
 
 -- sql/claims/renew.sql
 create or replace function noeta.renew(task_ids text[], epochs bigint[], lease interval default '30 s')
@@ -1211,13 +1387,15 @@ create or replace function noeta.next_due(queue text default 'default', kinds te
 returns interval
 language plpgsql as $$
 declare
-  speaks smallint := (noeta._claim_options(options)).speaks;
+  asked record := noeta._claim_options(options);
+  speaks smallint := asked.speaks;
   seen record := noeta._look(queue, coalesce(kinds, noeta._kinds_in(queue)), speaks, 'infinity');
 begin
   return least(
     least(
       seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
     ) - noeta._now(),
+    case when asked.code is not null then noeta._adopt_at(asked.code, queue) - clock_timestamp() end,
     -- Only a claim sets a floor, or looks below one.
     seen.floor_at + interval '1 s' - clock_timestamp(),
     case when seen.is_slow and seen.floor_at is null then interval '1 s' end
@@ -1233,11 +1411,14 @@ notification: try again shortly. `kinds` and `options` are as for `claim`.';
 -- sql/claims/_claim_options.sql
 -- Checks the options of claim and next_due.
 create or replace function noeta._claim_options(
-  options jsonb, out speaks smallint, out max_bytes bigint, out max_seals bigint, out durable boolean
+  options jsonb, out speaks smallint, out max_bytes bigint, out max_seals bigint, out durable boolean, out code text
 )
 language plpgsql immutable as $$
 begin
-  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,max_seals,durable}');
+  options := noeta._object('(none)', 'options', coalesce(options, '{}'), '{protocol,max_bytes,max_seals,durable,code}');
+  if options ? 'code' then
+    code := noeta._id(null, 'code', options -> 'code', false);
+  end if;
   speaks := noeta._protocol('(none)', options);
   if options -> 'max_bytes' <> 'null' then
     max_bytes := noeta._count('(none)', 'max_bytes', options -> 'max_bytes');
@@ -1323,7 +1504,8 @@ language plpgsql stable as $$
 begin
   return (
     select sum(part.bytes) from (
-      select e.bytes from noeta._event e where e.task_id = task.task_id and e.seq > coalesce(task.snapshot_seq, 0)
+      select e.bytes from noeta._event e
+      where e.task_id = task.task_id and e.seq > coalesce(task.snapshot_seq, task.log_from - 1)
       union all
       select i.bytes from noeta._inbox i where i.task_id = task.task_id and i.seq > task.inbox_read_seq
       union all
@@ -1769,7 +1951,6 @@ language plpgsql as $$
 declare
   keyed_lines noeta._line[] := array(select noeta._lines_of(keyed_kinds));
   turn record;
-  stripe int;
   held bigint;
   picked text[];
   admitted text[] := array[]::text[];
@@ -1796,12 +1977,8 @@ begin
   loop
     exit when cardinality(admitted) = most;
 
-    -- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
     if turn.lane <> 0 then
-      stripe := ((turn.lane >> 1) % 256)::int;
-      continue when not pg_try_advisory_xact_lock(hashtext('noeta.lanes'), stripe);
-      insert into noeta._stripe values (stripe)
-      on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
+      continue when not noeta._lock_lane(turn.lane);
       held := noeta._held_in(turn.lane) + cardinality(array_positions(admitted_lanes, turn.lane));
     end if;
 
@@ -1858,6 +2035,22 @@ begin
 end
 $$;
 
+-- sql/scheduling/_lock_lane.sql
+-- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
+create or replace function noeta._lock_lane(lane bigint) returns boolean
+language plpgsql as $$
+declare
+  stripe int := ((lane >> 1) % 256)::int;
+begin
+  if not pg_try_advisory_xact_lock(hashtext('noeta.lanes'), stripe) then
+    return false;
+  end if;
+  insert into noeta._stripe values (stripe)
+  on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
+  return true;
+end
+$$;
+
 -- sql/scheduling/_announce_room.sql
 -- Tasks of these lanes have been handed back. Tells the workers of each queue in which another is ready.
 create or replace function noeta._announce_room(lanes bigint[]) returns void
@@ -1904,25 +2097,28 @@ $$;
 
 comment on function noeta.append is
 'The holder''s only write: adds `events`, each `{"type", "data"}`, to the log and applies `patch`, all or nothing. It is
-fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. The types `TaskCreated`, `InputTaken`,
-`Waiting`, `TaskWoken`, `StepAttemptAbandoned`, `TaskEnded`, `core/sent` and `core/timer` are the kernel''s, and refused.
+fenced: unless `epoch` is the task''s and its lease is live, it raises `NT003`. The kernel''s own types, which are
+listed under `events`, are refused, except for `core/notice`.
 
 | Patch key | Meaning |
 |---|---|
 | `after_seq` | the last seq that the holder knows; `NT004` if the log has moved. It settles a retry after a lost reply |
 | `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup", "in_doubt_until"}]`. A crash with an `effect` in flight parks the task |
 | `finish` | ids of the activities that are over. Handing the task back finishes all |
-| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency"}]`; `queue` defaults to the parent''s. No two may have one id |
-| `deliver` | `[{"task_id", "item", "dedupe_key", "wake"}]`; a missing or ended receiver is passed over |
+| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency", "detached", "must_be_new"}]`; `queue` defaults to the parent''s. No two may have one id. A `detached` one is a root. With `must_be_new`, an id that exists is refused even if it is this task''s child |
+| `deliver` | `[{"task_id", "item", "dedupe_key", "wake", "required"}]`; a missing or ended receiver is passed over unless it is `required`: then they raise `NT009` and `NT010` |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |
 | `labels` | an object to merge into the task''s labels. Lists show the label `title` |
+| `publish` | an object to merge into the task''s `published`, which may come to 64 KiB |
+| `close_inbox` | `true`: from now on messages and signals are refused, as if the task had ended. `take` then gets the last |
+| `restart` | `{"input", "unread"}`: log `TaskRestarted`, from which every later holder reads. The claim goes on, without its timers, requests and snapshot. `unread` maps a signal''s name, or `""` for messages, to the first and last seq of those that were taken and not yet used, which stay in `noeta.inbox` |
 | `protocol` | keep the task, from now on, from workers that `claim` with a lower one. They would misread its log |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
 | `wait` | `{"on", "ids", "until", "detail", "only", "cleanup"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
 | `keep` | `true`, beside `wait`: keep the claim while waiting. What is in flight stays so, and is sealed if the claim is lost |
-| `park` | `{"reason", "text", "in_doubt", "cleanup"}`: stop the task for a person, as recovery does, with these activities in doubt. A cancelled task ends instead, unless it has `cleanup` to do |
-| `end` | `{"outcome", "result", "error", "usage", "if_drained", "unread"}`: `outcome` is `completed`, `failed` or `cancelled`. Tells the parent and cancels live children. With `if_drained`, `NT005` while a waking item is unread. `unread` has the seqs of items that were taken and never used |
+| `park` | `{"reason", "text", "in_doubt", "cleanup", "code"}`: stop the task for a person, as recovery does, with these activities in doubt. A cancelled task ends instead, unless it has `cleanup` to do. With the reason `code_changed`, and the `code` given to `claim`, it first goes to each live worker that has not tried it |
+| `end` | `{"outcome", "result", "error", "usage", "if_drained", "unread", "fault"}`: `outcome` is `completed`, `failed` or `cancelled`. Tells the parent and cancels live children. With `if_drained`, `NT005` while a waking item is unread. `unread` has the seqs of items that were taken and never used. `fault` is for `retry`: `{"calls", "ops", "handled"}`, which are how many operations it had made when it went wrong, those of them that came to nothing, and the failed children that it had dealt with |
 | `release` | `true`: give the claim up, consuming nothing. It counts as a crash only if an effect is in flight |
 
 Any waking item makes a waiting task `ready`; with `"only": true`, just one that meets the wait (see `matches_wake`).
@@ -2090,7 +2286,8 @@ begin
     patch := noeta._object(
       id, 'the patch',
       coalesce(nullif(noeta._object(id, 'an append', append, '{task_id,epoch,events,patch}') -> 'patch', 'null'), '{}'),
-      '{after_seq,begin,finish,children,deliver,timers,withdraw,labels,protocol,snapshot,wait,keep,park,end,release}'
+      '{after_seq,begin,finish,children,deliver,timers,withdraw,labels,publish,protocol,snapshot,close_inbox,restart,
+        wait,keep,park,end,release}'
     );
     if patch ?| '{end,park}' then
       ending_ids := array_append(ending_ids, id);
@@ -2211,6 +2408,13 @@ begin
       using errcode = 'NT004';
   end if;
 
+  -- A stopped task has been adopted, and the holder's code fits.
+  if task.stopped is not null and (events <> '[]' or jsonb_strip_nulls(patch) ?| '{begin,restart,wait,end}') then
+    task := noeta._close_wait(task);
+    task.stopped := null;
+    perform noeta._tell('requests', '', id);
+  end if;
+
   if patch -> 'begin' not in ('null', '[]') or patch -> 'finish' not in ('null', '[]') then
     task := noeta._track(task, noeta._field(id, patch, 'begin', 'array'), noeta._field(id, patch, 'finish', 'array'));
     -- A kept task that begins or finishes something is at work again.
@@ -2254,6 +2458,15 @@ begin
   if patch -> 'withdraw' not in ('null', '[]') then
     perform noeta._withdraw_requests(id, noeta._field(id, patch, 'withdraw', 'array'));
   end if;
+  if patch ?| '{publish,close_inbox,restart}' then
+    if patch -> 'publish' <> 'null' then
+      perform noeta._publish(id, noeta._field(id, patch, 'publish', 'object'));
+    end if;
+    task.closed := task.closed or noeta._field(id, patch, 'close_inbox', 'boolean') is not distinct from 'true';
+    if patch -> 'restart' <> 'null' then
+      task := noeta._restart(task, noeta._field(id, patch, 'restart', 'object'));
+    end if;
+  end if;
   return noeta._hand_back(task, patch, noeta._now());
 end
 $$;
@@ -2269,6 +2482,9 @@ declare
   ending jsonb := nullif(patch -> 'end', 'null');
   keep boolean := patch ? 'keep' and noeta._field(id, patch, 'keep', 'boolean') is not distinct from 'true';
   release boolean := patch ? 'release' and noeta._field(id, patch, 'release', 'boolean') is not distinct from 'true';
+  reason text;
+  notice text;
+  cleanup boolean;
 begin
   if num_nonnulls(wait, park, ending) + release::int > 1 then
     raise 'task %: a patch takes only one of wait, park, end and release', id using errcode = '22023';
@@ -2299,16 +2515,18 @@ begin
     end if;
 
   elsif park is not null then
-    park := noeta._payload(id, 'park', noeta._object(id, 'park', park, '{reason,text,in_doubt,cleanup}'));
+    park := noeta._payload(id, 'park', noeta._object(id, 'park', park, '{reason,text,in_doubt,cleanup,code}'));
     task := noeta._doubt(task, (
       select jsonb_agg('{"in_doubt_until": "resume"}' || noeta._check_activity(id, a))
       from jsonb_array_elements(noeta._field(id, park, 'in_doubt', 'array')) a
     ));
-    return noeta._park(
-      task, noeta._id(id, 'a park''s reason', park -> 'reason'),
-      coalesce(noeta._field(id, park, 'text', 'string'), park -> 'reason') #>> '{}',
-      noeta._field(id, park, 'cleanup', 'boolean') is not distinct from 'true', now
-    );
+    reason := noeta._id(id, 'a park''s reason', park -> 'reason');
+    notice := coalesce(noeta._field(id, park, 'text', 'string') #>> '{}', reason);
+    cleanup := noeta._field(id, park, 'cleanup', 'boolean') is not distinct from 'true';
+    if reason = 'code_changed' and task.in_doubt is null then
+      return noeta._pass_on(task, noeta._id(id, 'code', park -> 'code', false), notice, cleanup, now);
+    end if;
+    return noeta._park(task, reason, notice, cleanup, now);
 
   elsif release and (task.status = 'running' or task.in_flight is not null) then
     task.interrupted := noeta._has_effect(task.in_flight);
@@ -2367,7 +2585,8 @@ $$;
 create or replace function noeta._is_kernels(type text) returns boolean
 language sql immutable as $$
   select type in (
-    'TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/sent', 'core/timer'
+    'TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/sent', 'core/timer',
+    'TaskRestarted', 'TaskRetried', 'TaskForked'
   )
 $$;
 
@@ -2381,7 +2600,7 @@ declare
 begin
   if task.holder is not null and task.new_events is not null then
     foreach entry in array task.new_events loop
-      if entry.type in ('core/sent', 'core/timer', 'Waiting') then
+      if entry.type in ('core/sent', 'core/timer', 'Waiting', 'TaskRestarted') then
         records := array_append(records, to_jsonb(entry));
       end if;
     end loop;
@@ -2418,8 +2637,9 @@ begin
       end as woken
     from unnest(task_ids) with ordinality p (task_id, n),
       lateral (
-        select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
-        where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null and t.seq <= 64
+        select t.ctid as place, t.seq, t.log_from, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
+        where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null
+          and t.seq < t.log_from + 64
           and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16 and t.epoch < new_epoch
           and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
         offset 0
@@ -2428,7 +2648,7 @@ begin
         select
           to_jsonb(array_agg((e.seq, e.type, e.data)::noeta._entry) filter (where e.bytes <= 8192)) as events,
           sum(e.bytes) as bytes, max(e.bytes) as largest
-        from (select * from noeta._event e where e.task_id = p.task_id order by e.seq) e
+        from (select * from noeta._event e where e.task_id = p.task_id and e.seq >= t.log_from order by e.seq) e
       ) log,
       lateral (
         select
@@ -2628,7 +2848,7 @@ begin
       select t.ctid as place from noeta._task t
       where t.task_id = asked.task_id
         and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null) is true
-        and not t.woken
+        and not (t.woken or t.closed)
         and (
           select e.data ->> 'on' = 'signal' and e.data -> 'ids' ? (asked.item ->> 'name')
           from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq
@@ -3186,12 +3406,13 @@ end
 $$;
 
 -- sql/children/_spawn.sql
--- Creates a task's children. They share its root, and its queue unless they name another.
+-- Creates a task's children. They share its root unless they are detached, and its queue unless they name another.
 create or replace function noeta._spawn(task noeta._state, children jsonb) returns noeta._state
 language plpgsql as $$
 declare
   child jsonb;
   twice text;
+  is_detached boolean;
 begin
   if children = '[]' then
     return task;
@@ -3214,11 +3435,32 @@ begin
 
   for i in 0 .. jsonb_array_length(children) - 1 loop
     child := noeta._object(
-      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency}'
+      task.task_id, 'a child', children -> i,
+      '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency,detached,must_be_new}'
     );
-    perform noeta._create_task(child, task);
+    is_detached := false;
+    if child ?| '{detached,must_be_new}' then
+      is_detached := noeta._field(task.task_id, child, 'detached', 'boolean') is not distinct from 'true';
+      if noeta._field(task.task_id, child, 'must_be_new', 'boolean') = 'true'
+        and exists (select from noeta._task t where t.task_id = child ->> 'task_id') then
+        raise 'task %: cannot create child %: a task has that id already', task.task_id, child ->> 'task_id'
+          using errcode = '22023';
+      end if;
+      child := child - '{detached,must_be_new}'::text[];
+    end if;
+
+    if is_detached then
+      perform noeta._create_task(
+        child - 'group'
+        || jsonb_build_object('queue', coalesce(nullif(child -> 'queue', 'null'), to_jsonb(task.queue)))
+        || jsonb_build_object('started_by', task.task_id),
+        null::noeta._state
+      );
+    else
+      perform noeta._create_task(child, task);
+      task.has_children := true;
+    end if;
   end loop;
-  task.has_children := true;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
 end
 $$;
@@ -3312,7 +3554,7 @@ begin
         task.parent_id,
         jsonb_build_object(
           'type', 'ChildEnded', 'child_id', task.task_id, 'group', task.group_id, 'status', task.outcome
-        ) || (ending - '{outcome,unread}'::text[]),
+        ) || (ending - '{outcome,unread,fault}'::text[]),
         'child:' || task.task_id, true, true, noeta._sender(task.task_id)
       )::noeta._delivery);
     end if;
@@ -3429,6 +3671,10 @@ begin
   ));
   delete from noeta._floor f where f.ctid = any(array(
     select old.ctid from noeta._floor old where old.at < clock_timestamp() - interval '1 hour' for update skip locked
+  ));
+  delete from noeta._worker w where w.ctid = any(array(
+    select old.ctid from noeta._worker old where old.until < clock_timestamp() - interval '1 hour'
+    for update skip locked
   ));
   perform noeta._drop_dead_text(max_tasks);
   return next;
@@ -3803,6 +4049,706 @@ language sql immutable as $$
   where a.activity ->> 'id' not in (select unnest(ids))
 $$;
 
+-- sql/back/retry.sql
+create or replace function noeta.retry(task_id text, from_step text default null, on_behalf_of text default null) returns bigint
+language plpgsql as $$
+declare
+  task noeta._state;
+begin
+  perform noeta._await_cleanup(array[task_id]);
+  task := (noeta._load(array[task_id], patient => true))[1];
+  if task.task_id is null then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  elsif task.parent_id is not null then
+    raise 'task %: it is a child, so retry its root, %', task_id, task.root_id using errcode = '22023';
+  elsif coalesce(task.outcome, '') not in ('failed', 'cancelled') then
+    raise 'task %: only a failed or cancelled task can be retried, and it is %',
+      task_id, coalesce(task.outcome, task.status) using errcode = '22023';
+  end if;
+
+  if not noeta._retry(task, from_step, noeta._ordered_by(task_id, on_behalf_of)) then
+    raise 'task %: neither it nor a child that it needs has a step "%"', task_id, left(from_step, 512)
+      using errcode = '22023';
+  end if;
+  return (select t.seq from noeta._task t where t.task_id = retry.task_id);
+end
+$$;
+
+comment on function noeta.retry is
+'Makes a failed or cancelled root task go on under the same id, and returns the seq of its `TaskRetried`. It goes on from
+the step that failed, or from `from_step`, which is a step''s name, a child''s kind, or the `op` number of either.
+Earlier steps stand, and so do the signals, messages and answers that it had. Failed and cancelled children that it
+needs are retried with it, and a `from_step` that it does not have is looked for in them.
+
+If a step, a child or a signal was begun after the failure, that may have undone earlier steps. Then it raises `22023`
+until a step is named. It also does while a cancelled child is still cleaning up, though it first gives one three
+seconds from the task''s end. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';
+
+-- sql/back/retry_many.sql
+create or replace function noeta.retry_many(task_ids text[], from_step text default null, on_behalf_of text default null)
+returns table (task_id text, error_code text, error text)
+language plpgsql as $$
+begin
+  if cardinality(task_ids) > 1000 then
+    raise '% tasks in one call, over the limit of 1000', cardinality(task_ids) using errcode = '54000';
+  end if;
+  perform noeta._await_cleanup(task_ids);
+  perform noeta._lock_rows(task_ids, patient => true);
+
+  foreach task_id in array coalesce(task_ids, '{}') loop
+    error_code := null;
+    error := null;
+    begin
+      perform noeta.retry(task_id, from_step, on_behalf_of);
+    exception when sqlstate '22023' or sqlstate '54000' or sqlstate 'NT001' then
+      get stacked diagnostics error_code = returned_sqlstate, error = message_text;
+    end;
+    return next;
+  end loop;
+end
+$$;
+
+comment on function noeta.retry_many is
+'Calls `retry` for each of up to 1,000 tasks, and returns a row for each, in order. One that is refused has its
+`error_code` and `error`, and does not hold the others back. To retry all that failed in `charge` in the last hour:
+
+```sql
+select * from noeta.retry_many(array(
+  select task_id from noeta.tasks
+  where outcome = ''failed'' and parent_id is null and error ->> ''step'' = ''charge''
+    and ended_at > now() - interval ''1 hour''
+));
+```';
+
+-- sql/back/fork.sql
+create or replace function noeta.fork(
+  task_id text, before_seq bigint, new_task_id text default null, on_behalf_of text default null
+) returns text
+language plpgsql as $$
+declare
+  id text := coalesce(noeta._id(task_id, 'new_task_id', to_jsonb(new_task_id), false), noeta._new_id());
+  origin jsonb := jsonb_build_object('from', task_id, 'before_seq', before_seq);
+  source noeta._state;
+  task noeta._state;
+begin
+  select t.* into source from noeta._state t where t.task_id = fork.task_id;
+  if not found then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  elsif (before_seq between 2 and source.seq + 1) is not true then
+    raise 'task %: before_seq must be from 2 to %, not %', task_id, source.seq + 1, before_seq using errcode = '22023';
+  end if;
+
+  if not noeta._copy_past(source, before_seq, id) then
+    if not exists (
+      select from noeta._event e
+      where e.task_id = id and e.seq = before_seq and e.type = 'TaskForked' and e.data @> origin
+    ) then
+      raise 'task %: cannot fork it as %: another task has that id', task_id, id using errcode = '22023';
+    end if;
+    return id;
+  end if;
+
+  task := (noeta._load(array[id], patient => true))[1];
+  perform noeta._check_past(task, task_id);
+  perform noeta._save(array[noeta._log(task, 'TaskForked', origin || noeta._ordered_by(task_id, on_behalf_of))]);
+  perform noeta._reopen(id);
+  return id;
+end
+$$;
+
+comment on function noeta.fork is
+'Creates a root task whose past is a copy of this task''s log before `before_seq`, with the items that it had taken by
+then, and returns its id. It goes on from there by itself, with idempotency keys of its own. The original, which may be
+alive, is untouched, and either can be pruned alone. Repeating a call with the same `new_task_id` changes nothing.
+
+It raises `22023` for a point at which the task was cancelled, had a child whose end it had not yet read, or which
+`prune` has dropped. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';
+
+-- sql/back/fork_many.sql
+create or replace function noeta.fork_many(task_ids text[], before_step text, on_behalf_of text default null)
+returns table (task_id text, new_task_id text, error_code text, error text)
+language plpgsql as $$
+declare
+  task noeta._state;
+  seq bigint;
+begin
+  if cardinality(task_ids) > 1000 then
+    raise '% tasks in one call, over the limit of 1000', cardinality(task_ids) using errcode = '54000';
+  end if;
+  perform noeta._id(null, 'before_step', to_jsonb(before_step));
+
+  foreach task_id in array coalesce(task_ids, '{}') loop
+    new_task_id := null;
+    error_code := null;
+    error := null;
+    begin
+      select t.* into task from noeta._state t where t.task_id = fork_many.task_id;
+      seq := (noeta._find_step(task, before_step)).seq;
+      if seq is null and task.task_id is not null then
+        raise 'task %: it has no step "%"', task_id, before_step using errcode = '22023';
+      end if;
+      new_task_id := noeta.fork(task_id, seq, null, on_behalf_of);
+    exception when sqlstate '22023' or sqlstate '54000' or sqlstate 'NT001' then
+      get stacked diagnostics error_code = returned_sqlstate, error = message_text;
+    end;
+    return next;
+  end loop;
+end
+$$;
+
+comment on function noeta.fork_many is
+'Forks each of up to 1,000 workflows just before a step, which is named as for `retry`, and returns a row for each, in
+order. One that is refused has its `error_code` and `error`, and does not hold the others back.';
+
+-- sql/back/_retry.sql
+-- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named that
+-- none of them has.
+--
+-- The log is only added to. TaskRetried makes void the records of every operation from "from_op" on, and of the earlier
+-- ones in "again"; the Cancel; and the ends of the "children" that go back too.
+create or replace function noeta._retry(task noeta._state, from_step text, ordered_by jsonb) returns boolean
+language plpgsql as $$
+declare
+  id text := task.task_id;
+  fault jsonb := noeta._fault(task);
+  from_op numeric := (fault -> 'calls')::numeric;
+  named record := noeta._find_step(task, from_step);
+  matched boolean := from_step is null or named.op is not null;
+  children text[] := noeta._needed_children(task, from_op, fault -> 'handled');
+  again numeric[];
+  child noeta._state;
+  unreported noeta._state[];
+  culprit text;
+begin
+  select t.task_id into culprit from noeta._task t where t.parent_id = id and t.outcome is null limit 1;
+  if found then
+    raise 'task %: its child % is still cleaning up, so try again when that has ended', id, culprit
+      using errcode = '22023';
+  end if;
+
+  if named.op is null then
+    select string_agg(distinct format('%s "%s"', r.data ->> 'on', r.data ->> 'name'), ', ') into culprit
+    from noeta._standing(id, task.log_from, task.seq) r
+    where r.op >= from_op and r.data ->> 'on' in ('step', 'transaction', 'spawn', 'send', 'cancel');
+    if culprit is not null then
+      raise 'task %: after it went wrong it ran %, which may have undone earlier steps, so name the step to go on from',
+        id, left(culprit, 1000) using errcode = '22023';
+    end if;
+  elsif named.op >= from_op and task.cancel_seq is not null then
+    raise 'task %: "%" came after its cancel, so name an earlier step', id, from_step using errcode = '22023';
+  elsif named.op >= from_op then
+    -- It is part of how the task dealt with the failure, which therefore stands.
+    from_op := named.op;
+    fault := fault || '{"ops": []}';
+    children := '{}';
+  elsif (fault -> 'ops' @> to_jsonb(named.op) or named.child_id = any(children)) is not true then
+    from_op := named.op;
+    children := noeta._needed_children(task, from_op, fault -> 'handled');
+  end if;
+
+  again := array(
+    select op from (
+      select jsonb_array_elements(fault -> 'ops')::numeric
+      union
+      select r.op from noeta._standing(id, task.log_from, task.seq) r where r.data ? 'skipped'
+    ) listed (op)
+    where op < from_op order by op
+  );
+
+  if task.has_children then
+    perform noeta._lock_rows(children, patient => true);
+    foreach child in array noeta._load(children, patient => true) loop
+      continue when child.task_id is null;
+      matched := noeta._retry(child, case when named.op is null then from_step end, ordered_by) or matched;
+    end loop;
+    update noeta._inbox i set dedupe_key = null
+    where i.task_id = id and i.seq = any(array(select noeta._first_seq(id, 'child:' || c) from unnest(children) c));
+
+    -- These ended after the task did, when there was nobody to tell.
+    for child in
+      select t.* from noeta._state t
+      where t.parent_id = id and t.outcome is not null and noeta._first_seq(id, 'child:' || t.task_id) is null
+    loop
+      child.has_children := false;
+      child.new_events := array(
+        select (e.seq, e.type, e.data)::noeta._entry from noeta._event e
+        where e.task_id = child.task_id and e.seq = child.seq
+      );
+      unreported := array_append(unreported, child);
+    end loop;
+  end if;
+
+  -- All that came before goes into the log first, so that a reader can tell which Cancels and ends are void.
+  task.handed_seq := task.taken_seq;
+  while task.taken_seq < task.inbox_seq loop
+    task := noeta._take(task, noeta._now());
+  end loop;
+  if task.cancel_seq is not null or task.has_children
+    or exists (select from noeta._standing(id, task.log_from, task.seq)) then
+    task.protocol := greatest(task.protocol, 2);
+  end if;
+
+  perform noeta._save(array[noeta._log(task, 'TaskRetried', ordered_by || jsonb_build_object(
+    'from_step', from_step, 'from_op', from_op, 'again', again, 'children', children
+  ))]);
+  perform noeta._reopen(id);
+  if unreported is not null then
+    perform noeta._report_ends(unreported);
+  end if;
+  return matched;
+end
+$$;
+
+-- sql/back/_fault.sql
+-- Where an ended task went wrong: how many "calls" it had made by then, the "ops" among those that came to nothing, and
+-- the failed children that it had "handled". Its last holder says so in "end". If it did not, this reads the log.
+create or replace function noeta._fault(task noeta._state) returns jsonb
+language plpgsql stable as $$
+declare
+  ending jsonb;
+  fault jsonb;
+  failed_at bigint;
+begin
+  select e.data into ending from noeta._event e where e.task_id = task.task_id and e.seq = task.seq;
+  if ending ? 'fault' then
+    return '{"ops": [], "handled": []}' || jsonb_strip_nulls(ending -> 'fault');
+  end if;
+
+  select least(task.seq, (
+    select max(r.seq) from noeta._standing(task.task_id, task.log_from, task.seq) r
+    where r.type = 'StepFinished' and r.data #> '{error,traceback}' = ending #> '{error,traceback}'
+  ), min(e.seq))
+  into failed_at
+  from noeta._event e, jsonb_array_elements(e.data -> 'items') item
+  where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'InputTaken' and (
+    (item -> 'seq')::bigint = task.cancel_seq
+    or starts_with(ending #>> '{error,message}', format('task %s ', item ->> 'child_id'))
+  );
+
+  with last as (
+    select distinct on (r.op) r.*, min(r.seq) over (partition by r.op) as first_seq
+    from noeta._standing(task.task_id, task.log_from, task.seq) r order by r.op, r.seq desc
+  ),
+  made as (
+    select coalesce(max(last.op) + 1, 0) as calls, max(last.first_seq) as seq from last
+    where last.first_seq <= failed_at
+  )
+  select jsonb_build_object(
+    'calls', made.calls,
+    'ops', array(
+      select last.op from last
+      where case last.type
+        when 'StepFinished' then not last.data ? 'result' and (last.seq >= failed_at or last.data ? 'retry_at')
+        when 'StepStarted' then not exists (
+          select from noeta._inbox i
+          where i.task_id = task.task_id and i.at >= last.at and i.item #>> '{resume,action}' = 'result'
+        )
+      end
+    ),
+    'handled', array(
+      select item ->> 'child_id' from noeta._event e, jsonb_array_elements(e.data -> 'items') item
+      where e.task_id = task.task_id and e.seq between task.log_from and least(coalesce(made.seq, 0), failed_at - 1)
+        and e.type = 'InputTaken' and item ->> 'status' <> 'completed'
+    )
+  )
+  into fault from made;
+  return fault;
+end
+$$;
+
+-- sql/back/_find_step.sql
+-- The step, transaction or child that a person means, by its number or else by its name, with its first record's seq.
+create or replace function noeta._find_step(task noeta._state, named text, out op numeric, out seq bigint, out child_id text)
+language plpgsql stable as $$
+declare
+  ops numeric[];
+begin
+  with step as materialized (
+    select r.op, min(r.seq) as seq, min(r.data ->> 'name') as name, min(r.data ->> 'child_id') as child_id
+    from noeta._standing(task.task_id, task.log_from, task.seq + 1) r
+    where r.data ->> 'on' in ('step', 'transaction', 'spawn') group by r.op
+  )
+  select array_agg(step.op order by step.op), min(step.seq), min(step.child_id) into ops, seq, child_id from step
+  where named = case when named in (select s.op::text from step s) then step.op::text else step.name end;
+
+  if cardinality(ops) > 1 then
+    raise 'task %: % steps are named "%", so give the number of one: %',
+      task.task_id, cardinality(ops), named, left(array_to_string(ops, ', '), 1000) using errcode = '22023';
+  end if;
+  op := ops[1];
+end
+$$;
+
+-- sql/back/_needed_children.sql
+-- The children that failed or were cancelled, and whose results a task will want if it goes on from "from_op". Those that
+-- it had dealt with, cancelled, or heard of before it restarted are not among them.
+create or replace function noeta._needed_children(task noeta._state, from_op numeric, handled jsonb) returns text[]
+language plpgsql stable as $$
+begin
+  return array(
+    select t.task_id from noeta._task t
+    where t.parent_id = task.task_id and t.outcome <> 'completed'
+      and (noeta._first_seq(task.task_id, 'child:' || t.task_id) <= noeta._taken_before(task.task_id, task.log_from))
+        is not true
+    except select jsonb_array_elements_text(handled)
+    except select r.data ->> 'to' from noeta._standing(task.task_id, task.log_from, task.seq + 1) r
+    where r.op < from_op and r.data ->> 'on' = 'cancel'
+    except (
+      select e.data ->> 'child_id' from noeta._event e
+      where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'ChildSpawned' and e.data ? 'op'
+      except select r.data ->> 'child_id' from noeta._standing(task.task_id, task.log_from, task.seq + 1) r
+      where r.op < from_op
+    )
+    order by 1
+  );
+end
+$$;
+
+-- sql/back/_await_cleanup.sql
+-- A task's end cancels its children, so one who retries it at once finds them still alive. This gives them until three
+-- seconds after that end. It must come before any lock, since they report to their parents' rows.
+create or replace function noeta._await_cleanup(task_ids text[]) returns void
+language plpgsql as $$
+declare
+  task record;
+begin
+  for task in
+    select t.task_id, clock_timestamp() + least(t.ended_at - noeta._now(), '0 s') + interval '3 s' as until
+    from noeta._task t where t.task_id = any(task_ids) and t.has_children and t.outcome <> 'completed'
+  loop
+    while clock_timestamp() < task.until and noeta._ended_tree(task.task_id, null, 'infinity') is null loop
+      perform pg_sleep(0.05);
+    end loop;
+  end loop;
+end
+$$;
+
+-- sql/back/_standing.sql
+-- A workflow's records of its operations that count, between two seqs: those that no later retry there has made void.
+create or replace function noeta._standing(task_id text, from_seq bigint, before_seq bigint)
+returns table (seq bigint, type text, op numeric, data jsonb, at timestamptz)
+language plpgsql stable as $$
+declare
+  seqs bigint[];
+  from_ops numeric[];
+  again jsonb;
+begin
+  with retry as materialized (
+    select e.seq, e.data from noeta._event e
+    where e.task_id = _standing.task_id and e.seq between from_seq and before_seq - 1 and e.type = 'TaskRetried'
+  )
+  select array_agg(r.seq), array_agg((r.data -> 'from_op')::numeric), (
+    select jsonb_object_agg(one, retry.seq order by retry.seq)
+    from retry, jsonb_array_elements_text(retry.data -> 'again') one
+  )
+  into seqs, from_ops, again from retry r;
+
+  return query
+  select r.seq, r.type, r.op, r.data, r.at
+  from (
+    select e.seq, e.type, e.data, e.at, case jsonb_typeof(e.data -> 'op') when 'number' then e.data -> 'op' end::numeric
+    from noeta._event e where e.task_id = _standing.task_id and e.seq between from_seq and before_seq - 1
+    offset 0
+  ) r (seq, type, data, at, op)
+  where r.op is not null and ((again -> r.op::text)::bigint > r.seq) is not true
+    and not exists (select from unnest(seqs, from_ops) v (seq, from_op) where v.seq > r.seq and v.from_op <= r.op);
+end
+$$;
+
+-- sql/back/_taken_before.sql
+-- How far a task's inbox had been taken into its log, as of this event.
+create or replace function noeta._taken_before(task_id text, seq bigint) returns bigint
+language plpgsql stable as $$
+begin
+  return coalesce((
+    select (e.data -> 'through')::bigint from noeta._event e
+    where e.task_id = _taken_before.task_id and e.seq <= _taken_before.seq and e.type in ('InputTaken', 'TaskRestarted')
+    order by e.seq desc limit 1
+  ), 0);
+end
+$$;
+
+-- sql/back/_copy_past.sql
+-- Creates a root task with another's log before a seq, from its last restart on, and the inbox that goes with that.
+-- Returns false if the id is taken. It is one statement, so that a prune cannot take away half of what it reads.
+create or replace function noeta._copy_past(source noeta._state, before_seq bigint, new_id text) returns boolean
+language plpgsql as $$
+declare
+  now timestamptz := noeta._now();
+  missing bigint;
+begin
+  with past as materialized (
+    select coalesce(max(e.seq), 1) as log_from, noeta._taken_before(source.task_id, before_seq - 1) as taken
+    from noeta._event e where e.task_id = source.task_id and e.seq < before_seq and e.type = 'TaskRestarted'
+  ),
+
+  created as (
+    insert into noeta._task as t (
+      task_id, kind, queue, status, unattended, labels, created_at, ready_at, root_id, depth, epoch, protocol,
+      priority, lane, concurrency_key, concurrency_limit, seq, log_from, inbox_seq, taken_seq, handed_seq
+    )
+    select
+      new_id, source.kind, source.queue, 'ready', source.unattended, source.labels, now, now, new_id, 0, source.epoch,
+      greatest(source.protocol, case
+        when exists (select from noeta._standing(source.task_id, past.log_from, before_seq)) then 2
+      end),
+      source.priority, source.lane, source.concurrency_key, source.concurrency_limit,
+      before_seq - 1, past.log_from, past.taken, past.taken, past.taken
+    from past
+    on conflict do nothing
+    returning t.log_from, t.taken_seq
+  ),
+
+  logged as (
+    insert into noeta._event as copy (task_id, seq, type, data, epoch, at, bytes)
+    select
+      new_id, e.seq, e.type, case e.seq when 1 then e.data - '{parent_id,group,start_at}'::text[] else e.data end,
+      e.epoch, case e.seq when 1 then now else e.at end, e.bytes
+    from created, noeta._event e
+    where e.task_id = source.task_id and e.seq < before_seq and (e.seq = 1 or e.seq >= created.log_from)
+    returning copy.seq
+  ),
+
+  received as (
+    insert into noeta._inbox (task_id, seq, item, dedupe_key, wake, sender, at, bytes)
+    select new_id, i.seq, i.item, i.dedupe_key, i.wake, i.sender, i.at, i.bytes
+    from created, noeta._inbox i where i.task_id = source.task_id and i.seq <= created.taken_seq
+  )
+
+  select before_seq - created.log_from - (select count(*) from logged where logged.seq >= created.log_from)
+  into missing from created;
+
+  if missing > 0 then
+    raise 'task %: its log before seq % has been pruned', source.task_id, before_seq using errcode = '22023';
+  end if;
+  return missing is not null;
+end
+$$;
+
+-- sql/back/_check_past.sql
+-- Refuses a copied past from which a fork could not go on by itself.
+create or replace function noeta._check_past(task noeta._state, source_id text) returns void
+language plpgsql stable as $$
+declare
+  retried_at bigint;
+  culprit text;
+begin
+  select max(e.seq) into retried_at from noeta._event e where e.task_id = task.task_id and e.type = 'TaskRetried';
+  select min(e.seq) into culprit from noeta._event e
+  where e.task_id = task.task_id and e.seq > coalesce(retried_at, 0) and e.type = 'InputTaken'
+    and e.data -> 'items' @> '[{"type": "Cancel", "turn_only": false}]';
+  if culprit is not null then
+    raise 'task %: it was cancelled at seq %, so fork it before that', source_id, culprit using errcode = '22023';
+  end if;
+
+  select format('%s, begun at seq %s', r.data ->> 'child_id', r.seq) into culprit
+  from noeta._standing(task.task_id, task.log_from, task.seq + 1) r
+  where r.type = 'ChildSpawned' and not r.data ? 'detached'
+    and noeta._first_seq(task.task_id, 'child:' || (r.data ->> 'child_id')) is null
+  order by r.seq limit 1;
+  if found then
+    raise 'task %: a fork cannot share its child %, so fork it before that, or after it read the child''s end',
+      source_id, culprit using errcode = '22023';
+  end if;
+end
+$$;
+
+-- sql/back/_reopen.sql
+-- Makes a locked task ready to go on from what its log says, once a retry or a fork has been logged.
+create or replace function noeta._reopen(task_id text) returns void
+language plpgsql as $$
+declare
+  task noeta._state := noeta._close_wait((noeta._load(array[task_id], patient => true))[1]);
+begin
+  task.status := 'ready';
+  task.ready_at := noeta._now();
+  task.outcome := null;
+  task.ended_at := null;
+  task.cancel_seq := null;
+  task.interrupt_seq := null;
+  task.in_doubt := null;
+  task.interrupted := false;
+  task.seals := 0;
+  task.kept_lost := task.kept_lost or task.kept;
+  task.kept := false;
+  task.closed := exists (
+    select from noeta._standing(task_id, task.log_from, task.seq + 1) r where r.type = 'InboxClosed'
+  );
+
+  -- A worker that does not fold the log gets the inputs of its last attempt again.
+  task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
+    select e.seq from noeta._event e
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' order by e.seq desc limit 1
+  ), task.log_from));
+
+  insert into noeta._timer (task_id, name, fire_at, text, set_seq)
+  select task.task_id, last.data ->> 'name', noeta._time(task.task_id, 'at', last.data -> 'at'), last.data ->> 'text',
+    last.seq
+  from (
+    select distinct on (e.data ->> 'name') e.seq, e.data from noeta._event e
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'core/timer'
+    order by e.data ->> 'name', e.seq desc
+  ) last
+  where last.data -> 'at' <> 'null'
+    and noeta._first_seq(task.task_id, format('timer:%s:%s', last.data ->> 'name', last.seq)) is null;
+  task.timer_at := (select min(t.fire_at) from noeta._timer t where t.task_id = task.task_id);
+
+  perform noeta._save(array[noeta._announce(task)]);
+end
+$$;
+
+-- sql/back/_ordered_by.sql
+-- Who is sending a task back, as the log records it.
+create or replace function noeta._ordered_by(task_id text, on_behalf_of text) returns jsonb
+language sql stable as $$
+  select jsonb_strip_nulls(jsonb_build_object(
+    'sender', noeta._sender(), 'on_behalf_of', noeta._id(task_id, 'on_behalf_of', to_jsonb(on_behalf_of), false)
+  ))
+$$;
+
+-- sql/deploys/_pass_on.sql
+-- Hands back a task whose log does not fit its holder's code. It stops only if no worker is left that has yet to try it.
+-- Otherwise it waits as it did, with its requests open, for one of those to adopt it. In case they go away first, it
+-- falls due after a while, and the question is asked again.
+create or replace function noeta._pass_on(task noeta._state, code text, notice text, cleanup boolean, now timestamptz)
+returns noeta._state
+language plpgsql as $$
+declare
+  tried text[];
+begin
+  -- "tried" outlasts the task's progress on another worker, since code that does not fit a log fits no longer one. It
+  -- keeps only the workers that are still registered.
+  insert into noeta._misfit as m (task_id, queue, at, epoch, tried)
+  values (task.task_id, task.queue, clock_timestamp(), task.epoch, array_remove(array[code], null))
+  on conflict on constraint _misfit_pkey do update set
+    at = excluded.at, epoch = excluded.epoch,
+    tried = excluded.tried || array(
+      select w.code from noeta._worker w
+      where w.queue = task.queue and w.code = any(m.tried) and w.code <> all(excluded.tried)
+    )
+  returning m.tried into tried;
+
+  if task.stopped is not null and task.wait_seq is not null then
+    task.status := 'waiting';
+    return noeta._settle(noeta._drop_claim(task), now);
+  end if;
+  task.stopped := null;
+
+  if task.in_flight is not null or not exists (
+    select from noeta._worker w
+    where w.queue = task.queue and w.until > clock_timestamp() and task.kind = any(w.kinds)
+      and w.speaks >= task.protocol and w.code <> all(tried)
+  ) then
+    return noeta._park(task, 'code_changed', notice, cleanup, now);
+  end if;
+
+  task := noeta._drop_claim(task);
+  task.status := case when task.inbox_seq > task.taken_seq then 'ready' else 'waiting' end;
+  task.ready_at := case task.status when 'ready' then now else least(noeta._due_at(task), now + interval '5 s') end;
+  return noeta._announce(task);
+end
+$$;
+
+-- sql/deploys/_untried.sql
+-- The tasks that did not fit another worker's code, and that this one has yet to try, oldest first.
+--
+-- One that has stopped is left alone for a worker's first two seconds. That is for those who deploy a fix and then call
+-- resume, which refuses a task that has gone on by itself.
+create or replace function noeta._untried(worker noeta._worker) returns table (task_id text, at timestamptz, from_when timestamptz)
+language sql stable as $$
+  select m.task_id, m.at, case when t.stopped is null then worker.since else worker.since + interval '2 s' end
+  from noeta._misfit m, lateral (
+    select t.stopped from noeta._task t
+    where t.task_id = m.task_id and t.epoch = m.epoch and t.status = 'waiting' and t.kind = any(worker.kinds)
+      and t.protocol <= worker.speaks
+    offset 0
+  ) t
+  where m.queue = worker.queue and m.at >= worker.tried_before and worker.code <> all(m.tried)
+  order by m.at
+$$;
+
+-- sql/deploys/_register.sql
+-- Notes, every five seconds or so, that a worker with this code serves a queue. Returns its entry.
+create or replace function noeta._register(code text, queue text, kinds text[], speaks smallint) returns noeta._worker
+language plpgsql as $$
+declare
+  worker noeta._worker;
+  now timestamptz := clock_timestamp();
+begin
+  select w.* into worker from noeta._worker w where w.queue = _register.queue and w.code = _register.code;
+  if worker.until > now + interval '10 s' then
+    return worker;
+  elsif not found then
+    worker := (queue, code, kinds, speaks, now, now, '-infinity');
+  end if;
+
+  worker.until := now + interval '15 s';
+  -- The margin is for an entry whose transaction has yet to commit.
+  worker.tried_before := least(now - interval '10 s', (select u.at from noeta._untried(worker) u limit 1));
+  insert into noeta._worker select worker.*
+  on conflict on constraint _worker_pkey do update set until = excluded.until, tried_before = excluded.tried_before;
+  return worker;
+end
+$$;
+
+-- sql/deploys/_adopt.sql
+-- Locks up to "most" of the tasks that a worker has yet to try, as far as their concurrency keys allow.
+create or replace function noeta._adopt(worker noeta._worker, most int) returns text[]
+language plpgsql as $$
+declare
+  task record;
+  adopted text[] := array[]::text[];
+  lanes bigint[] := array[]::bigint[];
+begin
+  for task in
+    select t.* from (
+      select u.task_id from noeta._untried(worker) u where u.from_when <= clock_timestamp() limit most + 100
+    ) u, lateral (
+      select t.task_id, t.lane, t.concurrency_limit from noeta._task t
+      where t.task_id = u.task_id and t.status = 'waiting' and t.holder is null
+        and t.epoch = (select m.epoch from noeta._misfit m where m.task_id = u.task_id)
+      for no key update skip locked
+    ) t
+  loop
+    if task.lane <> 0 then
+      continue when not noeta._lock_lane(task.lane);
+      continue when noeta._held_in(task.lane) + cardinality(array_positions(lanes, task.lane)) >= task.concurrency_limit;
+      lanes := array_append(lanes, task.lane);
+    end if;
+    adopted := array_append(adopted, task.task_id);
+    exit when cardinality(adopted) = most;
+  end loop;
+  return adopted;
+end
+$$;
+
+-- sql/deploys/_adopt_at.sql
+-- When a worker must next claim: to renew its entry, or to adopt a task.
+create or replace function noeta._adopt_at(code text, queue text) returns timestamptz
+language plpgsql stable as $$
+declare
+  worker noeta._worker;
+begin
+  select w.* into worker from noeta._worker w where w.queue = _adopt_at.queue and w.code = _adopt_at.code;
+  return coalesce(
+    least(worker.until - interval '10 s', (select u.from_when from noeta._untried(worker) u limit 1)),
+    statement_timestamp()
+  );
+end
+$$;
+
+-- sql/deploys/leave.sql
+create or replace function noeta.leave(code text) returns void
+language plpgsql as $$
+begin
+  delete from noeta._worker w where w.code = leave.code;
+end
+$$;
+
+comment on function noeta.leave is
+'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this call,
+it counts as gone 15 seconds after its last claim.';
+
 -- sql/conversations/transcript.sql
 create or replace function noeta.transcript(task_id text, after_seq bigint default 0)
 returns table (seq bigint, role text, text text, data jsonb, at timestamptz)
@@ -4042,11 +4988,11 @@ begin
     raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
   end if;
   if access <> 'reader' then
-    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer}'::text[];
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
-    when 'approver' then '{answer, resume}'
-    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep}'
+    when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
+    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, leave}'
   end::text[];
 
   -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
@@ -4073,9 +5019,9 @@ the owner can touch a table.
 | `access` | May |
 |---|---|
 | `reader` | read the views, transcripts and usage; `watch` and `check` |
-| `sender` | that, and start, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
-| `approver` | all that a sender may, and `answer` and `resume` |
-| `worker` | all that a sender may, and claim, append, renew, stream and sweep |';
+| `sender` | that, and start, label, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
+| `approver` | all that a sender may, and `answer`, `resume`, `retry` and `fork` |
+| `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |';
 
 -- sql/access/_refuse_write.sql
 -- settings.sql puts this on every view. Postgres would pass a write to a simple view on to its table, past every rule.
@@ -4114,7 +5060,7 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 
 | `invariant` | Promise |
 |---|---|
-| `numbering` | the log and the inbox run from 1 to the task''s counters, with no gap |
+| `numbering` | the log and the inbox run from 1, or the last restart, to the task''s counters, with no gap |
 | `taken_once` | each item is in the log once, unchanged and in order, or else is still unread |
 | `epoch_order` | no event comes from an older epoch than the one before it |
 | `no_silent_repeat` | an attempt that was lost with an effect in flight stopped the task, what it left in doubt was settled before the task went on, and no workflow began an effect again without a retry or an operator''s word |
@@ -4123,33 +5069,50 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 | `cancel_cascades` | a live child of an ended or cancelled task is cancelled |
 | `end_reported` | a live task has had `ChildEnded` from each child that has ended |';
 
+-- sql/invariants/_judged_from.sql
+-- Where a task last began or went back. Its promises are checked from there, since they were given up for what is before.
+create or replace function noeta._judged_from(task noeta._state) returns bigint
+language plpgsql stable as $$
+begin
+  return (
+    select coalesce(max(e.seq), task.log_from) from noeta._event e
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type in ('TaskRetried', 'TaskForked')
+  );
+end
+$$;
+
 -- sql/invariants/_log_faults.sql
 -- What is wrong with the order of a task's log and inbox.
 create or replace function noeta._log_faults(task noeta._state) returns table (invariant text, detail text)
 language plpgsql stable as $$
+declare
+  since bigint := noeta._judged_from(task);
+  taken_before bigint := noeta._taken_before(task.task_id, task.log_from);
 begin
   return query
   select 'numbering', format('its %s has %s entries, the last %s, but counts %s', c.what, c.entries, c.last, c.counter)
   from (
-    select 'log', count(*), coalesce(max(e.seq), 0), task.seq from noeta._event e where e.task_id = task.task_id
+    select 'log', task.log_from - 1 + count(*), coalesce(max(e.seq), 0), task.seq from noeta._event e
+    where e.task_id = task.task_id and (e.seq >= task.log_from or task.log_from = 1)
     union all
-    select 'inbox', count(*), coalesce(max(i.seq), 0), task.inbox_seq from noeta._inbox i where i.task_id = task.task_id
+    select 'inbox', taken_before + count(*), coalesce(max(i.seq), taken_before), task.inbox_seq from noeta._inbox i
+    where i.task_id = task.task_id and (i.seq > taken_before or task.log_from = 1)
   ) c (what, entries, last, counter)
   where c.entries <> c.counter or c.last <> c.counter;
 
   return query
   with taken as (
-    select items.item, row_number() over (order by e.seq, items.n) as place
+    select items.item, taken_before + row_number() over (order by e.seq, items.n) as place
     from noeta._event e, jsonb_array_elements(e.data -> 'items') with ordinality items (item, n)
-    where e.task_id = task.task_id and e.type = 'InputTaken'
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'InputTaken'
   )
   select 'taken_once', format('in the place of item %s, the log has another', taken.place) from taken
   where taken.item -> 'seq' <> to_jsonb(taken.place) or taken.item - '{seq,sender,wake}'::text[] is distinct from (
     select i.item from noeta._inbox i where i.task_id = task.task_id and i.seq = taken.place
   )
   union all
-  select 'taken_once', format('%s items count as taken, and the log has %s', task.taken_seq, count(*)) from taken
-  having count(*) <> task.taken_seq;
+  select 'taken_once', format('%s items count as taken, and the log has %s', task.taken_seq, taken_before + count(*))
+  from taken having taken_before + count(*) <> task.taken_seq;
 
   return query
   select 'epoch_order', format('event %s is of epoch %s, after one of epoch %s', e.seq, e.epoch, e.before)
@@ -4168,7 +5131,7 @@ begin
     select (w.data ->> 'inbox_seq')::bigint as inbox_seq from noeta._event w
     where w.task_id = task.task_id and w.seq > e.seq and w.type = 'TaskWoken' order by w.seq limit 1
   ) woken
-  where e.task_id = task.task_id and e.type = 'StepAttemptAbandoned'
+  where e.task_id = task.task_id and e.seq > since and e.type = 'StepAttemptAbandoned'
     and lost @> '{"effect": true, "in_doubt_until": "resume"}' and not exists (
       select from noeta._inbox i
       where i.task_id = task.task_id and i.seq <= woken.inbox_seq
@@ -4180,9 +5143,8 @@ begin
     select
       e.seq, e.type, lag(e.seq) over op as earlier,
       lag(e.data -> 'effect' = 'true' or (e.type = 'StepFinished' and not e.data ? 'retry_at')) over op as is_final
-    from noeta._event e
-    where e.task_id = task.task_id and e.type in ('StepStarted', 'StepFinished') and e.data -> 'op' is not null
-    window op as (partition by e.data -> 'op' order by e.seq)
+    from noeta._standing(task.task_id, task.log_from, task.seq + 1) e where e.type in ('StepStarted', 'StepFinished')
+    window op as (partition by e.op order by e.seq)
   ) step
   where step.type = 'StepStarted' and step.is_final and not exists (
     select from noeta._event e
@@ -4202,13 +5164,15 @@ declare
   wait_seq bigint;
   stopped_at timestamptz;
   children_at bigint;
-  taken bigint := 0;
+  since bigint := noeta._judged_from(task);
+  taken bigint := noeta._taken_before(task.task_id, since);
   met_at bigint;
 begin
   invariant := 'one_wake';
   for event in
     select e.seq, e.type, e.data, e.at from noeta._event e
-    where e.task_id = task.task_id and e.type in ('Waiting', 'InputTaken', 'TaskWoken') order by e.seq
+    where e.task_id = task.task_id and e.seq > since and e.type in ('Waiting', 'InputTaken', 'TaskWoken')
+    order by e.seq
   loop
     if event.type = 'TaskWoken' then
       if event.data -> 'wait_seq' is distinct from to_jsonb(wait_seq) then
@@ -4256,7 +5220,8 @@ end
 $$;
 
 -- sql/invariants/_sleep_faults.sql
--- Why a task that waits, with no holder, should be awake or due. "wait" is null for one that has yet to start.
+-- Why a task that waits, with no holder, should be awake or due. "wait" is null for one that has yet to start, or
+-- that was woken and has been passed on.
 create or replace function noeta._sleep_faults(task noeta._state, wait jsonb, stopped_at timestamptz) returns setof text
 language plpgsql stable as $$
 begin
@@ -4284,7 +5249,7 @@ begin
     select t.fire_at from noeta._timer t where t.task_id = task.task_id and noeta._arms(wait) @> '[{"on": "input"}]'
     union all
     select (e.data ->> 'start_at')::timestamptz from noeta._event e
-    where e.task_id = task.task_id and e.seq = 1 and wait is null
+    where e.task_id = task.task_id and e.seq = 1 and wait is null and task.epoch = 0
   ) due (at)
   having noeta._readable(min(due.at)) < coalesce(task.ready_at, 'infinity');
 end
@@ -4313,6 +5278,140 @@ begin
 end
 $$;
 
+-- sql/retention/prune.sql
+create or replace function noeta.prune(older_than interval, max_tasks int default 1000) returns bigint
+language plpgsql as $$
+declare
+  seconds float8 := date_part('epoch', older_than);
+  cutoff timestamptz;
+  root text;
+  tree text[];
+  doomed text[] := array[]::text[];
+  restart record;
+  count bigint;
+begin
+  if (seconds between 0 and date_part('epoch', interval '1000 years')) is not true then
+    raise 'older_than must be from 0 to 1000 years, not %', older_than using errcode = '22023';
+  elsif (max_tasks >= 1) is not true then
+    raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
+  end if;
+  cutoff := noeta._now() - make_interval(secs => seconds);
+
+  for root in
+    select t.task_id from noeta._task t where t.parent_id is null and t.ended_at <= cutoff order by t.ended_at
+  loop
+    tree := noeta._ended_tree(root, null, cutoff);
+    continue when tree is null or not noeta._lock_rows(tree, patient => false);
+    -- Another prune may have had it, and its id may be in use again.
+    continue when noeta._ended_tree(root, null, cutoff) is null;
+    doomed := doomed || tree;
+    exit when cardinality(doomed) >= max_tasks;
+  end loop;
+
+  perform noeta._delete(doomed);
+  count := cardinality(doomed);
+
+  for restart in
+    select r.task_id, max(r.seq) as seq, array_agg(r.place) as places from (
+      select r.task_id, r.seq, r.ctid as place from noeta._restarted r where r.at <= cutoff
+      order by r.at limit greatest(max_tasks - count, 0) for update skip locked
+    ) r
+    group by r.task_id
+  loop
+    count := count + 1 + noeta._trim_past(restart.task_id, restart.seq, cutoff);
+    delete from noeta._restarted r where r.ctid = any(restart.places);
+    exit when count >= max_tasks;
+  end loop;
+  return count;
+end
+$$;
+
+comment on function noeta.prune is
+'Deletes trees whose every task ended at least `older_than` ago, with their logs and inboxes, oldest first. Returns how
+many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
+a tree, and passes over one in which a row is locked. Only the owner can call it.
+
+A pruned task is unknown: its id can be started again, and its dedupe keys are forgotten.
+
+Of a task that restarted at least `older_than` ago, it deletes what came before that: the events but the first, the items
+that it had read, with their dedupe keys, and the children whose ends it had read. Such a task counts as one.';
+
+-- sql/retention/_ended_tree.sql
+-- The ids of a task with this parent and all its descendants, or null unless every one of them had ended by then.
+create or replace function noeta._ended_tree(top text, parent text, cutoff timestamptz) returns text[]
+language plpgsql as $$
+declare
+  level text[];
+  tree text[];
+  over boolean;
+begin
+  select array_agg(t.task_id), bool_and(t.ended_at <= cutoff is true) into level, over
+  from noeta._task t where t.task_id = top and t.parent_id is not distinct from parent;
+  while level is not null loop
+    if not over then
+      return null;
+    end if;
+    tree := tree || level;
+    select array_agg(t.task_id), bool_and(t.ended_at <= cutoff is true) into level, over
+    from noeta._task t where t.parent_id = any(level);
+  end loop;
+  return tree;
+end
+$$;
+
+-- sql/retention/_trim_past.sql
+-- Deletes what came before a task's restart at this seq: the log, the items that it had read, and the children whose ends
+-- it had heard of. Returns how many tasks those were. Nothing reads these rows any more, so the task is not locked.
+create or replace function noeta._trim_past(task_id text, restart_seq bigint, cutoff timestamptz) returns int
+language plpgsql as $$
+declare
+  restart jsonb;
+  report record;
+  tree text[];
+  doomed text[] := array[]::text[];
+  kept bigint[] := array[]::bigint[];
+begin
+  select e.data - 'input' into restart from noeta._event e
+  where e.task_id = _trim_past.task_id and e.seq = restart_seq;
+
+  for report in
+    select i.seq, i.item ->> 'child_id' as child_id from noeta._inbox i
+    where i.task_id = _trim_past.task_id and i.seq <= (restart -> 'through')::bigint
+      and starts_with(i.dedupe_key, 'child:')
+  loop
+    tree := noeta._ended_tree(report.child_id, task_id, cutoff);
+    if tree is not null and noeta._lock_rows(tree, patient => false) then
+      doomed := doomed || tree;
+    elsif exists (select from noeta._task t where t.task_id = report.child_id and t.parent_id = _trim_past.task_id) then
+      kept := array_append(kept, report.seq);
+    end if;
+  end loop;
+  perform noeta._delete(doomed);
+
+  delete from noeta._event e where e.task_id = _trim_past.task_id and e.seq between 2 and restart_seq - 1;
+  delete from noeta._inbox i
+  where i.task_id = _trim_past.task_id and i.seq <= (restart -> 'through')::bigint and i.seq <> all(kept) and (
+    i.item ->> 'type' in ('External', 'Say')
+    and i.seq >= (restart #> array['unread', coalesce(i.item ->> 'name', ''), '0'])::bigint
+  ) is not true;
+  return cardinality(doomed);
+end
+$$;
+
+-- sql/retention/_delete.sql
+-- Deletes locked, ended tasks. Those have no timers, requests or snapshot.
+create or replace function noeta._delete(task_ids text[]) returns void
+language plpgsql as $$
+begin
+  delete from noeta._event e where e.task_id = any(task_ids);
+  delete from noeta._inbox i where i.task_id = any(task_ids);
+  delete from noeta._published p where p.task_id = any(task_ids);
+  delete from noeta._restarted r where r.task_id = any(task_ids);
+  delete from noeta._misfit m where m.task_id = any(task_ids);
+  delete from noeta._task t where t.task_id = any(task_ids);
+end
+$$;
+
 -- sql/views.sql
 create or replace view noeta.tasks as
 select
@@ -4336,12 +5435,15 @@ select
   end as lease_until,
   case when t.status <> 'running' then t.ready_at end as ready_at,
   t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
-  (select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = 1) as input,
+  (
+    select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = t.log_from
+  ) as input,
   t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at, t.ended_at,
   t.priority::int as priority, t.concurrency_key, t.in_doubt,
   case when t.status = 'ended' then
     (select e.data -> 'unread' from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
-  end as unread
+  end as unread,
+  coalesce((select p.data from noeta._published p where p.task_id = t.task_id), '{}') as published
 from noeta._task t;
 
 comment on view noeta.tasks is
@@ -4350,18 +5452,19 @@ comment on view noeta.tasks is
 person, and `in_doubt` lists the interrupted activities that `resume` has yet to settle. `ready_at` is when it became
 ready or, while it waits, when it falls due. If it ended with messages or signals that it never read, `unread` has their
 `count`, and the `seq`, `type` and `name` of the first 100 as `items`.
-A root task''s `root_id` is its own id.';
+`input` is that of its last restart, if it has had one, and `published` is the progress that it shows. A root task''s
+`root_id` is its own id.';
 
 create or replace view noeta.events as
 select e.task_id, e.seq, e.type, e.data, e.epoch, e.at
 from noeta._event e;
 
 comment on view noeta.events is
-'Every task''s log, numbered from 1 with no gaps. The kernel writes these types:
+'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
 
 | `type` | `data` |
 |---|---|
-| `TaskCreated` | `kind`, `input`, `queue`, the options given, and a child''s `parent_id` |
+| `TaskCreated` | `kind`, `input`, `queue`, the options given, and a child''s `parent_id` or a detached task''s `started_by` |
 | `InputTaken` | `items`; `through`, the inbox seq of the last; `at`, the time |
 | `Waiting` | the wait |
 | `TaskWoken` | `wait_seq`, the `Waiting` that it closes, and `inbox_seq`, where that was met |
@@ -4369,7 +5472,10 @@ comment on view noeta.events is
 | `core/notice` | `origin` (`system`), `reason`, `text` |
 | `core/sent` | nothing. It marks an append that had `after_seq`, and children or deliveries, but no events |
 | `core/timer` | `name`, `at`, `text` |
-| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was |';
+| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `fault`. It is the last event, unless the task is retried |
+| `TaskRestarted` | `input`, `unread`, `concurrency` (the key); `through`, the inbox seq of the last item taken |
+| `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
+| `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |';
 
 create or replace view noeta.inbox as
 select
@@ -4379,7 +5485,7 @@ select
 from noeta._inbox i;
 
 comment on view noeta.inbox is
-'Every task''s inbox, numbered from 1 with no gaps. An item is `taken` once it is in the log. `sender` has the database
+'Every task''s inbox, numbered as its log is. An item is `taken` once it is in the log. `sender` has the database
 `role` that sent it and, if a task did, that `task_id`.';
 
 create or replace view noeta.requests as

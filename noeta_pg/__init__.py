@@ -2,6 +2,7 @@
 
 from noeta_pg._app import App
 from noeta_pg._handler import Event, Handler
+from noeta_pg._retry import Retry
 from noeta_pg._steps import StepInfo, current_step
 from noeta_pg.client import AsyncClient, Client
 from noeta_pg.errors import (
@@ -14,10 +15,12 @@ from noeta_pg.errors import (
     LogMoved,
     NeedsHuman,
     NoetaError,
+    NonRetryable,
     NoSuchRequest,
     NoSuchTask,
     SchemaError,
     StepFailed,
+    StepTimeout,
     TaskCancelled,
     TaskEnded,
     TaskFailed,
@@ -47,10 +50,13 @@ __all__ = [
     "NoSuchRequest",
     "NoSuchTask",
     "NoetaError",
+    "NonRetryable",
+    "Retry",
     "SchemaError",
     "Signal",
     "StepFailed",
     "StepInfo",
+    "StepTimeout",
     "TaskCancelled",
     "TaskEnded",
     "TaskFailed",

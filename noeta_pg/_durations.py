@@ -9,11 +9,11 @@ from noeta_pg.errors import InvalidArgument
 When = float | timedelta | datetime
 
 
-def duration(value: float | timedelta) -> timedelta:
+def duration(value: float | timedelta, what: str = "a length of time") -> timedelta:
     if isinstance(value, timedelta):
         return value
     if not isinstance(value, int | float) or not math.isfinite(value):
-        raise InvalidArgument(f"a length of time must be seconds or a timedelta, not {value!r}")
+        raise InvalidArgument(f"{what} must be seconds or a timedelta, not {value!r}")
     return timedelta(seconds=value)
 
 

@@ -29,6 +29,11 @@ class StepInfo:
     #: 1, and one more for each retry after an exception.
     attempt: int = 1
 
+    @property
+    def cancelled(self) -> bool:
+        """Nobody waits for this attempt any more. A thread cannot be interrupted, so a long sync step should ask."""
+        return "_given_up" in vars(self)
+
 
 running_step: contextvars.ContextVar[StepInfo] = contextvars.ContextVar("noeta_pg.step")
 
@@ -41,6 +46,12 @@ def current_step() -> StepInfo:
         raise RuntimeError("current_step() was called outside a step") from None
 
 
+def give_up() -> None:
+    """Tell the running step, if there is one, that it should stop."""
+    if step := running_step.get(None):
+        vars(step)["_given_up"] = True
+
+
 def stable_id(task_id: str, place: object) -> str:
     """Return an id for one place in a task's history, which comes out the same on every replay."""
     # It is uuid.uuid5, in a third of the time.
@@ -50,10 +61,14 @@ def stable_id(task_id: str, place: object) -> str:
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Await an async function, or run any other in a thread."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    result = await in_thread(lambda: function(*args, **kwargs))
-    return await result if inspect.isawaitable(result) else result
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        result = await in_thread(lambda: function(*args, **kwargs))
+        return await result if inspect.isawaitable(result) else result
+    except asyncio.CancelledError:
+        give_up()
+        raise
 
 
 class StepThreads(Executor):

@@ -88,6 +88,14 @@ class WaitTimeout(NoetaError, TimeoutError):
     """A wait reached its timeout."""
 
 
+class StepTimeout(NoetaError, TimeoutError):
+    """An attempt at a step outlasted the timeout that `ctx.options` gave it. It may still have taken effect."""
+
+
+class NonRetryable(Exception):
+    """Raise this, or a subclass, from a step that is not to be tried again."""
+
+
 class StepFailed(NoetaError):
     """A step raised. This is also an instance of the class that it raised, if that class has been imported.
 
@@ -100,7 +108,17 @@ class StepFailed(NoetaError):
         return str(self.error["message"])
 
 
-_BY_SQLSTATE = {kind.sqlstate: kind for kind in KernelError.__subclasses__()}
+class _NoReceiver(InvalidArgument):
+    """An append has a required delivery to a task that does not exist."""
+
+    sqlstate = "NT009"
+
+
+class _ReceiverEnded(InvalidArgument):
+    sqlstate = "NT010"
+
+
+_BY_SQLSTATE = {kind.sqlstate: kind for kind in KernelError.__subclasses__() + InvalidArgument.__subclasses__()}
 _BY_SQLSTATE["54001"] = LimitExceeded  # JSON nested too deeply for Postgres even to parse.
 
 

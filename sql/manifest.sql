@@ -66,6 +66,9 @@
 \ir tasks/_new_id.sql
 \ir tasks/_create_task.sql
 \ir tasks/_end.sql
+\ir tasks/_restart.sql
+\ir tasks/label.sql
+\ir tasks/_publish.sql
 
 -- The inbox: how anyone reaches a task
 \ir inbox/say.sql
@@ -114,6 +117,7 @@
 \ir scheduling/_pick.sql
 \ir scheduling/_admit.sql
 \ir scheduling/_open_lanes.sql
+\ir scheduling/_lock_lane.sql
 \ir scheduling/_held_in.sql
 \ir scheduling/_announce_room.sql
 
@@ -197,6 +201,31 @@
 \ir recovery/_awaits_resume.sql
 \ir recovery/_without.sql
 
+-- Going back: retry and fork
+\ir back/retry.sql
+\ir back/retry_many.sql
+\ir back/fork.sql
+\ir back/fork_many.sql
+\ir back/_retry.sql
+\ir back/_fault.sql
+\ir back/_find_step.sql
+\ir back/_needed_children.sql
+\ir back/_await_cleanup.sql
+\ir back/_standing.sql
+\ir back/_taken_before.sql
+\ir back/_copy_past.sql
+\ir back/_check_past.sql
+\ir back/_reopen.sql
+\ir back/_ordered_by.sql
+
+-- Deploys: getting a task to a worker whose code fits its log
+\ir deploys/_pass_on.sql
+\ir deploys/_untried.sql
+\ir deploys/_register.sql
+\ir deploys/_adopt.sql
+\ir deploys/_adopt_at.sql
+\ir deploys/leave.sql
+
 -- Conversations: an agent's log as people read it, and text that is still streaming
 \ir conversations/transcript.sql
 \ir conversations/usage.sql
@@ -228,6 +257,7 @@
 
 -- The promises, checked from outside the code that keeps them
 \ir invariants/check.sql
+\ir invariants/_judged_from.sql
 \ir invariants/_log_faults.sql
 \ir invariants/_wake_faults.sql
 \ir invariants/_sleep_faults.sql
@@ -238,6 +268,8 @@
 -- Retention
 \ir retention/prune.sql
 \ir retention/_ended_tree.sql
+\ir retention/_trim_past.sql
+\ir retention/_delete.sql
 \ir retention/autovacuum.sql
 
 -- Views, and the settings that the functions run under

@@ -85,7 +85,11 @@ create table noeta._task (
   -- The lowest protocol that a worker must speak to claim it.
   protocol smallint not null default 1,
   -- Interrupted activities that nobody has settled: see _settle_doubt.
-  in_doubt jsonb
+  in_doubt jsonb,
+  -- The seq of its last TaskRestarted, or of TaskCreated. No holder reads further back.
+  log_from bigint not null default 1,
+  -- Its inbox takes no more messages or signals.
+  closed boolean not null default false
 ) with (fillfactor = 85);
 
 -- A task is in at most one of these two, and one that waits without a due time is in neither.
@@ -198,6 +202,46 @@ create table noeta._floor (
   lines noeta._line[] not null,
   primary key (queue, kinds_hash, at)
 );
+
+-- What a task has published.
+create table noeta._published (
+  task_id text collate "C" primary key,
+  data jsonb not null
+);
+
+-- The restarts whose past prune has yet to drop.
+create table noeta._restarted (
+  seq bigint not null,
+  at timestamptz not null,
+  task_id text collate "C" not null,
+  primary key (task_id, seq)
+);
+
+create index _restarted_at on noeta._restarted (at);
+
+-- The workers that can adopt a task, each for as long as it goes on claiming. It has tried every misfit from before
+-- "tried_before". These times are the machine's, and not those of _now.
+create table noeta._worker (
+  queue text collate "C" not null,
+  code text collate "C" not null,
+  kinds text[] not null,
+  speaks smallint not null,
+  since timestamptz not null,
+  until timestamptz not null,
+  tried_before timestamptz not null,
+  primary key (queue, code)
+);
+
+-- A task whose log did not fit the code of these workers. It is up for adoption while it has this epoch: see _pass_on.
+create table noeta._misfit (
+  task_id text collate "C" primary key,
+  queue text collate "C" not null,
+  at timestamptz not null,
+  epoch bigint not null,
+  tried text[] not null
+);
+
+create index _misfit_at on noeta._misfit (queue, at);
 
 -- Any role can LISTEN, so the channels that carry tasks' ids have this in their names. For a week after an upgrade from
 -- 0.1.0, listeners that were already there are told on the old ones too.

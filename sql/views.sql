@@ -20,12 +20,15 @@ select
   end as lease_until,
   case when t.status <> 'running' then t.ready_at end as ready_at,
   t.seq, t.inbox_seq, t.inbox_read_seq, t.labels,
-  (select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = 1) as input,
+  (
+    select nullif(e.data -> 'input', 'null') from noeta._event e where e.task_id = t.task_id and e.seq = t.log_from
+  ) as input,
   t.group_id, t.depth::int as depth, t.cancel_seq is not null as cancelled, t.created_at, t.ended_at,
   t.priority::int as priority, t.concurrency_key, t.in_doubt,
   case when t.status = 'ended' then
     (select e.data -> 'unread' from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
-  end as unread
+  end as unread,
+  coalesce((select p.data from noeta._published p where p.task_id = t.task_id), '{}') as published
 from noeta._task t;
 
 comment on view noeta.tasks is
@@ -34,18 +37,19 @@ comment on view noeta.tasks is
 person, and `in_doubt` lists the interrupted activities that `resume` has yet to settle. `ready_at` is when it became
 ready or, while it waits, when it falls due. If it ended with messages or signals that it never read, `unread` has their
 `count`, and the `seq`, `type` and `name` of the first 100 as `items`.
-A root task''s `root_id` is its own id.';
+`input` is that of its last restart, if it has had one, and `published` is the progress that it shows. A root task''s
+`root_id` is its own id.';
 
 create view noeta.events as
 select e.task_id, e.seq, e.type, e.data, e.epoch, e.at
 from noeta._event e;
 
 comment on view noeta.events is
-'Every task''s log, numbered from 1 with no gaps. The kernel writes these types:
+'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
 
 | `type` | `data` |
 |---|---|
-| `TaskCreated` | `kind`, `input`, `queue`, the options given, and a child''s `parent_id` |
+| `TaskCreated` | `kind`, `input`, `queue`, the options given, and a child''s `parent_id` or a detached task''s `started_by` |
 | `InputTaken` | `items`; `through`, the inbox seq of the last; `at`, the time |
 | `Waiting` | the wait |
 | `TaskWoken` | `wait_seq`, the `Waiting` that it closes, and `inbox_seq`, where that was met |
@@ -53,7 +57,10 @@ comment on view noeta.events is
 | `core/notice` | `origin` (`system`), `reason`, `text` |
 | `core/sent` | nothing. It marks an append that had `after_seq`, and children or deliveries, but no events |
 | `core/timer` | `name`, `at`, `text` |
-| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was |';
+| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `fault`. It is the last event, unless the task is retried |
+| `TaskRestarted` | `input`, `unread`, `concurrency` (the key); `through`, the inbox seq of the last item taken |
+| `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
+| `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |';
 
 create view noeta.inbox as
 select
@@ -63,7 +70,7 @@ select
 from noeta._inbox i;
 
 comment on view noeta.inbox is
-'Every task''s inbox, numbered from 1 with no gaps. An item is `taken` once it is in the log. `sender` has the database
+'Every task''s inbox, numbered as its log is. An item is `taken` once it is in the log. `sender` has the database
 `role` that sent it and, if a task did, that `task_id`.';
 
 create view noeta.requests as

@@ -22,7 +22,7 @@ def of_journal(journal: Iterable[tuple[str, Any]]) -> dict[str, Json]:
     for kind, data in journal:
         if kind == SHOWN:
             shown = data | shown
-        elif kind == "core/notice" and data.get("reason"):
+        elif kind in ("TaskRetried", "TaskForked") or (kind == "core/notice" and data.get("reason")):
             shown, before_stop = {}, before_stop | shown
         elif kind == "Answer" and ((id := data["request_id"]) in shown or id in before_stop):
             answered[id] = shown.pop(id) if id in shown else before_stop[id]

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from typing import Any
@@ -140,6 +140,14 @@ class Claim:
     def _reserve(self) -> None:
         """From the next append on, keep the task from workers of earlier releases, which would misread its log."""
         self._log.reserve()
+
+    async def _read(self, query: str, arguments: Sequence[Any]) -> list[Row]:
+        """It outlasts a database restart."""
+        return await self._log.read(query, arguments)
+
+    @property
+    def _code(self) -> str:
+        return self._host.kernel.code
 
     def _clean_up_before_exit(self, task: asyncio.Task[None]) -> None:
         """Have a stopping worker wait for work that is cancelled with the claim."""

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
+from typing import Any
 
 import psycopg
 from psycopg.errors import LockNotAvailable
@@ -75,6 +77,14 @@ class Courier:
             raise lease.lose(f"the log is shorter than it was, as after a failover: {refusal}") from None
         finally:
             self._leave_the_line()
+
+    async def read(self, query: str, arguments: Sequence[Any]) -> list[Row]:
+        while True:
+            self._lease.require()
+            try:
+                return await self._host.kernel.read(query, arguments)
+            except psycopg.Error as error:
+                await self._outlast(error)
 
     async def _in_batches(self, ticket: Ticket) -> Row | None:
         while True:

@@ -38,7 +38,9 @@ class Fold:
     def apply(self, events: Iterable[dict[str, Any]]) -> None:
         fold = self._handler.fold
         for event in events:
-            self.seq += 1
+            self.seq = event.get("seq") or self.seq + 1  # What is read begins at the last restart.
+            if event["type"] == "TaskRestarted":
+                self._snapshot_seq = self.seq
             self.state = fold(self.state, _new(Event, (event["type"], event["data"], self.seq)))
 
     def snapshot_is_due(self, new_events: int) -> bool:

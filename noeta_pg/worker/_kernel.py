@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import secrets
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -39,15 +40,17 @@ _DEFAULTS = {
 
 #: This worker can read every task that is reserved for this protocol or an earlier one. That of 0.1.0 is 1.
 PROTOCOL = 2
-_OPTIONS = f"""'{{"protocol": {PROTOCOL}}}'"""
+
+# In a run of claims, only one in this long looks for tasks that did not fit other workers' code.
+_ADOPT_SECONDS = 0.1
 
 _CLAIM = """
 select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelled, kept_lost, seals, unattended,
   parent_id, root_id, depth, bytes, date_part('epoch', now) as now
 from noeta.claim(%s, %s, %s, %s, %s, %s::jsonb)
 """
-_NEXT_DUE = f"""
-select queue, date_part('epoch', noeta.next_due(queue, %s, {_OPTIONS})) as seconds from unnest(%s::text[]) queue
+_NEXT_DUE = """
+select queue, date_part('epoch', noeta.next_due(queue, %s, %s::jsonb)) as seconds from unnest(%s::text[]) queue
 """
 _RENEW = """
 select held, unread, woken, cancel_pending, cancelled, date_part('epoch', now) as now
@@ -82,10 +85,9 @@ class Ask(NamedTuple):
     max_bytes: int
     max_seals: int
 
-    def arguments(self, durable: bool) -> tuple[Any, ...]:
-        options = json.dumps(
-            {"protocol": PROTOCOL, "max_bytes": self.max_bytes, "max_seals": self.max_seals, "durable": durable}
-        )
+    def arguments(self, durable: bool, code: str | None) -> tuple[Any, ...]:
+        limits = {"max_bytes": self.max_bytes, "max_seals": self.max_seals}
+        options = json.dumps({"protocol": PROTOCOL, "durable": durable, **limits, **({"code": code} if code else {})})
         return self.worker, self.queue, self.tasks, timedelta(seconds=self.lease), self.kinds, options
 
 
@@ -93,6 +95,9 @@ class Kernel:
     def __init__(self, dsn: str, concurrency: int, durable_claims: bool) -> None:
         self._dsn = dsn
         self._durable_claims = durable_claims
+        #: Stands for the code that this worker runs. No other can be known to run the same.
+        self.code = secrets.token_hex(8)
+        self._adopted_at: dict[str, float] = {}
         #: When the database last answered a call, by the monotonic clock.
         self.answered_at = -math.inf
         ours = {**options(dsn), "row_factory": dict_row}
@@ -134,11 +139,17 @@ class Kernel:
         self.sync_transactions.close(timeout=0.1)
 
     async def claim(self, ask: Ask) -> Timed:
-        return await self._timed(_CLAIM, ask.arguments(self._durable_claims))
+        code = None
+        if (now := time.monotonic()) > self._adopted_at.get(ask.queue, -math.inf) + _ADOPT_SECONDS:
+            code, self._adopted_at[ask.queue] = self.code, now
+        return await self._timed(_CLAIM, ask.arguments(self._durable_claims, code))
+
+    async def leave(self) -> None:
+        await self.call("select noeta.leave(%s)", (self.code,))
 
     async def next_due(self, queues: list[str], kinds: list[str]) -> dict[str, float]:
         """Return the seconds until something is claimable, for each queue in which anything will be."""
-        rows = await self.call(_NEXT_DUE, (kinds, queues))
+        rows = await self.call(_NEXT_DUE, (kinds, json.dumps({"protocol": PROTOCOL, "code": self.code}), queues))
         return {row["queue"]: row["seconds"] for row in rows if row["seconds"] is not None}
 
     async def renew(self, task_ids: list[str], epochs: list[int], lease: float) -> Timed:
@@ -154,6 +165,10 @@ class Kernel:
     async def take(self, task_id: str, epoch: int, after_seq: int, patient: bool) -> Row:
         async with self._may_wait:
             return (await self.call(_TAKE, (task_id, "200ms" if patient else "5ms", epoch, after_seq)))[0]
+
+    async def read(self, query: str, arguments: Sequence[Any]) -> list[Row]:
+        async with self._may_wait:
+            return await self.call(query, arguments)
 
     async def stream(self, chunks: str) -> None:
         await self.call("select count(*) from noeta.stream(%s::jsonb)", (chunks,))

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from json.encoder import encode_basestring as _quoted
 from typing import Any
 
@@ -222,6 +222,9 @@ class Log:
         return True
 
     # Taking
+
+    async def read(self, query: str, arguments: Sequence[Any]) -> list[Row]:
+        return await self._courier().read(query, arguments)
 
     async def take(self) -> None:
         await asyncio.shield(self._take_in_turn())

@@ -233,6 +233,8 @@ class Worker:
         await asyncio.wait([claiming], timeout=_RELEASE_SECONDS)
         for run in self._runs:
             run.abort()
+        with contextlib.suppress(psycopg.Error, NoetaError, TimeoutError):  # Its entry lapses anyway.
+            await asyncio.wait_for(self._host.kernel.leave(), 1)
         if self._runs:
             await asyncio.wait([run.task for run in self._runs], timeout=_RELEASE_SECONDS)
         for run in self._runs:

@@ -2,13 +2,14 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Callable, Collection
 from typing import Any
 
 from noeta_pg import _json
 from noeta_pg._handler import Event
-from noeta_pg._steps import StepInfo, call, running_step, stable_id
-from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, TaskCancelled
+from noeta_pg._steps import StepInfo, call, give_up, running_step, stable_id
+from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, StepTimeout, TaskCancelled
 from noeta_pg.worker import Claim
 from noeta_pg.workflow._ops import Step
 from noeta_pg.workflow._records import failure, finished
@@ -64,12 +65,17 @@ class Attempts:
 
     async def transact(self, step: Step, stamp: Callable[[Event], Event]) -> Event | None:
         """Commit the function's writes with its record, or return the record of its failure."""
-        returned = False
+        returned = timed_out = False
+        deciding = threading.Lock()  # Either the function returns in time, or it never commits.
 
         def record(result: Any) -> list[Event]:
             nonlocal returned
+            result = _as_data(result, step)
             _json.dumps(result, f"the result of {step}", _Unstorable)
-            returned = True
+            with deciding:
+                if timed_out:
+                    raise _timeout(step)
+                returned = True
             return [stamp(finished(step, self._claim.now(), result=result))]
 
         async def on_the_loop(conn: Any) -> list[Event]:
@@ -89,9 +95,28 @@ class Attempts:
                 await self._claim.transact(on_the_loop if inspect.iscoroutinefunction(step.function) else in_a_thread)
             except (Exception, SystemExit, KeyboardInterrupt) as error:  # Out of a task, those would stop the loop.
                 return error
+            except asyncio.CancelledError:
+                give_up()
+                if not timed_out:
+                    raise
             return None
 
-        error = await asyncio.create_task(attempt(), context=self._context(step))
+        def time_out() -> None:
+            nonlocal timed_out
+            with deciding:
+                timed_out = not returned
+            if timed_out:
+                running.cancel()
+
+        running = asyncio.create_task(attempt(), context=self._context(step))
+        timer = self._loop.call_later(step.timeout, time_out) if step.timeout else None
+        try:
+            error = await running
+        finally:
+            if timer:
+                timer.cancel()
+        if timed_out:
+            return self._failed(step, _timeout(step))
         if returned and isinstance(error, ClaimLost | TaskCancelled):
             raise error
         if returned and isinstance(error, LimitExceeded):
@@ -103,7 +128,9 @@ class Attempts:
 
     async def _attempt(self, step: Step) -> None:
         try:
-            result = await call(step.function, *step.args, **step.kwargs)
+            result = await (_in_time(step) if step.timeout else call(step.function, *step.args, **step.kwargs))
+            if step.shape:
+                result = _as_data(result, step)
             size = _size(result, step)
             event = finished(step, self._claim.now(), result=result)
         except BaseException as error:  # Even SystemExit is only this step's failure.
@@ -116,17 +143,54 @@ class Attempts:
     def _failed(self, step: Step, error: BaseException) -> Event:
         if isinstance(error, _Unstorable):
             return failure(step, InvalidArgument(*error.args), self._claim.now(), False, self._rules)
-        return failure(step, error, self._claim.now(), True, self._rules)
+        may_retry = step.retry_safe or not isinstance(error, StepTimeout)
+        return failure(step, error, self._claim.now(), may_retry, self._rules)
 
     def _context(self, step: Step) -> Any:
         task_id, context = self._claim.task_id, step.context.copy()
-        info = StepInfo(task_id, step.name, stable_id(task_id, step.number), self._claim.epoch, step.attempt)
+        key = stable_id(task_id, step.place or step.number)
+        info = StepInfo(task_id, step.name, key, self._claim.epoch, step.attempt)
         context.run(running_step.set, info)
         return context
 
 
 class _Unstorable(Exception):
     """A step's result cannot be recorded. Running it again would not help."""
+
+
+async def _in_time(step: Step) -> Any:
+    """In a task of its own, since the function may be one that ignores being cancelled."""
+
+    async def outcome() -> tuple[Any, BaseException | None]:
+        try:
+            return await call(step.function, *step.args, **step.kwargs), None
+        except BaseException as error:
+            return None, error
+
+    running = asyncio.create_task(outcome())
+    try:
+        done, _ = await asyncio.wait([running], timeout=step.timeout)
+    finally:
+        if not running.done():
+            give_up()
+            await stop([running])
+    if not done:
+        raise _timeout(step)
+    result, error = running.result()
+    if error is not None:
+        raise error
+    return result
+
+
+def _timeout(step: Step) -> StepTimeout:
+    return StepTimeout(f"{step} took more than {step.timeout:g} s")
+
+
+def _as_data(result: Any, step: Step) -> Any:
+    try:
+        return step.shape.dump(result, f"the result of {step}") if step.shape else result
+    except InvalidArgument as misfit:
+        raise _Unstorable(*misfit.args) from None
 
 
 def _size(result: Any, step: Step) -> int:
@@ -138,7 +202,7 @@ def _size(result: Any, step: Step) -> int:
     return len(_json.dumps(result, f"the result of {step}", _Unstorable))
 
 
-async def stop(attempts: Collection[asyncio.Task[None]]) -> None:
+async def stop(attempts: Collection[asyncio.Task[Any]]) -> None:
     """Cancel steps and let them unwind, so that what undoes or repeats one does not overlap it."""
     for task in attempts:
         task.cancel()

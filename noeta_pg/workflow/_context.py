@@ -1,34 +1,75 @@
 """What a workflow function can do."""
 
-import asyncio
-import contextvars
-import hashlib
+import functools
+import logging
 import marshal
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
-from typing import Any
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, Unpack, overload
+from uuid import UUID, uuid4
 
-from noeta_pg import _json
-from noeta_pg._durations import When, checked, duration
+from noeta_pg import _json, _types
+from noeta_pg._durations import When, checked
 from noeta_pg._handler import Handler
-from noeta_pg._steps import stable_id
-from noeta_pg.errors import ChildFailed, InvalidArgument, KernelError
-from noeta_pg.workflow._digests import digest_of, objects_of
-from noeta_pg.workflow._ops import Failed, Notice, Op, Spawn, Step, Wait, describe
-from noeta_pg.workflow._replay import NOT_RECORDED, Replay, fresh
+from noeta_pg._retry import Retry
+from noeta_pg._types import Shape, TaskId
+from noeta_pg.errors import InvalidArgument
+from noeta_pg.workflow._children import ChildOptions, Children
+from noeta_pg.workflow._digests import digest_of
+from noeta_pg.workflow._logger import TaskLogger
+from noeta_pg.workflow._ops import Close, Reply, Wait, checked_text
+from noeta_pg.workflow._options import Options, doubling, run
+from noeta_pg.workflow._replay import Replay, fresh
+from noeta_pg.workflow._values import Values
 
-_ONE_SECOND = timedelta(seconds=1)
+if TYPE_CHECKING:
+    from noeta_pg.workflow._workflow import Workflow
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Call(Generic[T]):
+    """A signal whose sender waits for a reply, in `client.call`."""
+
+    def __init__(self, replay: Replay, values: Values, name: str, seq: int, data: T) -> None:
+        self.name = name
+        self.data = data
+        self._replay = replay
+        self._values = values
+        self._seq = seq
+        self._has_reply = False
+
+    async def reply(self, value: Any = None) -> None:
+        """Give the caller this value, as part of the task's next append."""
+        if self._has_reply:
+            raise InvalidArgument(f'this call of "{self.name}" has had its reply')
+        value = self._values.dump(value, "a reply")
+        self._replay.resolve(self._replay.add(Reply(self.name, self._seq, value, len(marshal.dumps(value)))))
+        self._has_reply = True
 
 
 class Context:
     """The first argument of a workflow function. Each call is recorded, and gives the same outcome on every replay."""
 
-    def __init__(self, replay: Replay, task_id: str) -> None:
+    def __init__(self, replay: Replay, task_id: str, values: Values, input_shape: Shape | None) -> None:
         self.task_id = task_id
         self._replay = replay
         self._rules = replay.rules
-        self._children: set[str] = set()
+        self._values = values
+        self._input_shape = input_shape
 
+    @functools.cached_property
+    def _children(self) -> Children:
+        return Children(self._replay, self._values, self.task_id)
+
+    # Steps
+
+    @overload
+    async def step(self, name: str, function: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any) -> R: ...
+    @overload
+    async def step(self, name: str, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R: ...
     async def step(
         self,
         name: str,
@@ -40,17 +81,20 @@ class Context:
         backoff: float | timedelta = 1,
         **kwargs: Any,
     ) -> Any:
-        """Call `function(*args, **kwargs)`, sync or async, and record its result, which must be JSON data.
+        """Call `function(*args, **kwargs)`, sync or async, and record its result: JSON data, unless the app is typed.
 
         If a crash leaves the outcome unknown, a `retry_safe` step runs again; any other stops the task for an
         operator. An exception is retried `retries` times, after waits that start at `backoff` and double.
         """
-        digest = digest_of(args, kwargs, function) if self._rules > 1 else None
-        if (recorded := self._replay.skip_over("step", name, digest)) is not NOT_RECORDED:
-            return recorded
-        step = _step("step", name, function, args, kwargs, retry_safe, retries, backoff, digest)
-        return await self._outcome(self._replay.add(step))
+        retry = None if retries == 0 and backoff == 1 else doubling(name, retries, backoff)
+        return await run(self._replay, self._values, "step", name, function, args, kwargs, (retry_safe, retry, None))
 
+    @overload
+    async def transaction(
+        self, name: str, function: Callable[..., Awaitable[R]], /, *args: Any, **kwargs: Any
+    ) -> R: ...
+    @overload
+    async def transaction(self, name: str, function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R: ...
     async def transaction(
         self,
         name: str,
@@ -65,63 +109,160 @@ class Context:
 
         An async function gets a psycopg AsyncConnection, and any other a Connection.
         """
-        digest = self._digest(args, kwargs, function)
-        if (recorded := self._replay.skip_over("transaction", name, digest)) is not NOT_RECORDED:
-            return recorded
-        step = _step("transaction", name, function, args, kwargs, True, retries, backoff, digest)
-        return await self._outcome(self._replay.add(step))
+        terms = True, doubling(name, retries, backoff), None
+        return await run(self._replay, self._values, "transaction", name, function, args, kwargs, terms)
 
-    async def approve(self, prompt: str, *, timeout: When | None = None) -> bool:
-        """Wait for a person to allow or deny, and return whether they allowed."""
-        prompt = _text("the prompt", prompt)
-        answer = await self._wait("approval", prompt, timeout, detail={"prompt": prompt})
+    def options(
+        self, retry: Retry | None = None, timeout: float | timedelta | None = None, retry_safe: bool = False
+    ) -> Options:
+        """Return an object whose `step` and `transaction` are run on these terms.
+
+        An attempt that outlasts `timeout` raises StepTimeout. It may have taken effect, so a step is then tried again
+        only if it is `retry_safe`.
+        """
+        return Options(self._replay, self._values, retry, timeout, retry_safe)
+
+    # People
+
+    async def approve(self, prompt: str, *, timeout: When | None = None, name: str | None = None) -> bool:
+        """Wait for a person to allow or deny, and return whether they allowed.
+
+        A request that has a `name` is known by that, so its wording may change under a live task.
+        """
+        prompt = checked_text("the prompt", prompt)
+        answer = await self._request("approval", prompt, {"prompt": prompt}, timeout, name)
         return bool(answer["decision"] == "allow")
 
     async def ask(
-        self, question: str, options: Sequence[str] | None = None, *, multi: bool = False, timeout: When | None = None
+        self,
+        question: str,
+        options: Sequence[str] | None = None,
+        *,
+        multi: bool = False,
+        timeout: When | None = None,
+        name: str | None = None,
     ) -> Any:
         """Wait for a person's answer: one of `options`, or their own words. With `multi`, a list of those."""
-        question = _text("the question", question)
+        question = checked_text("the question", question)
         if isinstance(options, str):
             raise InvalidArgument("options must be a list of strings, not one string")
-        labels = [{"label": _text("an option", option)} for option in options or ()]
+        labels = [{"label": checked_text("an option", option)} for option in options or ()]
         detail = {"questions": [{"id": "answer", "question": question, "options": labels, "multiSelect": multi}]}
-        answer = (await self._wait("question", question, timeout, detail=detail))["answers"]["answer"]
+        answer = (await self._request("question", question, detail, timeout, name))["answers"]["answer"]
         given = answer["selected"] + ([answer["other"]] if answer["other"] else [])
         return given if multi else given[0]
 
     async def request(
-        self, kind: str, prompt: str, detail: Mapping[str, Any] | None = None, *, timeout: When | None = None
+        self,
+        kind: str,
+        prompt: str,
+        detail: Mapping[str, Any] | None = None,
+        *,
+        timeout: When | None = None,
+        name: str | None = None,
     ) -> dict[str, Any]:
         """Open an "approval" or a "question" with more in its detail than the prompt, and return the whole answer."""
         if kind not in ("approval", "question"):
             raise InvalidArgument(f'a request\'s kind is "approval" or "question", not {kind!r}')
-        prompt = _text("the prompt", prompt)
+        prompt = checked_text("the prompt", prompt)
         asked = {"questions": [{"id": "answer", "question": prompt, "options": []}]} if kind == "question" else {}
-        detail = _json.stored({**asked, **(detail or {}), "prompt": prompt}, "a request's detail")
-        return dict(await self._wait(kind, prompt, timeout, detail=detail))
+        whole = self._values.dump({**asked, **(detail or {}), "prompt": prompt}, "a request's detail")
+        return dict(await self._request(kind, prompt, whole, timeout, name))
+
+    def notify(self, text: str) -> Awaitable[None]:
+        """Log a notice for people. Awaiting it is optional."""
+        return self._replay.notify(checked_text("a notice", text))
+
+    async def _request(
+        self, on: str, prompt: str, detail: dict[str, Any], timeout: When | None, name: str | None
+    ) -> Any:
+        op = Wait(on, prompt if name is None else checked_text("a request's name", name), _limit(timeout), detail, {})
+        if name is not None:
+            op.alias = prompt
+        if name is not None or (self._replay.rules > 1 and detail.keys() != {"prompt"}):
+            op.digest = digest_of((detail,), {})
+        return await self._replay.wait(op)
+
+    # The inbox, and time
 
     async def message(self, *, timeout: When | None = None) -> str:
         """Return the next message sent with `say`, waiting for it if need be."""
-        return str(await self._wait("message", "", timeout))
+        return str((await self._replay.wait(Wait("message", "", _limit(timeout), None, {})))[2])
 
-    async def signal(self, name: str, *, timeout: When | None = None) -> Any:
-        """Return the data of the next signal of this name, waiting for it if need be."""
-        return await self._wait("signal", _text("a signal's name", name), timeout)
+    @overload
+    async def signal(self, name: str, *, timeout: When | None = None, type: type[T]) -> T: ...
+    @overload
+    async def signal(self, name: str, *, timeout: When | None = None, type: Any = None) -> Any: ...
+    async def signal(self, name: str, *, timeout: When | None = None, type: Any = None) -> Any:
+        """Return the data of the next signal of this name, waiting for it if need be; with `type`, as one of those."""
+        return (await self._signal((name,), timeout, type))[2]
+
+    async def receive(self, *names: str, timeout: When | None = None) -> tuple[str, Any]:
+        """Return the name and data of the oldest signal that has one of these names, waiting for it if need be."""
+        if not names:
+            raise InvalidArgument("receive needs the name of at least one signal")
+        name, _, data = await self._signal(names, timeout, None)
+        return name, data
+
+    @overload
+    async def next_call(self, name: str, *, timeout: When | None = None, type: type[T]) -> Call[T]: ...
+    @overload
+    async def next_call(self, name: str, *, timeout: When | None = None, type: Any = None) -> Call[Any]: ...
+    async def next_call(self, name: str, *, timeout: When | None = None, type: Any = None) -> Call[Any]:
+        """As `signal`, for one that was sent with `client.call`. It has the `data`, and takes the `reply`."""
+        return Call(self._replay, self._values, *await self._signal((name,), timeout, type))
+
+    async def close_inbox(self) -> list[tuple[str | None, Any]]:
+        """Refuse messages and signals from now on, and return those that are unread, oldest first.
+
+        Each is `(name, data)` or, for a message, `(None, text)`.
+        """
+        unread = await self._replay.outcome(self._replay.add(Close()))
+        return [(name, fresh(data)) for name, _, data in unread]
 
     async def sleep(self, duration: When) -> None:
         """Wait for a length of time, or until a moment, by the database's clock."""
         if duration is None:
             raise InvalidArgument("sleep needs a duration")
-        await self._wait("timer", "", duration)
+        await self._replay.wait(Wait("timer", "", checked(duration), None, {}))
 
-    def notify(self, text: str) -> Awaitable[None]:
-        """Log a notice for people. Awaiting it is optional."""
-        text = _text("a notice", text)
-        notice = self._replay.add(Notice(text, len(text)))
-        self._replay.resolve(notice)
-        return notice.future
+    async def restart(self, input: Any = None) -> NoReturn:
+        """Begin the function again with this input, under the same id, and with the signals and messages still unread.
 
+        Replays start from there. `finally` blocks run first, as they would for an exception.
+        """
+        await self._replay.restart(self._values.dump(input, "the input", self._input_shape))
+
+    async def _signal(self, names: Sequence[str], timeout: When | None, annotation: Any) -> tuple[str, int, Any]:
+        shape = None if annotation is None else _types.shape_of(annotation)
+        listed = sorted({checked_text("a signal's name", name) for name in names})
+        op = Wait("signal", " | ".join(listed), _limit(timeout), None, {})
+        op.signals = listed
+        name, seq, data = await self._replay.wait(op)
+        return name, seq, await self._values.signal(shape, name, seq, data) if shape else fresh(data)
+
+    # Other tasks
+
+    @overload
+    async def spawn(
+        self,
+        kind: "Workflow[T, R]",
+        input: T | None = None,
+        *,
+        task_id: str | None = None,
+        detached: bool = False,
+        **options: Unpack[ChildOptions],
+    ) -> TaskId[R]: ...
+    @overload
+    async def spawn(
+        self,
+        kind: Handler[Any] | str,
+        input: Any = None,
+        *,
+        task_id: str | None = None,
+        detached: bool = False,
+        **options: Unpack[ChildOptions],
+    ) -> str: ...
     async def spawn(
         self,
         kind: Handler[Any] | str,
@@ -132,108 +273,89 @@ class Context:
         unattended: bool = False,
         priority: int | None = None,
         concurrency: Mapping[str, Any] | None = None,
+        labels: Mapping[str, Any] | None = None,
+        detached: bool = False,
     ) -> str:
         """Start a child task, and return its id. Children still alive when this task ends are cancelled.
 
-        `priority` and `concurrency` are as among the options of `start`.
+        A `detached` task is no child: it is a root, and outlives this one. The other options are those of `start`.
         """
-        kind = _text("a child's kind", getattr(kind, "kind", kind))
-        child = {
-            "kind": kind,
-            "input": _json.stored(input, "a child's input"),
-            "queue": queue,
-            "unattended": unattended,
-        }
-        if priority is not None or concurrency is not None:
-            child |= _json.stored({"priority": priority, "concurrency": concurrency}, "a child's scheduling")
-        chosen_id = None if task_id is None else _text("task_id", task_id)
-        replay = self._replay
-        if chosen_id in self._children and self._rules > 1:
-            raise InvalidArgument(f'this task has a child with the id "{chosen_id}" already')
-        await replay.winding.refuse(describe("spawn", kind))
-        op = replay.add(Spawn(kind, child, self._digest((child["input"],), {}), len(marshal.dumps(child["input"]))))
-        child["task_id"] = child_id = chosen_id or stable_id(self.task_id, op.number)
-        self._children.add(child_id)
-        if replay.first_refusal is None or op.number < replay.first_refusal:
-            replay.resolve(op)
-        try:
-            await self._outcome(op)
-        except KernelError:
-            self._children.remove(child_id)
-            raise
-        return child_id
+        options = ChildOptions(
+            queue=queue, unattended=unattended, priority=priority, concurrency=concurrency, labels=labels
+        )
+        child = self._children.specify(kind, input, options)
+        started: str = await self._children.spawn(child, getattr(kind, "result_shape", None), task_id, detached)
+        return started
 
+    @overload
+    async def join(self, children: TaskId[R], *, timeout: When | None = None) -> R: ...  # type: ignore[overload-overlap]
+    @overload
+    async def join(self, children: Iterable[TaskId[R]], *, timeout: When | None = None) -> list[R]: ...
+    @overload
+    async def join(self, children: str | Iterable[str], *, timeout: When | None = None) -> Any: ...
     async def join(self, children: str | Iterable[str], *, timeout: When | None = None) -> Any:
         """Wait for children to end, and return their results in the order given; for one id, its result.
 
         Once all have ended, the first that failed or was cancelled raises ChildFailed.
         """
-        ids = [children] if isinstance(children, str) else list(children)
-        for child in ids:
-            if not isinstance(child, str) or child not in self._children:
-                raise InvalidArgument(f"join takes the ids that `await ctx.spawn(...)` returned, not {child!r}")
-        name = hashlib.sha256("\0".join(ids).encode()).hexdigest()[:8]
-        await self._wait("children", name, timeout, children=dict.fromkeys(ids))
+        return await self._children.join(children, timeout)
 
-        ends = [fresh(self._replay.children_ended[child]) for child in ids]
-        for end in ends:
-            if end["status"] != "completed":
-                raise ChildFailed(end["child_id"], end["status"], end.get("error"))
-        results = [end.get("result") for end in ends]
-        return results[0] if isinstance(children, str) else results
+    @overload
+    async def map(
+        self, kind: "Workflow[T, R]", inputs: Iterable[T], *, window: int = 100, **options: Unpack[ChildOptions]
+    ) -> list[R]: ...
+    @overload
+    async def map(
+        self, kind: Handler[Any] | str, inputs: Iterable[Any], *, window: int = 100, **options: Unpack[ChildOptions]
+    ) -> list[Any]: ...
+    async def map(
+        self, kind: Handler[Any] | str, inputs: Iterable[Any], *, window: int = 100, **options: Unpack[ChildOptions]
+    ) -> list[Any]:
+        """Run a child for each input, at most `window` at a time, and return their results in order.
 
-    async def _wait(
-        self,
-        on: str,
-        name: str,
-        timeout: When | None,
-        detail: dict[str, Any] | None = None,
-        children: dict[str, None] | None = None,
-    ) -> Any:
-        op = Wait(on, name, None if timeout is None else checked(timeout), detail, children or {})
-        if detail and detail.keys() != {"prompt"}:
-            op.digest = self._digest((detail,), {})
-        if self._replay.winding.cancel and not self._replay.is_met(op):
-            await self._replay.winding.refuse(str(op))
-        return await self._outcome(self._replay.add(op))
+        After a failure no more are started, and ChildFailed is raised once those that are alive have ended.
+        """
+        return await self._children.map(kind, inputs, window, options)
 
-    def _digest(self, args: tuple[Any, ...], kwargs: dict[str, Any], function: Any = None) -> str | None:
-        return digest_of(args, kwargs, function) if self._rules > 1 else None
+    async def send(self, task_id: str, name: str, data: Any = None) -> None:
+        """Signal a task, exactly once. Raise NoSuchTask or TaskEnded if it cannot receive that."""
+        await self._children.send(task_id, name, data)
 
-    async def _outcome(self, op: Op) -> Any:
-        try:
-            outcome = await op.future
-        except asyncio.CancelledError:
-            self._replay.open.close(op)
-            raise
-        if type(outcome) is Failed:
-            raise outcome.error
-        return outcome
+    async def cancel(self, child_id: str, reason: str | None = None) -> None:
+        """Cancel a child, or any other task, unless it has ended. To wait for its end, join it."""
+        await self._children.cancel(child_id, reason)
 
+    # Calls that never wait
 
-def _step(
-    on: str,
-    name: str,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    retry_safe: bool,
-    retries: int,
-    backoff: float | timedelta,
-    digest: str | None,
-) -> Step:
-    name = _text("a step's name", name)
-    if not callable(function):
-        raise InvalidArgument(f'step "{name}" needs a function, then its arguments, not {function!r}')
-    if not isinstance(retries, int) or retries < 0:
-        raise InvalidArgument(f'step "{name}" needs a whole number of retries, 0 or more, not {retries!r}')
-    pause = _ONE_SECOND if type(backoff) is int and backoff == 1 else duration(backoff)
-    objects = objects_of(args, kwargs, function) if digest else ()
-    context = contextvars.copy_context()
-    return Step(on, name, function, args, kwargs, retry_safe, retries, pause, context, digest, objects)
+    def publish(self, /, **values: Any) -> None:
+        """Show these values, beside any earlier ones, in the task's `published`."""
+        self._replay.publish(self._values.dump(values, "what is published"))
+
+    def label(self, /, **labels: Any) -> None:
+        """Merge these into the task's labels."""
+        self._replay.label(_json.stored(_types.plain(labels, "the labels")))
+
+    def now(self) -> datetime:
+        """The time, by the database's clock, at which the function first came here."""
+        return datetime.fromisoformat(self._replay.mark("now", self._replay.now))
+
+    def uuid(self) -> UUID:
+        """A random UUID, which is the same on every replay."""
+        return UUID(self._replay.mark("uuid", lambda: str(uuid4())))
+
+    def patched(self, name: str) -> bool:
+        """Return False if the task came past here before the code had this call, and otherwise True.
+
+        A task that was told False is told so by other calls with this name too, until it comes to the first one anew.
+        """
+        caller = sys._getframe(1)
+        return self._replay.patched(checked_text("a patch's name", name), (caller.f_code, caller.f_lasti))
+
+    @functools.cached_property
+    def log(self) -> logging.LoggerAdapter[logging.Logger]:
+        """A logger that names the task, and is silent while the function is replayed."""
+        return TaskLogger(self.task_id, self._replay.is_live)
 
 
-def _text(what: str, value: object) -> str:
-    if not isinstance(value, str) or not value:
-        raise InvalidArgument(f"{what} must be a non-empty string, not {value!r}")
-    return _json.clean(value)
+def _limit(timeout: When | None) -> timedelta | datetime | None:
+    return None if timeout is None else checked(timeout)

@@ -1,7 +1,7 @@
 """Does for real what a workflow function is blocked on once its log has run out."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
 from noeta_pg._durations import deadline
@@ -10,10 +10,11 @@ from noeta_pg.errors import InvalidArgument, LimitExceeded, TaskCancelled
 from noeta_pg.worker import Claim
 from noeta_pg.workflow import _ending, _journal, _waits
 from noeta_pg.workflow._attempts import Attempts, stop
+from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._journal import Entry
 from noeta_pg.workflow._lingering import Lingering
-from noeta_pg.workflow._ops import Op, Spawn, Step, Wait
-from noeta_pg.workflow._records import activity, announcement, finished, opening, started
+from noeta_pg.workflow._ops import Op, Outgoing, Step, Wait
+from noeta_pg.workflow._records import activity, announcement, finished, opening, outgoing, started
 from noeta_pg.workflow._replay import CodeChanged, Replay
 
 # The kernel takes 10,000 children an append. Fewer keep each transaction, and each pause of the worker's loop, short.
@@ -21,19 +22,23 @@ _MAX_RECORDS = 1000
 # Of children's inputs, and of steps' results, in one append. One that is larger goes alone.
 _MAX_BYTES = 2_000_000
 
+# How a send is refused, as the workflow hears of it.
+_AS_FOR_A_CLIENT = {"NT009": "NT001", "NT010": "NT002"}
+
+#: Starts the function. It is given the items that a restart carried over, if those are at hand.
+Begin = Callable[[Inbox | None], Awaitable[Replay]]
+
 
 class Driver:
     _attempts: Attempts | None = None
     _lingering: Lingering | None = None
     _declared: dict[str, Any] | None = None
 
-    def __init__(
-        self, begin: Callable[[list[Entry], Claim], Replay], journal: list[Entry], claim: Claim, may_linger: bool
-    ) -> None:
+    def __init__(self, replay: Replay, begin: Begin, journal: list[Entry], claim: Claim, may_linger: bool) -> None:
         self._may_linger = may_linger
         self._begin_replay = begin
         self._journal = journal
-        self._replay = begin(journal, claim)
+        self._replay = replay
         self._claim = claim
         if self._replay.rules > 1:
             claim._reserve()
@@ -64,9 +69,9 @@ class Driver:
 
     async def _recover(self, refusal: Exception) -> None:
         if not isinstance(refusal, TaskCancelled):
-            if not any(isinstance(op, Spawn) for op in self._replay.unlogged.values()):
+            if not self._outgoing():
                 raise refusal
-            await self._find_refused_spawns()
+            await self._find_refused()
         elif self._replay.winding.cancel:
             await self._end(cut_short_by=str(refusal).rpartition(": ")[2])
         else:
@@ -94,6 +99,10 @@ class Driver:
             await self._end(cut_short_by="a second cancel ended its clean-up")
         elif len(replay.unlogged) > 1 and len(self._announceable()) < len(replay.unlogged):
             await self._append()
+        elif replay.unlogged and any(op.number in opened.all for op in self._outgoing()):
+            await self._append()  # The function goes on from their records.
+        elif replay.closing and replay.closing.number in opened.all:
+            await self._close_inbox(replay.closing)
         elif steps and (unknown := [step for step in steps if step.started and not step.retry_safe]):
             await self._stop_in_doubt(unknown)
         elif steps and not claim.draining:
@@ -102,15 +111,22 @@ class Driver:
             await self._while_steps_run(attempts, ops if is_winding else None)
         elif not ops and is_winding:
             await self._end()
+            return not claim.draining
         elif steps:
             return False
-        elif ops and not is_winding and _waits.is_wide(opened, len(replay.joins)):
+        elif ops and not is_winding and (replay.long_maps or _waits.is_wide(opened, len(replay.joins))):
             return await self._linger()
         elif ops:
             await self._append(wait=self._wait_for(ops if is_winding else None), keep=False)
         else:
             await replay.loop.poked()  # It awaits something of its own, which cannot outlive this process.
         return True
+
+    def _outgoing(self) -> list[Op]:
+        return [op for op in self._replay.unlogged.values() if isinstance(op, Outgoing)]
+
+    def _has_news(self) -> bool:
+        return bool(self._replay.unlogged or self._replay.outbox)
 
     def _announceable(self) -> list[Op]:
         """As many of the operations that the log does not show yet as one append may carry."""
@@ -125,7 +141,9 @@ class Driver:
 
     def _announcement(self, op: Op) -> Event:
         self._set_deadline(op)
-        return announcement(op)
+        if op.alias or op.on in ("send", "cancel", "reply"):
+            self._claim._reserve()
+        return announcement(op, self._replay.winding.cancel is not None)
 
     def _set_deadline(self, op: Op) -> None:
         """The record will set it too, but the wait that needs it goes out in the same append."""
@@ -135,15 +153,15 @@ class Driver:
     async def _append(self, *events: Event, **patch: Any) -> None:
         """Append, with what the log does not show yet in front."""
         replay, winding = self._replay, self._replay.winding
-        before = []
+        before: list[Event] = []
+        if outbox := replay.outbox:
+            before, posted = outbox.contents()
+            patch |= posted
+            self._claim._reserve()
         if replay.unlogged:
-            children = []
-            for op in self._announceable():
-                before.append(self._announcement(op))
-                if isinstance(op, Spawn):
-                    children.append(op.child)
-            if children:
-                patch["children"] = [] if winding.cancel else children
+            ops = self._announceable()
+            before += map(self._announcement, ops)
+            patch |= outgoing(ops, winding.cancel is not None)
         if winding.cut_off:
             over = set(patch.get("finish", ()))
             if cut_off := [step for step in winding.cut_off if step.started and str(step.number) not in over]:
@@ -152,6 +170,8 @@ class Driver:
         if replay.abandoned:
             patch["withdraw"] = replay.abandoned
         await self._log([*before, *events], patch)
+        if outbox:
+            outbox.sent()
         if replay.abandoned:
             replay.abandoned = []
 
@@ -204,7 +224,7 @@ class Driver:
         replay.open.running = attempts.running
         plain = [step for step in steps if step.on == "step"]
         if not plain:
-            await (self._append() if replay.unlogged else self._transact(attempts, steps[0]))
+            await (self._append() if self._has_news() else self._transact(attempts, steps[0]))
             return
 
         if len(plain) + len(attempts.running) > 1:
@@ -229,7 +249,8 @@ class Driver:
             attempts.running
             or claim.cancelled
             or claim._is_traced  # A step's span lasts from its `begin` to its `finish`.
-            or (replay.unlogged and any(isinstance(op, Spawn) for op in replay.unlogged.values()))
+            or (replay.unlogged and self._outgoing())
+            or (replay.outbox and replay.outbox.marks)  # Another attempt would be given other values.
             or _journal.has_lost_attempt(self._journal)
             or not claim.lease_left()
         )
@@ -284,29 +305,40 @@ class Driver:
             await self._append(failed)
         self._replay.preamble = {}
 
-    async def _find_refused_spawns(self) -> None:
-        """Announce one operation at a time. If the function has run on past a spawn that is refused, replay it."""
+    async def _close_inbox(self, op: Op) -> None:
+        """All that was accepted is in the log before the record that gives it to the function."""
+        self._claim._reserve()
+        await self._append(close_inbox=True)
+        await self._claim.take()
+        self._declared = None
+        await self._log([opening("InboxClosed", op)], {})
+
+    async def _find_refused(self) -> None:
+        """Announce one operation at a time. If the function has run on past one that is refused, replay it."""
         replay = self._replay
         for op in list(replay.unlogged.values()):
-            children = [op.child] if isinstance(op, Spawn) and not replay.winding.cancel else []
+            if replay.outbox:
+                await self._log(*replay.outbox.contents(op.number))
+                replay.outbox.sent(op.number)
+            patch = outgoing([op], replay.winding.cancel is not None)
             try:
-                await self._log([self._announcement(op)], {"children": children})
+                await self._log([self._announcement(op)], patch)
             except TaskCancelled:
                 return await self._claim.take()
             except (InvalidArgument, LimitExceeded) as refusal:
-                if not children:
+                if not patch:
                     raise
                 self._claim._reserve()
-                await self._log([opening("ChildRefused", op, code=refusal.sqlstate, message=str(refusal))], {})
+                code = _AS_FOR_A_CLIENT.get(refusal.sqlstate, refusal.sqlstate)
+                await self._log([opening("Refused", op, code=code, message=str(refusal))], {})
                 if replay.first_refusal is None:
-                    self._replay_afresh()
-                    return None
+                    return await self._replay_afresh(None)
         return None
 
-    def _replay_afresh(self) -> None:
+    async def _replay_afresh(self, inbox: Inbox | None) -> None:
         """Steps that are running go on, and the new replay is told of them as it comes to them."""
         self._replay.drop()
-        self._replay = self._begin_replay(self._journal, self._claim)
+        self._replay = await self._begin_replay(inbox)
         if self._attempts:
             self._replay.open.running = self._attempts.running
 
@@ -314,14 +346,14 @@ class Driver:
         """Other branches' requests open, and their signals and deadlines arrive, without waiting for the steps."""
         claim = self._claim
         wait = self._wait_for(served)
-        if wait and (wait != self._declared or self._replay.unlogged):
+        if wait and (wait != self._declared or self._has_news()):
             try:
                 self._declared = wait
                 return await self._append(wait=wait, keep=True)
             except TaskCancelled:  # A timeout beyond the clean-up's limit is no reason to end it now.
                 if not self._replay.winding.cancel:
                     raise
-        if self._replay.unlogged:
+        if self._has_news():
             return await self._append()
         if attempts.done:
             return None
@@ -344,9 +376,13 @@ class Driver:
     async def _end(self, cut_short_by: str | None = None) -> None:
         if self._attempts:
             await stop(self._attempts.running.values())
+        if self._replay.next_input and (restart := _ending.restart(self._replay)):
+            await self._append(restart=restart)
+            self._attempts = self._declared = None
+            return await self._replay_afresh(self._replay.inbox.carried_over())
         end = _ending.ending(self._replay, cut_short_by)
         await self._append(end=end)
-        _ending.report(self._claim.task_id, self._replay, end)
+        return _ending.report(self._claim.task_id, self._replay, end)
 
     async def _stop_in_doubt(self, steps: list[Step]) -> None:
         """The kernel does this itself, unless the task was woken by a cancel, or its worker was one of 0.1.0."""
@@ -364,8 +400,9 @@ class Driver:
             _ending.log.warning("task %r is cancelled: %r", self._claim.task_id, text)
             return await self._claim.append(end={"outcome": "cancelled", "error": error})
         otherwise = "cancel it again to do without its clean-up" if self._claim.cancelled else "cancel it"
-        text += f" Deploy code that fits and resume the task, or {otherwise}."
-        return await self._claim.append(park={"reason": "code_changed", "text": text, "cleanup": True})
+        text += f" Deploy code that fits, and it will go on; or {otherwise}."
+        park = {"reason": "code_changed", "text": text, "cleanup": True, "code": self._claim._code}
+        return await self._claim.append(park=park)
 
 
 def _batch(attempts: Attempts) -> dict[int, Event]:

@@ -8,7 +8,7 @@ from typing import Any
 from noeta_pg import _failure
 from noeta_pg.errors import StepFailed
 from noeta_pg.workflow._ops import is_timer
-from noeta_pg.workflow._replay import Replay
+from noeta_pg.workflow._replay import Replay, Restart
 
 log = logging.getLogger("noeta_pg.workflow")
 
@@ -31,8 +31,19 @@ def ending(replay: Replay, cut_short_by: str | None = None) -> dict[str, Any]:
         end = {"outcome": "failed", "error": _located(error)}
     else:
         end = {"outcome": "completed", "result": replay.main.result()}
+    if end["outcome"] != "completed":
+        end["fault"] = replay.fault(error)
     unread = replay.inbox.unread()
     return {**end, "unread": unread} if unread else end
+
+
+def restart(replay: Replay) -> dict[str, Any] | None:
+    """The patch's `restart`, if that is how the function is over."""
+    if replay.next_input is None or replay.winding.cancel or _error_of(replay):
+        return None
+    if not (replay.main.cancelled() or replay.main.exception()):
+        return None  # It caught the restart, and returned.
+    return {"input": replay.next_input[0], "unread": replay.inbox.spans()}
 
 
 def left_undone(replay: Replay) -> list[str]:
@@ -63,8 +74,11 @@ def _error_of(replay: Replay) -> BaseException | None:
     if not replay.main.done():
         return None
     if replay.main.cancelled():
-        return None if replay.winding.cancel else asyncio.CancelledError()
-    return replay.main.exception()
+        return None if replay.winding.cancel or replay.next_input else asyncio.CancelledError()
+    error = replay.main.exception()
+    if isinstance(error, BaseExceptionGroup) and replay.next_input:
+        return error.split(Restart)[1]
+    return None if isinstance(error, Restart) else error
 
 
 def _located(error: BaseException) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     _poked: asyncio.Future[None] | None = None
     _closed = False
 
-    def __init__(self, start_timer: Callable[[float], asyncio.Future[Any]], began: str | None) -> None:
+    def __init__(self, start_timer: Callable[[float, bool], asyncio.Future[Any]], began: str | None) -> None:
         """Under the first rules `began` is None: the clock stays at 0, and no generator is closed."""
         #: The latest time that the log has given, as it gave it. Few functions ask, so it is not parsed until then.
         self.logged_time = self._began = began
@@ -212,7 +212,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         """This makes asyncio.sleep, wait_for and timeout durable."""
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         if when != float("inf"):
-            timer = self._timers[id(handle)] = self._start_timer(when - self.time())
+            is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+            timer = self._timers[id(handle)] = self._start_timer(when - self.time(), is_sleep)
             timer.add_done_callback(lambda timer: self._fire(handle, timer))
         return handle
 
@@ -275,7 +276,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     create_server = sock_connect = subprocess_exec = subprocess_shell = _no_io
 
 
-def _never(seconds: float) -> asyncio.Future[Any]:
+def _never(seconds: float, is_sleep: bool) -> asyncio.Future[Any]:
     return asyncio.Future()
 
 

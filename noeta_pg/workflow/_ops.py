@@ -2,10 +2,15 @@
 
 import asyncio
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
+
+from noeta_pg import _json
+from noeta_pg._retry import Retry
+from noeta_pg._types import Shape
+from noeta_pg.errors import InvalidArgument
 
 
 class Op:
@@ -16,6 +21,10 @@ class Op:
     name: str
     number: int
     future: asyncio.Future[Any]
+    #: Another name by which the log may know it.
+    alias: str | None = None
+    #: What stands for its number in keys and ids: see _places.
+    place: str | None = None
     #: When a wait times out, or a step's next attempt is due. Only `OpenOps.schedule` sets it.
     until: datetime | None = None
     #: Of its arguments: see _digests.
@@ -26,6 +35,10 @@ class Op:
     logged: bool = False
     #: It undoes something, after a failure, so a cancel waits for it.
     compensates: bool = False
+    #: It was made while an exception was handled.
+    is_in_handler: bool = False
+    #: The kernel would not carry it out.
+    is_refused: bool = False
     #: Roughly how many bytes it adds to the append that announces it.
     size: int = 0
 
@@ -43,8 +56,10 @@ class Step(Op):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     retry_safe: bool
-    retries: int
-    backoff: timedelta
+    retry: Retry | None
+    #: For one attempt, in seconds.
+    timeout: float | None
+    shape: Shape | None
     context: contextvars.Context
     digest: str | None
     objects: tuple[Any, ...]
@@ -62,14 +77,33 @@ class Wait(Op):
     timeout: timedelta | datetime | None
     detail: dict[str, Any] | None
     children: dict[str, None]  # Those that have not ended, in order.
+    #: The names of the signals, any one of which meets it.
+    signals: Sequence[str] = ()
+    #: It is a timer of the loop's, and no sleep.
+    is_timeout: bool = False
 
     @property
     def request_id(self) -> str:
-        return f"{self.on}-{self.number}"
+        return f"{self.on}-{self.place or self.number}"
+
+
+class Outgoing(Op):
+    """It reaches another task, in the append that announces it. The kernel may refuse that."""
 
 
 @dataclass(eq=False)
-class Spawn(Op):
+class Send(Outgoing):
+    """`on` is "send" or "cancel"."""
+
+    on: str
+    name: str
+    delivery: dict[str, Any]
+    digest: str | None
+    size: int
+
+
+@dataclass(eq=False)
+class Spawn(Outgoing):
     on = "spawn"
     name: str
     child: dict[str, Any]
@@ -83,6 +117,21 @@ class Notice(Op):
     name = ""
     text: str
     size: int
+
+
+@dataclass(eq=False)
+class Reply(Op):
+    on = "reply"
+    name: str
+    #: The inbox seq of the call.
+    to: int
+    value: Any
+    size: int
+
+
+class Close(Op):
+    on = "close_inbox"
+    name = ""
 
 
 @dataclass
@@ -101,3 +150,9 @@ def is_timer(op: Op) -> bool:
 def describe(on: str, name: str) -> str:
     what = {"children": "join", "timer": "sleep"}.get(on, on)
     return f'{what} "{name}"' if name else what
+
+
+def checked_text(what: str, value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidArgument(f"{what} must be a non-empty string, not {value!r}")
+    return _json.clean(str.__str__(value))

@@ -1,13 +1,12 @@
 """What open operations ask of the kernel: events and activities."""
 
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import Any
 
 from noeta_pg import _failure
 from noeta_pg._handler import Event
-from noeta_pg.workflow._ops import Notice, Op, Spawn, Step
-
-_MAX_BACKOFF = timedelta(hours=1)
+from noeta_pg.workflow._ops import Notice, Op, Reply, Send, Spawn, Step
 
 
 def opening(kind: str, op: Op, **data: Any) -> Event:
@@ -15,6 +14,8 @@ def opening(kind: str, op: Op, **data: Any) -> Event:
     data = {"op": op.number, "on": op.on, "name": op.name, **data}
     if op.digest:
         data["digest"] = op.digest
+    if op.place:
+        data["place"] = op.place
     return Event(kind, data)
 
 
@@ -32,20 +33,34 @@ def activity(step: Step, cleanup: bool) -> dict[str, Any]:
     }
 
 
-def announcement(op: Op) -> Event:
+def announcement(op: Op, is_cancelled: bool) -> Event:
     """The event that puts an operation other than a step into the log."""
     if isinstance(op, Spawn):
-        return opening("ChildSpawned", op, child_id=op.child["task_id"])
+        flags = {"detached": op.child.get("detached"), "skipped": is_cancelled}
+        return opening("ChildSpawned", op, child_id=op.child["task_id"], **{k: v for k, v in flags.items() if v})
+    if isinstance(op, Send):
+        return opening("Sent", op, to=op.delivery["task_id"])
+    if isinstance(op, Reply):
+        return opening("Replied", op, to=op.to, value=op.value)
     if isinstance(op, Notice):
         return Event("core/notice", {"op": op.number, "origin": "workflow", "text": op.text})
     return opening("WaitStarted", op, until=op.until and iso(op.until))
 
 
+def outgoing(ops: Iterable[Op], is_cancelled: bool) -> dict[str, list[dict[str, Any]]]:
+    """The patch that carries operations out. A cancelled task starts no children."""
+    patch: dict[str, list[dict[str, Any]]] = {}
+    for op in ops:
+        if isinstance(op, Send):
+            patch.setdefault("deliver", []).append(op.delivery)
+        elif isinstance(op, Spawn) and not is_cancelled:
+            patch.setdefault("children", []).append(op.child)
+    return patch
+
+
 def failure(step: Step, error: BaseException, now: datetime, may_retry: bool, rules: int) -> Event:
-    retry = {}
-    if may_retry and step.attempt <= step.retries:
-        pause = min(step.backoff * 2 ** min(step.attempt - 1, 20), max(_MAX_BACKOFF, step.backoff))
-        retry = {"retry_at": iso(now + pause)}
+    pause = step.retry._pause_after(step.attempt, error) if may_retry and step.retry else None
+    retry = {} if pause is None else {"retry_at": iso(now + pause)}
     return finished(step, now, error=_failure.describe_fully(error, with_parts=rules > 1), **retry)
 
 

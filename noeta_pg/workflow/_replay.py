@@ -3,18 +3,22 @@
 import asyncio
 import functools
 import marshal
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from noeta_pg import _failure
-from noeta_pg.errors import WaitTimeout, _refusal
+from noeta_pg.errors import InvalidArgument, WaitTimeout, _refusal
 from noeta_pg.workflow._digests import Swaps, are_alike
 from noeta_pg.workflow._inbox import Inbox
-from noeta_pg.workflow._journal import RULES, Entry, records
+from noeta_pg.workflow._journal import RULES, Entry, first_record, records
 from noeta_pg.workflow._loop import WorkflowLoop
 from noeta_pg.workflow._open import OpenOps
-from noeta_pg.workflow._ops import Failed, Op, Spawn, Step, Wait, describe, is_timer
+from noeta_pg.workflow._ops import Close, Failed, Notice, Op, Spawn, Step, Wait, describe, is_timer
+from noeta_pg.workflow._outbox import Outbox
+from noeta_pg.workflow._past import Past
+from noeta_pg.workflow._places import Places
+from noeta_pg.workflow._setbacks import Setback, fault
 from noeta_pg.workflow._winding import Winding
 
 _O = TypeVar("_O", bound=Op)
@@ -30,7 +34,23 @@ class CodeChanged(Exception):
     """The function no longer does what the log says that it did."""
 
 
+class Restart(BaseException):
+    """Unwinds a function that is to begin again."""
+
+
 class Replay:
+    #: The input with which the function has asked to begin again.
+    next_input: tuple[Any] | None = None
+    #: The call of `close_inbox` that the driver is to carry out.
+    closing: Op | None = None
+    #: How many are under way of the maps that would cost too much to replay at each child's end.
+    long_maps = 0
+    outbox: Outbox | None = None
+    #: It is only to see whether the code fits.
+    is_rehearsal = False
+
+    _misfit: str | None = None
+    _was_over = False
     _position = 1
     _yield_at = _YIELD_EVERY
     _may_skip = False
@@ -38,18 +58,21 @@ class Replay:
     _stopped_for: str | None = None
     _dropped = False
 
-    def __init__(self, journal: list[Entry], now: Callable[[], str]) -> None:
-        for _, first in journal:
-            if isinstance(first, dict) and "op" in first:
-                #: What the task's first record must say, for as long as it has none.
-                self.preamble: dict[str, Any] = {}
-                break
-        else:
+    def __init__(self, journal: list[Entry], now: Callable[[], str], inbox: Inbox) -> None:
+        self.now = now
+        #: What the task's first record must say, for as long as it has none.
+        self.preamble: dict[str, Any] = {}
+        if not (first := first_record(journal)):
             first = self.preamble = {"rules": RULES, "began": now()}
+        #: The seq of the event that has the input.
+        self.began: int = journal[0][1].get("seq", 1)
+        self._past = Past(journal)
+        self.places = Places(journal) if self._past.has_gone_back else None
+        self._setbacks: list[Setback] = []
         self.rules: int = first.get("rules", 1)
         self.loop = WorkflowLoop(self._start_timer, first.get("began"))  # type: ignore[abstract]
         self.winding = Winding(self.loop, self.rules > 1)
-        self.inbox = Inbox()
+        self.inbox = inbox
         self.open = OpenOps()
         self.children_ended: dict[str, dict[str, Any]] = {}
         #: By the id of a child that has not ended: the joins that wait for it.
@@ -66,8 +89,19 @@ class Replay:
 
     @functools.cached_property
     def first_refusal(self) -> int | None:
-        """A spawn is taken to succeed, and the function runs on. From the first that did not, each awaits a record."""
-        return next((data["op"] for kind, data in self._journal if kind == "ChildRefused"), None)
+        """A spawn or a send is taken to succeed, and the function runs on. From the first that did not, each awaits its
+        record.
+        """
+        return next((data["op"] for kind, data in self._journal if kind == "Refused"), None)
+
+    @functools.cached_property
+    def _handled(self) -> dict[int, BaseException]:
+        return {}
+
+    @functools.cached_property
+    def _unpatched(self) -> dict[str, object]:
+        """By a patch's name: the line of code at which the function was first told that it does not have it."""
+        return {}
 
     def input(self) -> Any:
         return fresh(self._journal[0][1]["input"])
@@ -78,6 +112,7 @@ class Replay:
     def drop(self) -> None:
         self._dropped = True
         self.loop.drop()
+        self._setbacks.clear()
 
     async def catch_up(self) -> None:
         """Apply the journal's new entries in order, letting the function run as far as it can after each."""
@@ -97,6 +132,8 @@ class Replay:
             elif kind == "TimerFired":
                 await self._timer_fired(data)
             elif kind == "Cancel":
+                if not data["turn_only"]:
+                    self.set_back(None, None)
                 await self.winding.cancelled(data, self.open_ops())
             if not self.loop.is_idle or self.inbox.ripe or self.main.done() or self.winding.is_held_back:
                 await self._settle()
@@ -124,10 +161,15 @@ class Replay:
             if not self.loop.run():
                 await self.loop.settle()
             self._may_skip = False
+            if self._misfit:
+                raise CodeChanged(self._misfit)
             winding, is_over = self.winding, self.main.done()
             if is_over and not (self.open.all or winding.is_held_back) and self.loop.is_simple:
                 winding.has_begun = True
                 return
+            if is_over and not self._was_over:
+                self._was_over = True
+                self.set_back(None, None)
             if (is_over or winding.is_held_back) and await winding.go_on(self.main, self.open_ops()):
                 continue
             if not self.inbox.ripe or (is_over and not winding.has_begun) or not (match := self.inbox.next_match()):
@@ -142,6 +184,13 @@ class Replay:
         step = self._ops[number]
         assert isinstance(step, Step)
         return step
+
+    def is_live(self) -> bool:
+        """Whether the code that is running has, as far as the log shows, not run before."""
+        return self._position > self._past.reached and not (self._dropped or self.is_rehearsal)
+
+    def fault(self, error: BaseException | None) -> dict[str, Any]:
+        return fault(self._setbacks, error, self._ops, self.open_ops())
 
     # From the function
 
@@ -176,36 +225,147 @@ class Replay:
         return fresh(result) if type(result) in _MUTABLE else result
 
     def add(self, op: _O) -> _O:
-        if asyncio._get_running_loop() is not self.loop and not self._dropped:
-            raise RuntimeError("ctx works only in its workflow's own code, not inside a step")
+        self._require_own_code()
+        while len(self._ops) in self._past.notices:  # The code no longer has it.
+            self._ops.append(None)
         op.number, op.future = len(self._ops), asyncio.Future(loop=self.loop)
         if self._dropped:  # A `finally` block, run as the function is dropped. It will wait on this in vain.
             return op
 
         self._ops.append(op)
-        self.winding.note(op)
+        if self.places:
+            op.place = self.places.of(op.number, op.on, op.name, op.digest)
+        if handled := self.loop.handled():
+            self._note_handled(op, handled)
         self.open.add(op)
-        if not isinstance(op, Step):
-            self.unlogged[op.number] = op
+        if isinstance(op, Step):
+            return op
+        if isinstance(op, Close):
+            self.closing = op
+            return op
+        self.unlogged[op.number] = op
         if isinstance(op, Wait):
             self._listen(op)
         return op
+
+    async def outcome(self, op: Op) -> Any:
+        try:
+            outcome = await op.future
+        except asyncio.CancelledError as cancel:
+            self.open.close(op)
+            if op.future.cancelled():
+                self.set_back(op, cancel)
+            raise
+        if type(outcome) is Failed:
+            raise outcome.error
+        return outcome
+
+    async def wait(self, op: Wait) -> Any:
+        if self.inbox.is_closed and op.on in ("signal", "message"):
+            raise InvalidArgument(f"the inbox is closed, so {op} would never come")
+        if self.winding.cancel and not self._is_met(op):
+            await self.winding.refuse(str(op))
+        return await self.outcome(self.add(op))
+
+    def notify(self, text: str) -> asyncio.Future[None]:
+        """Code may add and remove notices. One that the log has gone past without takes no number."""
+        self._require_own_code()
+        if len(self._ops) > self._past.last_op:
+            self.resolve(notice := self.add(Notice(text, len(text))))
+            return notice.future
+        if len(self._ops) in self._past.notices:
+            self._ops.append(None)
+        done: asyncio.Future[None] = asyncio.Future(loop=self.loop)
+        done.set_result(None)
+        return done
+
+    def mark(self, what: str, draw: Callable[[], Any]) -> Any:
+        """Return the value that the log has for this place, or else draw one and log it."""
+        self._require_own_code()
+        if logged := self._past.marks(what, len(self._ops)):
+            return logged.popleft()
+        value = draw()
+        self._posted().marks.append({"what": what, "before": len(self._ops), "value": value})
+        return value
+
+    def patched(self, name: str, line: object) -> bool:
+        self._require_own_code()
+        what, number = f"patch {name}", len(self._ops)
+        has_passed = number <= self._past.last_op and not self._past.marks(what, number)
+        if not has_passed and self.mark(what, lambda: self._unpatched.get(name, line) == line):
+            self._unpatched.pop(name, None)
+            return True
+        self._unpatched.setdefault(name, line)
+        return False
+
+    def publish(self, values: dict[str, Any]) -> None:
+        """Each replay publishes all over again, and the kernel writes only what has changed."""
+        self._posted().published.update(values)
+
+    def label(self, labels: dict[str, Any]) -> None:
+        """Not again in a replay, since a client may have changed them."""
+        outbox = self._posted()
+        if self.is_live():
+            outbox.labels.append((len(self._ops), labels))
+
+    async def restart(self, input: Any) -> NoReturn:
+        self._require_own_code()
+        if self.inbox.is_closed:
+            raise InvalidArgument("a task cannot restart with its inbox closed")
+        await self.winding.refuse("restart")
+        if asyncio.current_task() is not self.main and not self.next_input:
+            self.main.cancel()  # It may never await this branch.
+        self.next_input = (input,)
+        raise Restart
+
+    async def does_not_fit(self, reason: str) -> None:
+        """Never returns."""
+        self._misfit = reason
+        await self.loop.create_future()
 
     def resolve(self, op: Op, result: Any = None, error: BaseException | None = None) -> None:
         self.open.close(op)
         if not op.future.done():
             op.future.set_result(fresh(result) if error is None else Failed(error))
+            if error is not None:
+                self.set_back(op, error)
 
-    def is_met(self, op: Wait) -> bool:
+    def set_back(self, op: Op | None, error: BaseException | None, children: Sequence[str] = ()) -> None:
+        self._setbacks.append(Setback(self._position, len(self._ops), op, error, children))
+
+    def _note_handled(self, op: Op, handled: Sequence[BaseException]) -> None:
+        op.is_in_handler = True
+        self.winding.note(op, handled)
+        for error in handled:
+            if id(error) not in self._handled:
+                self._handled[id(error)] = error
+                self._setbacks.append(Setback(self._position, op.number, None, error))
+
+    def _require_own_code(self) -> None:
+        if asyncio._get_running_loop() is not self.loop and not self._dropped:
+            raise RuntimeError("ctx works only in its workflow's own code, not inside a step")
+
+    def _posted(self) -> Outbox:
+        self._require_own_code()
+        if self.outbox is None:
+            self.outbox = Outbox()
+        return self.outbox
+
+    def _is_met(self, op: Wait) -> bool:
         """Whether a call needs nothing more from outside the task."""
         if op.on == "children":
             return op.children.keys() <= self.children_ended.keys()
-        return is_timer(op) or self.inbox.has((op.on, op.name))
+        return is_timer(op) or any(self.inbox.has((op.on, name)) for name in op.signals or (op.name,))
 
-    def _start_timer(self, seconds: float) -> asyncio.Future[Any]:
-        timer = self.add(Wait("timer", "", timedelta(seconds=seconds), None, {}))
-        timer.future.add_done_callback(lambda _: self.open.close(timer))
+    def _start_timer(self, seconds: float, is_sleep: bool) -> asyncio.Future[Any]:
+        timer = self.add(Wait("timer", "", timedelta(seconds=seconds), None, {}, is_timeout=not is_sleep))
+        timer.future.add_done_callback(lambda _: self._timer_over(timer))
         return timer.future
+
+    def _timer_over(self, timer: Wait) -> None:
+        self.open.close(timer)
+        if timer.is_timeout:
+            self.set_back(timer, None)
 
     def _note_abandoned(self, request_id: str, future: asyncio.Future[Any]) -> None:
         if future.cancelled():
@@ -213,7 +373,8 @@ class Replay:
 
     def _listen(self, op: Wait) -> None:
         if op.on in ("signal", "message"):
-            self.inbox.listen((op.on, op.name), op)
+            for name in op.signals or ("",):
+                self.inbox.listen((op.on, name), op)
         elif op.on in ("approval", "question"):
             self.inbox.listen(("answer", op.request_id), op)
             op.future.add_done_callback(functools.partial(self._note_abandoned, op.request_id))
@@ -236,7 +397,7 @@ class Replay:
     def _logged(self, data: dict[str, Any]) -> Op:
         number: int = data["op"]
         op = self._ops[number] if number < len(self._ops) else None
-        if op and op.on == data["on"] and op.name == data["name"]:
+        if op and op.on == data["on"] and data["name"] in (op.name, op.alias):
             self.unlogged.pop(number, None)
             op.logged = True
             for suspect in self._suspects.pop(number, ()):
@@ -303,12 +464,24 @@ class Replay:
         spawn.child.pop("input", None)  # It may be large, and will not be sent again.
         self.resolve(spawn)
 
-    def _child_refused(self, data: dict[str, Any]) -> None:
-        self.resolve(self._logged(data), error=_refusal(data["code"], data["message"]))
+    def _sent(self, data: dict[str, Any]) -> None:
+        self.resolve(self._logged(data))
+
+    def _refused(self, data: dict[str, Any]) -> None:
+        op = self._logged(data)
+        op.is_refused = True
+        self.resolve(op, error=_refusal(data["code"], data["message"]))
+
+    def _inbox_closed(self, data: dict[str, Any]) -> None:
+        op = self._logged(data)
+        self.closing = None
+        if not op.future.done():
+            self.resolve(op, self.inbox.close())
 
     def _notice(self, data: dict[str, Any]) -> None:
         if "op" in data:
-            self._logged({**data, "on": "notify", "name": ""})
+            if isinstance(self.unlogged.get(data["op"]), Notice):
+                del self.unlogged[data["op"]]
         else:
             self._stopped_for = data.get("reason")
 
@@ -319,7 +492,8 @@ class Replay:
         self._match_at_once()
 
     def _signal(self, item: dict[str, Any]) -> None:
-        self._offer(("signal", item["name"]), item, item["data"])
+        self.inbox.receive(item)
+        self._match_at_once()
 
     def _answer(self, item: dict[str, Any]) -> None:
         self._offer(("answer", item["request_id"]), item, item)
@@ -327,7 +501,7 @@ class Replay:
     def _say(self, item: dict[str, Any]) -> None:
         choice = item.get("resume")
         if choice is None:
-            self._offer(("message", ""), item, item["message"])
+            self._signal(item)
             return
         steps = [op for op in self.open_ops() if isinstance(op, Step) and op.started]
         if "settles" in choice:
@@ -361,7 +535,10 @@ _APPLY = {
     "StepFinished": Replay._step_finished,
     "WaitStarted": Replay._wait_started,
     "ChildSpawned": Replay._child_spawned,
-    "ChildRefused": Replay._child_refused,
+    "Sent": Replay._sent,
+    "Replied": Replay._sent,
+    "Refused": Replay._refused,
+    "InboxClosed": Replay._inbox_closed,
     "core/notice": Replay._notice,
     "External": Replay._signal,
     "Answer": Replay._answer,

@@ -54,7 +54,7 @@ def for_time(ops: Iterable[Op], now: datetime) -> dict[str, Any] | None:
 def _arm(op: Wait, first: datetime | None, most_children: int | None = None) -> dict[str, Any]:
     arm: dict[str, Any] = {"on": op.on}
     if op.on == "signal":
-        arm["ids"] = [op.name]
+        arm["ids"] = op.signals
     elif op.on == "children":
         arm["ids"] = list(itertools.islice(op.children, most_children))
     elif op.detail:

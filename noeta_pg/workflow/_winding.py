@@ -43,9 +43,9 @@ class Winding:
     def _paused(self) -> defaultdict[int, timedelta]:
         return defaultdict(timedelta)
 
-    def note(self, op: Op) -> None:
+    def note(self, op: Op, handled: Sequence[BaseException]) -> None:
         """A step compensates if it is made while an exception is handled. So does a pause behind such a step."""
-        if not self._waits_for_compensation or self.has_begun or not (handled := self._loop.handled()):
+        if not self._waits_for_compensation or self.has_begun:
             return
         if isinstance(op, Step):
             op.compensates = True

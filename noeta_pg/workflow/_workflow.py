@@ -1,22 +1,26 @@
 """The handler that runs a workflow function."""
 
+import functools
 import inspect
 import marshal
 import sys
-from collections.abc import Callable, Coroutine
-from functools import cached_property
+from collections.abc import Callable, Coroutine, Iterable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from noeta_pg import _types
-from noeta_pg._handler import Handler
+from noeta_pg._handler import Event, Handler
 from noeta_pg._repeatable import repeatable_until_it_appends
 from noeta_pg.worker import Claim
 from noeta_pg.workflow import _journal
 from noeta_pg.workflow._context import Context
 from noeta_pg.workflow._driver import Driver
+from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._journal import Entry
 from noeta_pg.workflow._records import iso
-from noeta_pg.workflow._replay import Replay
+from noeta_pg.workflow._replay import CodeChanged, Replay
+from noeta_pg.workflow._stored import Stored
+from noeta_pg.workflow._values import Values
 
 WorkflowFunction = Callable[..., Coroutine[Any, Any, Any]]
 
@@ -37,7 +41,7 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
     """Its state is the journal: the log's events, with each taken item as an entry of its own."""
 
     has_turns = False
-    snapshot_version = "journal 1"
+    snapshot_version = "journal 2"
     snapshot_every = 200
     _may_linger = True
 
@@ -58,11 +62,11 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
             _types.require_pydantic()
 
     # Made at first use, since an annotation may name a class that is defined further down.
-    @cached_property
+    @functools.cached_property
     def input_shape(self) -> _types.Shape | None:
         return _types.parameter_shape(self._function, 1) if self._typed else None
 
-    @cached_property
+    @functools.cached_property
     def result_shape(self) -> _types.Shape | None:
         return _types.result_shape(self._function) if self._typed else None
 
@@ -80,12 +84,43 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
 
     @repeatable_until_it_appends
     async def step(self, state: list[Entry], claim: Claim) -> None:
-        await (claim.local.pop(Driver, None) or Driver(self._replay, state, claim, self._may_linger)).run()
+        if not (driver := claim.local.pop(Driver, None)):
+            begin = functools.partial(self._replay, state, Stored(claim.task_id, claim._read), claim.now)
+            driver = Driver(await begin(None), begin, state, claim, self._may_linger)
+        await driver.run()
 
-    def _replay(self, state: list[Entry], claim: Claim) -> Replay:
-        replay = Replay(state, lambda: iso(claim.now()))
-        replay.start(self._call(Context(replay, claim.task_id), replay.input()))
+    async def _misfit(self, stored: Stored, events: Iterable[Event]) -> str | None:
+        """Replay a log, from its start or its last restart, with no effect. Return why this code would stop it."""
+        journal = functools.reduce(self.fold, events, self.initial())
+        replay = await self._replay(journal, stored, lambda: datetime.now(UTC), None)
+        replay.is_rehearsal = True
+        try:
+            await replay.catch_up()
+        except CodeChanged as change:
+            return str(change)
+        finally:
+            replay.drop()
+        return None
+
+    async def _replay(
+        self, journal: list[Entry], stored: Stored, now: Callable[[], datetime], inbox: Inbox | None
+    ) -> Replay:
+        if inbox is None:
+            inbox = Inbox()
+            if spans := journal[0][1].get("unread"):
+                for item in await stored.unread(spans):
+                    inbox.receive(item)
+        replay = Replay(journal, lambda: iso(now()), inbox)
+        values = Values(replay, stored, self._typed)
+        ctx = Context(replay, stored.task_id, values, self.input_shape)
+        replay.start(self._call_typed(ctx, values, replay.input()) if self._typed else self._call(ctx, replay.input()))
         return replay
+
+    async def _call_typed(self, ctx: Context, values: Values, input: Any) -> Any:
+        result_shape = self.result_shape  # A bad annotation fails the task before any effect.
+        if self.input_shape and (self._needs_input or input is not None):
+            input = await values.input(self.input_shape, input)
+        return values.dump(await self._call(ctx, input), "the task's result", result_shape)
 
     def _call(self, ctx: Context, input: Any) -> Coroutine[Any, Any, Any]:
         if self._needs_input or (self._takes_input and input is not None):

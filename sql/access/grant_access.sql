@@ -9,11 +9,11 @@ begin
     raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
   end if;
   if access <> 'reader' then
-    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer}'::text[];
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
-    when 'approver' then '{answer, resume}'
-    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep}'
+    when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
+    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, leave}'
   end::text[];
 
   -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
@@ -40,6 +40,6 @@ the owner can touch a table.
 | `access` | May |
 |---|---|
 | `reader` | read the views, transcripts and usage; `watch` and `check` |
-| `sender` | that, and start, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
-| `approver` | all that a sender may, and `answer` and `resume` |
-| `worker` | all that a sender may, and claim, append, renew, stream and sweep |';
+| `sender` | that, and start, label, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
+| `approver` | all that a sender may, and `answer`, `resume`, `retry` and `fork` |
+| `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |';

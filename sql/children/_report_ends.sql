@@ -14,7 +14,7 @@ begin
         task.parent_id,
         jsonb_build_object(
           'type', 'ChildEnded', 'child_id', task.task_id, 'group', task.group_id, 'status', task.outcome
-        ) || (ending - '{outcome,unread}'::text[]),
+        ) || (ending - '{outcome,unread,fault}'::text[]),
         'child:' || task.task_id, true, true, noeta._sender(task.task_id)
       )::noeta._delivery);
     end if;

@@ -1,9 +1,10 @@
--- Creates a task's children. They share its root, and its queue unless they name another.
+-- Creates a task's children. They share its root unless they are detached, and its queue unless they name another.
 create function noeta._spawn(task noeta._state, children jsonb) returns noeta._state
 language plpgsql as $$
 declare
   child jsonb;
   twice text;
+  is_detached boolean;
 begin
   if children = '[]' then
     return task;
@@ -26,11 +27,32 @@ begin
 
   for i in 0 .. jsonb_array_length(children) - 1 loop
     child := noeta._object(
-      task.task_id, 'a child', children -> i, '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency}'
+      task.task_id, 'a child', children -> i,
+      '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency,detached,must_be_new}'
     );
-    perform noeta._create_task(child, task);
+    is_detached := false;
+    if child ?| '{detached,must_be_new}' then
+      is_detached := noeta._field(task.task_id, child, 'detached', 'boolean') is not distinct from 'true';
+      if noeta._field(task.task_id, child, 'must_be_new', 'boolean') = 'true'
+        and exists (select from noeta._task t where t.task_id = child ->> 'task_id') then
+        raise 'task %: cannot create child %: a task has that id already', task.task_id, child ->> 'task_id'
+          using errcode = '22023';
+      end if;
+      child := child - '{detached,must_be_new}'::text[];
+    end if;
+
+    if is_detached then
+      perform noeta._create_task(
+        child - 'group'
+        || jsonb_build_object('queue', coalesce(nullif(child -> 'queue', 'null'), to_jsonb(task.queue)))
+        || jsonb_build_object('started_by', task.task_id),
+        null::noeta._state
+      );
+    else
+      perform noeta._create_task(child, task);
+      task.has_children := true;
+    end if;
   end loop;
-  task.has_children := true;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
 end
 $$;

@@ -4,7 +4,8 @@ language plpgsql stable as $$
 begin
   return (
     select sum(part.bytes) from (
-      select e.bytes from noeta._event e where e.task_id = task.task_id and e.seq > coalesce(task.snapshot_seq, 0)
+      select e.bytes from noeta._event e
+      where e.task_id = task.task_id and e.seq > coalesce(task.snapshot_seq, task.log_from - 1)
       union all
       select i.bytes from noeta._inbox i where i.task_id = task.task_id and i.seq > task.inbox_read_seq
       union all

@@ -10,6 +10,7 @@ language plpgsql as $$
 declare
   asked record := noeta._claim_options(options);
   seen record;
+  adopted text[] := array[]::text[];
   picked text[];
   passed text[] := array[]::text[];
   round record;
@@ -26,6 +27,10 @@ begin
     kinds := noeta._kinds_in(queue);
   end if;
 
+  if asked.code is not null then
+    adopted := noeta._adopt(noeta._register(asked.code, queue, kinds, asked.speaks), max_tasks);
+  end if;
+
   seen := noeta._look(queue, kinds, asked.speaks, noeta._now());
   if coalesce(seen.floor_at < clock_timestamp() - interval '100 ms', seen.is_slow) then
     perform noeta._move_floor(queue, kinds);
@@ -38,8 +43,10 @@ begin
   end if;
 
   -- One round, unless some of the tasks that it locks are passed over. Then each round looks further than the last.
-  while seen.lines is not null or seen.keyed_kinds is not null loop
-    if seen.keyed_kinds is not null then
+  while seen.lines is not null or seen.keyed_kinds is not null or adopted <> '{}' loop
+    if adopted <> '{}' then
+      picked := adopted;
+    elsif seen.keyed_kinds is not null then
       picked := noeta._admit(
         queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks + cardinality(passed), passed
       );
@@ -48,7 +55,7 @@ begin
     end if;
     exit when picked = '{}';
 
-    if passed = '{}' then
+    if passed = '{}' and adopted = '{}' then
       return query select * from noeta._claim_plain(picked, worker, lease);
       if found then
         if not asked.durable and seen.keyed_kinds is null then
@@ -69,13 +76,15 @@ begin
       t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
     from (select unnest(round.claimed) as task, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
-      lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, 0)) part;
+      lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, t.log_from - 1)) part;
 
     max_tasks := max_tasks - cardinality(round.claimed);
     taken := round.taken;
     asked.max_seals := round.max_seals;
     passed := passed || round.passed;
-    exit when round.passed = '{}' or max_tasks = 0 or cardinality(passed) >= 1000;
+    exit when (round.passed = '{}' and adopted = '{}') or max_tasks = 0 or cardinality(passed) >= 1000;
+    passed := passed || adopted;
+    adopted := '{}';
   end loop;
 end
 $$;
@@ -90,7 +99,7 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 |---|---|
 | `epoch` | pass it to `append`, `take` and `renew`. Epochs grow, stay below 2^53, and are not consecutive |
 | `snapshot`, `snapshot_seq` | the latest snapshot, and the last event folded into it |
-| `events`, `seq` | the events after the snapshot, as `{"seq", "type", "data"}`, and the seq of the last of them |
+| `events`, `seq` | the events after the snapshot, or else from `TaskCreated` or the last `TaskRestarted` on, as `{"seq", "type", "data"}`, and the seq of the last of them |
 | `inputs` | for a worker that does not fold the log: every item taken since the task last waited, each with its `seq` and `sender`, and `"wake": false` if it was sent so |
 | `more` | the log or inbox did not fit in one part of about 4 MiB: call `take` until it is false |
 | `cancelled` | the task has had a full cancel, and can only clean up and end |
@@ -108,4 +117,5 @@ can: finding them is slow under an old snapshot.
 | `protocol` | by default 1. The worker gets no task that an `append` has reserved for a higher one |
 | `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
 | `max_seals` | it takes no task with more `seals`, and none with two together with another that has any. Give 2 while you hold no sealed task, and otherwise 2 less the most that one has: then no task is stopped as a crash loop on another''s account |
+| `code` | a name for the code that this worker runs, which no other code has. The worker then counts as alive for 15 seconds, and also gets each task that others have parked as `code_changed`, until it parks that with its `code` too |
 | `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';

@@ -2,13 +2,15 @@ create function noeta.next_due(queue text default 'default', kinds text[] defaul
 returns interval
 language plpgsql as $$
 declare
-  speaks smallint := (noeta._claim_options(options)).speaks;
+  asked record := noeta._claim_options(options);
+  speaks smallint := asked.speaks;
   seen record := noeta._look(queue, coalesce(kinds, noeta._kinds_in(queue)), speaks, 'infinity');
 begin
   return least(
     least(
       seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
     ) - noeta._now(),
+    case when asked.code is not null then noeta._adopt_at(asked.code, queue) - clock_timestamp() end,
     -- Only a claim sets a floor, or looks below one.
     seen.floor_at + interval '1 s' - clock_timestamp(),
     case when seen.is_slow and seen.floor_at is null then interval '1 s' end

@@ -19,7 +19,8 @@ begin
 
   events := '[]';
   if after_seq < task.seq then
-    select part.seq, part.events into seq, events from noeta._log_part(task_id, after_seq) part;
+    select part.seq, part.events into seq, events
+    from noeta._log_part(task_id, greatest(after_seq, task.log_from - 1)) part;
   end if;
   seq := coalesce(seq, task.seq);
   inputs := task.inputs;
@@ -33,5 +34,5 @@ $$;
 comment on function noeta.take is
 'Takes input in the middle of a claim, as `claim` does at its start, behind the same fence as `append`. `inputs` has the
 items not yet handed to this holder. With `after_seq`, `events` has what follows that seq, so a call whose reply was
-lost can be repeated, and `after_seq => 0` reads the log from its start. While `more` is set, call again with the `seq`
-returned. A kept task that takes something is `running` until it waits again.';
+lost can be repeated, and `after_seq => 0` reads the log from its start, or its last restart. While `more` is set, call
+again with the `seq` returned. A kept task that takes something is `running` until it waits again.';

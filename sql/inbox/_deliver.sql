@@ -41,12 +41,16 @@ begin
       continue when seqs[n] is not null;
     end if;
 
+    -- To a task that sends, the usual codes would mean that it has itself gone or ended.
     if task.task_id is null then
       continue when delivery.missing_ok;
-      raise 'task %: no such task', left(delivery.task_id, 512) using errcode = 'NT001';
-    elsif task.status = 'ended' then
+      raise 'task %: no such task', left(delivery.task_id, 512)
+        using errcode = case when delivery.sender ? 'task_id' then 'NT009' else 'NT001' end;
+    elsif task.status = 'ended'
+      or (task.closed and delivery.item ->> 'type' in ('Say', 'External') and not delivery.item ? 'resume') then
       continue when delivery.missing_ok;
-      raise 'task %: it has ended (%)', task.task_id, task.outcome using errcode = 'NT002';
+      raise 'task %: it has %', task.task_id, coalesce('ended (' || task.outcome || ')', 'closed its inbox')
+        using errcode = case when delivery.sender ? 'task_id' then 'NT010' else 'NT002' end;
     end if;
 
     task := noeta._receive(task, delivery);

@@ -1,4 +1,5 @@
--- Why a task that waits, with no holder, should be awake or due. "wait" is null for one that has yet to start.
+-- Why a task that waits, with no holder, should be awake or due. "wait" is null for one that has yet to start, or
+-- that was woken and has been passed on.
 create function noeta._sleep_faults(task noeta._state, wait jsonb, stopped_at timestamptz) returns setof text
 language plpgsql stable as $$
 begin
@@ -26,7 +27,7 @@ begin
     select t.fire_at from noeta._timer t where t.task_id = task.task_id and noeta._arms(wait) @> '[{"on": "input"}]'
     union all
     select (e.data ->> 'start_at')::timestamptz from noeta._event e
-    where e.task_id = task.task_id and e.seq = 1 and wait is null
+    where e.task_id = task.task_id and e.seq = 1 and wait is null and task.epoch = 0
   ) due (at)
   having noeta._readable(min(due.at)) < coalesce(task.ready_at, 'infinity');
 end

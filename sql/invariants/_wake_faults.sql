@@ -7,13 +7,15 @@ declare
   wait_seq bigint;
   stopped_at timestamptz;
   children_at bigint;
-  taken bigint := 0;
+  since bigint := noeta._judged_from(task);
+  taken bigint := noeta._taken_before(task.task_id, since);
   met_at bigint;
 begin
   invariant := 'one_wake';
   for event in
     select e.seq, e.type, e.data, e.at from noeta._event e
-    where e.task_id = task.task_id and e.type in ('Waiting', 'InputTaken', 'TaskWoken') order by e.seq
+    where e.task_id = task.task_id and e.seq > since and e.type in ('Waiting', 'InputTaken', 'TaskWoken')
+    order by e.seq
   loop
     if event.type = 'TaskWoken' then
       if event.data -> 'wait_seq' is distinct from to_jsonb(wait_seq) then

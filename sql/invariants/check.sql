@@ -24,7 +24,7 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 
 | `invariant` | Promise |
 |---|---|
-| `numbering` | the log and the inbox run from 1 to the task''s counters, with no gap |
+| `numbering` | the log and the inbox run from 1, or the last restart, to the task''s counters, with no gap |
 | `taken_once` | each item is in the log once, unchanged and in order, or else is still unread |
 | `epoch_order` | no event comes from an older epoch than the one before it |
 | `no_silent_repeat` | an attempt that was lost with an effect in flight stopped the task, what it left in doubt was settled before the task went on, and no workflow began an effect again without a retry or an operator''s word |

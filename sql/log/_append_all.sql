@@ -25,7 +25,8 @@ begin
     patch := noeta._object(
       id, 'the patch',
       coalesce(nullif(noeta._object(id, 'an append', append, '{task_id,epoch,events,patch}') -> 'patch', 'null'), '{}'),
-      '{after_seq,begin,finish,children,deliver,timers,withdraw,labels,protocol,snapshot,wait,keep,park,end,release}'
+      '{after_seq,begin,finish,children,deliver,timers,withdraw,labels,publish,protocol,snapshot,close_inbox,restart,
+        wait,keep,park,end,release}'
     );
     if patch ?| '{end,park}' then
       ending_ids := array_append(ending_ids, id);

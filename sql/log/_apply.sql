@@ -10,6 +10,13 @@ begin
       using errcode = 'NT004';
   end if;
 
+  -- A stopped task has been adopted, and the holder's code fits.
+  if task.stopped is not null and (events <> '[]' or jsonb_strip_nulls(patch) ?| '{begin,restart,wait,end}') then
+    task := noeta._close_wait(task);
+    task.stopped := null;
+    perform noeta._tell('requests', '', id);
+  end if;
+
   if patch -> 'begin' not in ('null', '[]') or patch -> 'finish' not in ('null', '[]') then
     task := noeta._track(task, noeta._field(id, patch, 'begin', 'array'), noeta._field(id, patch, 'finish', 'array'));
     -- A kept task that begins or finishes something is at work again.
@@ -52,6 +59,15 @@ begin
   end if;
   if patch -> 'withdraw' not in ('null', '[]') then
     perform noeta._withdraw_requests(id, noeta._field(id, patch, 'withdraw', 'array'));
+  end if;
+  if patch ?| '{publish,close_inbox,restart}' then
+    if patch -> 'publish' <> 'null' then
+      perform noeta._publish(id, noeta._field(id, patch, 'publish', 'object'));
+    end if;
+    task.closed := task.closed or noeta._field(id, patch, 'close_inbox', 'boolean') is not distinct from 'true';
+    if patch -> 'restart' <> 'null' then
+      task := noeta._restart(task, noeta._field(id, patch, 'restart', 'object'));
+    end if;
   end if;
   return noeta._hand_back(task, patch, noeta._now());
 end

@@ -8,6 +8,9 @@ declare
   ending jsonb := nullif(patch -> 'end', 'null');
   keep boolean := patch ? 'keep' and noeta._field(id, patch, 'keep', 'boolean') is not distinct from 'true';
   release boolean := patch ? 'release' and noeta._field(id, patch, 'release', 'boolean') is not distinct from 'true';
+  reason text;
+  notice text;
+  cleanup boolean;
 begin
   if num_nonnulls(wait, park, ending) + release::int > 1 then
     raise 'task %: a patch takes only one of wait, park, end and release', id using errcode = '22023';
@@ -38,16 +41,18 @@ begin
     end if;
 
   elsif park is not null then
-    park := noeta._payload(id, 'park', noeta._object(id, 'park', park, '{reason,text,in_doubt,cleanup}'));
+    park := noeta._payload(id, 'park', noeta._object(id, 'park', park, '{reason,text,in_doubt,cleanup,code}'));
     task := noeta._doubt(task, (
       select jsonb_agg('{"in_doubt_until": "resume"}' || noeta._check_activity(id, a))
       from jsonb_array_elements(noeta._field(id, park, 'in_doubt', 'array')) a
     ));
-    return noeta._park(
-      task, noeta._id(id, 'a park''s reason', park -> 'reason'),
-      coalesce(noeta._field(id, park, 'text', 'string'), park -> 'reason') #>> '{}',
-      noeta._field(id, park, 'cleanup', 'boolean') is not distinct from 'true', now
-    );
+    reason := noeta._id(id, 'a park''s reason', park -> 'reason');
+    notice := coalesce(noeta._field(id, park, 'text', 'string') #>> '{}', reason);
+    cleanup := noeta._field(id, park, 'cleanup', 'boolean') is not distinct from 'true';
+    if reason = 'code_changed' and task.in_doubt is null then
+      return noeta._pass_on(task, noeta._id(id, 'code', park -> 'code', false), notice, cleanup, now);
+    end if;
+    return noeta._park(task, reason, notice, cleanup, now);
 
   elsif release and (task.status = 'running' or task.in_flight is not null) then
     task.interrupted := noeta._has_effect(task.in_flight);

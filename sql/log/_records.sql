@@ -7,7 +7,7 @@ declare
 begin
   if task.holder is not null and task.new_events is not null then
     foreach entry in array task.new_events loop
-      if entry.type in ('core/sent', 'core/timer', 'Waiting') then
+      if entry.type in ('core/sent', 'core/timer', 'Waiting', 'TaskRestarted') then
         records := array_append(records, to_jsonb(entry));
       end if;
     end loop;

@@ -25,8 +25,9 @@ begin
       end as woken
     from unnest(task_ids) with ordinality p (task_id, n),
       lateral (
-        select t.ctid as place, t.seq, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
-        where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null and t.seq <= 64
+        select t.ctid as place, t.seq, t.log_from, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
+        where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null
+          and t.seq < t.log_from + 64
           and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16 and t.epoch < new_epoch
           and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
         offset 0
@@ -35,7 +36,7 @@ begin
         select
           to_jsonb(array_agg((e.seq, e.type, e.data)::noeta._entry) filter (where e.bytes <= 8192)) as events,
           sum(e.bytes) as bytes, max(e.bytes) as largest
-        from (select * from noeta._event e where e.task_id = p.task_id order by e.seq) e
+        from (select * from noeta._event e where e.task_id = p.task_id and e.seq >= t.log_from order by e.seq) e
       ) log,
       lateral (
         select

@@ -37,7 +37,7 @@ begin
       select t.ctid as place from noeta._task t
       where t.task_id = asked.task_id
         and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null) is true
-        and not t.woken
+        and not (t.woken or t.closed)
         and (
           select e.data ->> 'on' = 'signal' and e.data -> 'ids' ? (asked.item ->> 'name')
           from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq

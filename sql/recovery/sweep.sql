@@ -25,6 +25,10 @@ begin
   delete from noeta._floor f where f.ctid = any(array(
     select old.ctid from noeta._floor old where old.at < clock_timestamp() - interval '1 hour' for update skip locked
   ));
+  delete from noeta._worker w where w.ctid = any(array(
+    select old.ctid from noeta._worker old where old.until < clock_timestamp() - interval '1 hour'
+    for update skip locked
+  ));
   perform noeta._drop_dead_text(max_tasks);
   return next;
 end

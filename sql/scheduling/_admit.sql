@@ -8,7 +8,6 @@ language plpgsql as $$
 declare
   keyed_lines noeta._line[] := array(select noeta._lines_of(keyed_kinds));
   turn record;
-  stripe int;
   held bigint;
   picked text[];
   admitted text[] := array[]::text[];
@@ -35,12 +34,8 @@ begin
   loop
     exit when cardinality(admitted) = most;
 
-    -- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
     if turn.lane <> 0 then
-      stripe := ((turn.lane >> 1) % 256)::int;
-      continue when not pg_try_advisory_xact_lock(hashtext('noeta.lanes'), stripe);
-      insert into noeta._stripe values (stripe)
-      on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
+      continue when not noeta._lock_lane(turn.lane);
       held := noeta._held_in(turn.lane) + cardinality(array_positions(admitted_lanes, turn.lane));
     end if;
 

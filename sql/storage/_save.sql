@@ -16,7 +16,8 @@ begin
     interrupted, seals, in_flight, in_doubt, baseline_seq,
     seq, snapshot_seq, watched_until,
     inbox_seq, taken_seq, handed_seq, inbox_read_seq, cancel_seq, interrupt_seq,
-    wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests
+    wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests,
+    log_from, closed
   ) = (
     s.task_id, s.kind, s.queue, s.status, s.outcome, s.stopped, s.unattended, s.labels, s.created_at, s.ended_at,
     s.ready_at,
@@ -26,7 +27,8 @@ begin
     s.interrupted, s.seals, s.in_flight, s.in_doubt, s.baseline_seq,
     s.seq, s.snapshot_seq, s.watched_until,
     s.inbox_seq, s.taken_seq, s.handed_seq, s.inbox_read_seq, s.cancel_seq, s.interrupt_seq,
-    s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests
+    s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests,
+    s.log_from, s.closed
   )
   from unnest(tasks) s where t.ctid = s.place;
   get diagnostics saved = row_count;

@@ -15,5 +15,6 @@ select
   t.interrupted, t.seals, t.in_flight, t.in_doubt, t.baseline_seq,
   t.seq, t.snapshot_seq, t.watched_until,
   t.inbox_seq, t.taken_seq, t.handed_seq, t.inbox_read_seq, t.cancel_seq, t.interrupt_seq,
-  t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests
+  t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests,
+  t.log_from, t.closed
 from noeta._task t;

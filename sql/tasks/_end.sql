@@ -4,9 +4,16 @@ language plpgsql as $$
 declare
   unread jsonb := '{}'::jsonb;
 begin
-  ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained,unread}');
+  ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained,unread,fault}');
   if coalesce(ending ->> 'outcome', '') not in ('completed', 'failed', 'cancelled') then
     raise 'task %: outcome must be completed, failed or cancelled', task.task_id using errcode = '22023';
+  end if;
+
+  if ending ? 'fault' then
+    perform noeta._count(task.task_id, 'each number in fault', n), noeta._field(task.task_id, fault, 'handled', 'array')
+    from noeta._object(task.task_id, 'fault', ending -> 'fault', '{calls,ops,handled}') fault, jsonb_array_elements(
+      jsonb_build_array(fault -> 'calls') || coalesce(noeta._field(task.task_id, fault, 'ops', 'array'), '[]')
+    ) n;
   end if;
 
   -- An item that an earlier holder took counts as unread until this one has been handed it.

@@ -94,7 +94,7 @@ async def test_no_step_runs_behind_a_spawn_that_is_refused(app, dsn):
         await run.start("other", task_id="taken")
         await run.start(flow, task_id="t")
         await run.logged("t", "TaskEnded")
-        assert "ChildRefused" in await run.types("t")
+        assert "Refused" in await run.types("t")
     assert not calls
 
 

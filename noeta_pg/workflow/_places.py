@@ -1,0 +1,94 @@
+"""Where an operation's idempotency key, request id or child's id comes from, once its task has gone back.
+
+At first that is its number. A retry or a restart uses numbers again, so from then on a place also has the seq of that
+event, and is logged with the operation. But a step that never gave a result gets its old place back, and so its key. So
+does a request that asks what it asked before, and with that its answer.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+Entry = tuple[str, Any]
+
+#: What an operation was, its name, its digest, and the place that it may have again.
+Void = list[Any]
+
+_STEPS = ("step", "transaction")
+_REQUESTS = ("approval", "question")
+
+
+def voided(journal: list[Entry], records: list[Entry]) -> list[Void]:
+    """The calls that these records were of, in order, and those of an earlier retry that nothing has taken up."""
+    settled = {
+        number
+        for kind, item in journal
+        if kind == "Say" and item.get("resume", {}).get("action") == "result"
+        for number in item["resume"].get("settles", ())
+    }
+    calls: dict[int, Void] = {}
+    for _, data in records:
+        if data.get("on") in (*_STEPS, *_REQUESTS):
+            call = calls.setdefault(data["op"], [data["on"], data["name"], data.get("digest"), _place(data)])
+            if "result" in data or str(data["op"]) in settled:
+                call[3] = None
+    earlier: list[Void] = next((data["void"] for kind, data in reversed(journal) if kind == "TaskRetried"), [])
+    used = {None, *map(_place, _firsts(journal).values())}
+    return [calls[number] for number in sorted(calls)] + [call for call in earlier if call[3] not in used]
+
+
+class Places:
+    def __init__(self, journal: list[Entry]) -> None:
+        self._logged = _firsts(journal)
+        self._used = set(map(_place, self._logged.values()))
+        self._inherited: dict[int, str] = {}
+        self._seq: int | None = None
+        void: list[Void] = []
+        since = 0
+        for index, (kind, data) in enumerate(journal):
+            if kind in ("TaskRestarted", "TaskRetried"):
+                self._seq, void, since = data["seq"], data.get("void", []), index
+            elif kind == "TaskForked":
+                self._inherited = {d["op"]: d["child_id"] for kind, d in journal[:index] if kind == "ChildSpawned"}
+
+        self._alike: dict[tuple[str, str, str | None], deque[str | None]] = {}
+        named: dict[tuple[str, str], list[deque[str | None]]] = {}
+        for on, name, digest, place in void:
+            places = self._alike.setdefault((on, name, digest), deque())
+            places.append(place)
+            named.setdefault((on, name), []).append(places)
+        #: A step whose arguments have changed is still known, if no other had its name.
+        self._sole = {key: each[0] for key, each in named.items() if len(each) == 1 and key[0] in _STEPS}
+        for _, data in sorted(_firsts(journal[since:]).items()):
+            self._take(data.get("on", ""), data.get("name", ""), data.get("digest"))
+
+    def of(self, number: int, on: str, name: str, digest: str | None) -> str | None:
+        """Return None if the place is the number."""
+        if logged := self._logged.get(number):
+            place: str | None = logged.get("place")
+            return place
+        if self._seq is None:
+            return None
+        place = self._take(on, name, digest)
+        return f"{number}.{self._seq}" if place is None or place in self._used else place
+
+    def inherited_child(self, number: int) -> str | None:
+        """The id of a child that was started by the task of which this is a fork."""
+        return self._inherited.get(number)
+
+    def _take(self, on: str, name: str, digest: str | None) -> str | None:
+        places = self._alike.get((on, name, digest)) or self._sole.get((on, name))
+        return places.popleft() if places else None
+
+
+def _place(record: dict[str, Any]) -> str:
+    return str(record.get("place", record["op"]))
+
+
+def _firsts(entries: Iterable[Entry]) -> dict[int, dict[str, Any]]:
+    """The first record of each operation."""
+    firsts: dict[int, dict[str, Any]] = {}
+    for _, data in entries:
+        if isinstance(data, dict) and "op" in data:
+            firsts.setdefault(data["op"], data)
+    return firsts

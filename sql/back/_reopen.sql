@@ -1,0 +1,42 @@
+-- Makes a locked task ready to go on from what its log says, once a retry or a fork has been logged.
+create function noeta._reopen(task_id text) returns void
+language plpgsql as $$
+declare
+  task noeta._state := noeta._close_wait((noeta._load(array[task_id], patient => true))[1]);
+begin
+  task.status := 'ready';
+  task.ready_at := noeta._now();
+  task.outcome := null;
+  task.ended_at := null;
+  task.cancel_seq := null;
+  task.interrupt_seq := null;
+  task.in_doubt := null;
+  task.interrupted := false;
+  task.seals := 0;
+  task.kept_lost := task.kept_lost or task.kept;
+  task.kept := false;
+  task.closed := exists (
+    select from noeta._standing(task_id, task.log_from, task.seq + 1) r where r.type = 'InboxClosed'
+  );
+
+  -- A worker that does not fold the log gets the inputs of its last attempt again.
+  task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
+    select e.seq from noeta._event e
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' order by e.seq desc limit 1
+  ), task.log_from));
+
+  insert into noeta._timer (task_id, name, fire_at, text, set_seq)
+  select task.task_id, last.data ->> 'name', noeta._time(task.task_id, 'at', last.data -> 'at'), last.data ->> 'text',
+    last.seq
+  from (
+    select distinct on (e.data ->> 'name') e.seq, e.data from noeta._event e
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'core/timer'
+    order by e.data ->> 'name', e.seq desc
+  ) last
+  where last.data -> 'at' <> 'null'
+    and noeta._first_seq(task.task_id, format('timer:%s:%s', last.data ->> 'name', last.seq)) is null;
+  task.timer_at := (select min(t.fire_at) from noeta._timer t where t.task_id = task.task_id);
+
+  perform noeta._save(array[noeta._announce(task)]);
+end
+$$;

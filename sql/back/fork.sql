@@ -1,0 +1,42 @@
+create function noeta.fork(
+  task_id text, before_seq bigint, new_task_id text default null, on_behalf_of text default null
+) returns text
+language plpgsql as $$
+declare
+  id text := coalesce(noeta._id(task_id, 'new_task_id', to_jsonb(new_task_id), false), noeta._new_id());
+  origin jsonb := jsonb_build_object('from', task_id, 'before_seq', before_seq);
+  source noeta._state;
+  task noeta._state;
+begin
+  select t.* into source from noeta._state t where t.task_id = fork.task_id;
+  if not found then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  elsif (before_seq between 2 and source.seq + 1) is not true then
+    raise 'task %: before_seq must be from 2 to %, not %', task_id, source.seq + 1, before_seq using errcode = '22023';
+  end if;
+
+  if not noeta._copy_past(source, before_seq, id) then
+    if not exists (
+      select from noeta._event e
+      where e.task_id = id and e.seq = before_seq and e.type = 'TaskForked' and e.data @> origin
+    ) then
+      raise 'task %: cannot fork it as %: another task has that id', task_id, id using errcode = '22023';
+    end if;
+    return id;
+  end if;
+
+  task := (noeta._load(array[id], patient => true))[1];
+  perform noeta._check_past(task, task_id);
+  perform noeta._save(array[noeta._log(task, 'TaskForked', origin || noeta._ordered_by(task_id, on_behalf_of))]);
+  perform noeta._reopen(id);
+  return id;
+end
+$$;
+
+comment on function noeta.fork is
+'Creates a root task whose past is a copy of this task''s log before `before_seq`, with the items that it had taken by
+then, and returns its id. It goes on from there by itself, with idempotency keys of its own. The original, which may be
+alive, is untouched, and either can be pruned alone. Repeating a call with the same `new_task_id` changes nothing.
+
+It raises `22023` for a point at which the task was cancelled, had a child whose end it had not yet read, or which
+`prune` has dropped. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';

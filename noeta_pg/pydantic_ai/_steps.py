@@ -169,7 +169,7 @@ class _Backend(JournalCallableOperationBackend[_Unit]):
 
         for failures in itertools.count():
             try:
-                record = await ctx.step(name, attempt, failures, retry_safe=retry_safe)
+                record: Any = await ctx.step(name, attempt, failures, retry_safe=retry_safe)
                 break
             except Exception as error:
                 if isinstance(error, ModelAPIError):

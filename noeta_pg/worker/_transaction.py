@@ -12,6 +12,7 @@ import psycopg
 from psycopg import errors, sql
 from psycopg.rows import dict_row, tuple_row
 
+from noeta_pg._orms import Running, identify, identify_async, watch_for_escapes
 from noeta_pg._steps import in_thread
 from noeta_pg.worker._host import Host
 from noeta_pg.worker._kernel import APPEND, Kernel, Row, refusal
@@ -72,6 +73,7 @@ async def _attempt(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
     bound = str(min(int(lease * 1000), 2**31 - 1))
     used: list[psycopg.BaseConnection[Any]] = []
     loan = Loan()
+    has_orm = watch_for_escapes()
 
     def prepare(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> Callable[[], sql.Composed]:
         """Make a connection ready for `work`, and return a function for what must follow it."""
@@ -83,9 +85,11 @@ async def _attempt(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
     async def on_the_loop() -> Row | None:
         async with kernel.async_transactions.connection() as conn:
             reset = prepare(conn)
+            running = Running(conn, await identify_async(conn) if has_orm else None)
             async with conn.transaction():
                 _require_writable(await (await conn.execute(_BOUND.format(bound))).fetchall())
-                append = encode(await work(conn))
+                with running.function():
+                    append = encode(await work(conn))
                 await conn.execute(reset())
                 try:
                     cursor: psycopg.AsyncCursor[Row] = conn.cursor(row_factory=dict_row)
@@ -95,19 +99,28 @@ async def _attempt(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
         return None
 
     def off_the_loop() -> Row | None:
+        row, callbacks = commit_in_this_thread()
+        for callback in callbacks:
+            callback()
+        return row
+
+    def commit_in_this_thread() -> tuple[Row | None, list[Callable[[], object]]]:
         kernel.sync_transactions.open()
-        with kernel.sync_transactions.connection() as conn:
+        with kernel.sync_transactions.connection() as conn, loan.of(conn):
             reset = prepare(conn)
-            with loan.of(conn), conn.transaction():
+            running = Running(conn, identify(conn) if has_orm else None)
+            with conn.transaction():
                 _require_writable(conn.execute(_BOUND.format(bound)).fetchall())
-                append = encode(work(conn))
+                with running.function():
+                    append = encode(work(conn))
+                callbacks = running.callbacks_due()
                 conn.execute(reset())
                 try:
                     cursor: psycopg.Cursor[Row] = conn.cursor(row_factory=dict_row)
-                    return cursor.execute(APPEND, (append,)).fetchone()
+                    return cursor.execute(APPEND, (append,)).fetchone(), callbacks
                 except psycopg.Error as error:
                     raise _explained(error) from None
-        return None
+        return None, []
 
     try:
         async with kernel.transactions:

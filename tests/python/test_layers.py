@@ -22,7 +22,7 @@ LAYERS = [
     {"otel", "workflow"},
     {"_app"},
     {"__init__"},
-    {"agent", "console", "testing"},
+    {"agent", "console", "django", "sqlalchemy", "testing"},
     {"pydantic_ai"},
     {"cli"},
     {"__main__"},

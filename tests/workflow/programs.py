@@ -11,7 +11,10 @@ import anyio
 
 from noeta_pg import Event
 from noeta_pg.workflow import Context, _journal
+from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._replay import Replay
+from noeta_pg.workflow._stored import Stored
+from noeta_pg.workflow._values import Values
 
 
 async def price(number):
@@ -155,8 +158,9 @@ async def replayed(events):
     journal, made = [], []
     for type, data in events:
         _journal.extend(journal, Event(type, data))
-    replay = Replay(journal, str)
-    replay.start(program(Context(replay, "t"), replay.input(), made))
+    replay = Replay(journal, str, Inbox())
+    ctx = Context(replay, "t", Values(replay, Stored("t", None), False), None)
+    replay.start(program(ctx, replay.input(), made))
     try:
         await replay.catch_up()
         return list(made[0].trace)

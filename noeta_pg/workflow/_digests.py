@@ -207,6 +207,11 @@ def _parts(digest: str) -> tuple[str, str, str]:
     return given, whole, objects
 
 
+def data_in(digest: str) -> str:
+    """The part that covers only the data among the arguments."""
+    return _parts(digest)[0]
+
+
 class Swaps:
     """Changed arguments fit the log. Those that have changed into another recorded call's do not.
 

@@ -2,16 +2,18 @@
 
 At first that is its number. A retry or a restart uses numbers again, so from then on a place also has the seq of that
 event, and is logged with the operation. But a step that never gave a result gets its old place back, and so its key. So
-does a request that asks what it asked before, and with that its answer.
+does a child that was never created, and a request that asks what it asked before, which thereby has its answer.
 """
 
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from noeta_pg.workflow._digests import data_in
+
 Entry = tuple[str, Any]
 
-#: What an operation was, its name, its digest, and the place that it may have again.
+#: What an operation was, its name, its digest, the place that it may have again, and its number.
 Void = list[Any]
 
 _STEPS = ("step", "transaction")
@@ -28,9 +30,10 @@ def voided(journal: list[Entry], records: list[Entry]) -> list[Void]:
     }
     calls: dict[int, Void] = {}
     for _, data in records:
-        if data.get("on") in (*_STEPS, *_REQUESTS):
-            call = calls.setdefault(data["op"], [data["on"], data["name"], data.get("digest"), _place(data)])
-            if "result" in data or str(data["op"]) in settled:
+        if data.get("on") in (*_STEPS, *_REQUESTS, "spawn"):
+            first = [data["on"], data["name"], data.get("digest"), _place(data), data["op"]]
+            call = calls.setdefault(data["op"], first)
+            if "result" in data or ("child_id" in data and "skipped" not in data) or str(data["op"]) in settled:
                 call[3] = None
     earlier: list[Void] = next((data["void"] for kind, data in reversed(journal) if kind == "TaskRetried"), [])
     used = {None, *map(_place, _firsts(journal).values())}
@@ -51,16 +54,15 @@ class Places:
             elif kind == "TaskForked":
                 self._inherited = {d["op"]: d["child_id"] for kind, d in journal[:index] if kind == "ChildSpawned"}
 
-        self._alike: dict[tuple[str, str, str | None], deque[str | None]] = {}
-        named: dict[tuple[str, str], list[deque[str | None]]] = {}
-        for on, name, digest, place in void:
-            places = self._alike.setdefault((on, name, digest), deque())
-            places.append(place)
-            named.setdefault((on, name), []).append(places)
-        #: A step whose arguments have changed is still known, if no other had its name.
-        self._sole = {key: each[0] for key, each in named.items() if len(each) == 1 and key[0] in _STEPS}
-        for _, data in sorted(_firsts(journal[since:]).items()):
-            self._take(data.get("on", ""), data.get("name", ""), data.get("digest"))
+        self._alike: dict[tuple[str, str, str | None], deque[Void]] = {}
+        self._steps: dict[tuple[str, str], dict[int, Void]] = {}
+        for call in map(list, void):
+            on, name, digest, _, number = call
+            self._alike.setdefault((on, name, digest), deque()).append(call)
+            if on in _STEPS:
+                self._steps.setdefault((on, name), {}).setdefault(number, call)
+        for number, data in sorted(_firsts(journal[since:]).items()):
+            self._take(number, data.get("on", ""), data.get("name", ""), data.get("digest"))
 
     def of(self, number: int, on: str, name: str, digest: str | None) -> str | None:
         """Return None if the place is the number."""
@@ -69,16 +71,28 @@ class Places:
             return place
         if self._seq is None:
             return None
-        place = self._take(on, name, digest)
+        place = self._take(number, on, name, digest)
         return f"{number}.{self._seq}" if place is None or place in self._used else place
 
     def inherited_child(self, number: int) -> str | None:
         """The id of a child that was started by the task of which this is a fork."""
         return self._inherited.get(number)
 
-    def _take(self, on: str, name: str, digest: str | None) -> str | None:
-        places = self._alike.get((on, name, digest)) or self._sole.get((on, name))
-        return places.popleft() if places else None
+    def _take(self, number: int, on: str, name: str, digest: str | None) -> str | None:
+        alike = self._alike.get((on, name, digest))
+        call = alike.popleft() if alike else self._changed(number, self._steps.get((on, name), {}), digest)
+        if call is None:
+            return None
+        place: str | None = call[3]
+        call[3] = None
+        return place
+
+    def _changed(self, number: int, steps: dict[int, Void], digest: str | None) -> Void | None:
+        """A step whose digest has changed is still known if no other had its name, or by its number and its data."""
+        if len(steps) == 1:
+            return next(iter(steps.values()))
+        call = steps.get(number)
+        return call if call and data_in(call[2] or "") == data_in(digest or "") else None
 
 
 def _place(record: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ begin
 
   select least(task.seq, (
     select max(r.seq) from noeta._standing(task.task_id, task.log_from, task.seq) r
-    where r.type = 'StepFinished' and r.data #> '{error,traceback}' = ending #> '{error,traceback}'
+    where r.type = 'StepFinished' and starts_with(ending #>> '{error,traceback}', r.data #>> '{error,traceback}')
   ), min(e.seq))
   into failed_at
   from noeta._event e, jsonb_array_elements(e.data -> 'items') item

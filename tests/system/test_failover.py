@@ -200,6 +200,7 @@ async def test_the_holder_of_a_claim_that_the_replica_never_had_cannot_pass_the_
         await asyncio.to_thread(pair.crash_and_promote)
         async with running(fresh.app, pair.dsn) as second:
             await until_async(lambda: fresh.epochs)
+            await second.logged("t", "StepStarted")
             log = await second.events("t")  # The same as the stale worker's, so only the epoch tells the two apart.
             stale.gate.set()
             await until_async(lambda: first.worker.counters["claim_lost"])

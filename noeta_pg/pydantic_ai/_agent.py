@@ -1,6 +1,7 @@
 """The handler that runs a Pydantic AI agent."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from noeta_pg.pydantic_ai._requests import Requests
 from noeta_pg.pydantic_ai._steps import Steps
 from noeta_pg.worker import Claim
 from noeta_pg.workflow import Context, Workflow
+from noeta_pg.workflow._stored import Stored
 
 
 @dataclass
@@ -120,9 +122,7 @@ class DurableAgent(Workflow):
     @repeatable_until_it_appends
     async def step(self, state: list[tuple[str, Any]], claim: Claim) -> None:
         input = copy.deepcopy(state[0][1]["input"])
-        prompt = input.get("prompt") if isinstance(input, dict) else input
-        if not isinstance(prompt, str):
-            raise InvalidArgument(f'the input of {self.kind} must be a prompt, or an object with one under "prompt"')
+        prompt = self._prompt(input)
         try:
             deps = await call(self._deps, input) if self._deps else None
         except Exception as error:
@@ -135,6 +135,29 @@ class DurableAgent(Workflow):
             await super().step(state, claim)
         finally:
             _prepared.reset(token)
+
+    async def _misfit(self, stored: Stored, events: Iterable[Event]) -> str | None:
+        """An error from `deps` is raised: it may be an outage, or this machine's, and so says nothing of the code."""
+        events = list(events)
+        journal = functools.reduce(self.fold, events, self.initial())
+        input = copy.deepcopy(journal[0][1]["input"])
+        try:
+            prompt = self._prompt(input)
+        except InvalidArgument as error:
+            has_failed = events[-1].type == "TaskEnded" and events[-1].data["outcome"] != "completed"
+            return None if has_failed else f"the code fails it with InvalidArgument: {error}"
+        deps = await call(self._deps, input) if self._deps else None
+        token = _prepared.set(_Prepared(prompt, deps, _logged.of_journal(journal)))
+        try:
+            return await super()._misfit(stored, events)
+        finally:
+            _prepared.reset(token)
+
+    def _prompt(self, input: Any) -> str:
+        prompt = input.get("prompt") if isinstance(input, dict) else input
+        if not isinstance(prompt, str):
+            raise InvalidArgument(f'the input of {self.kind} must be a prompt, or an object with one under "prompt"')
+        return prompt
 
     async def _main(self, ctx: Context) -> Any:
         prepared = _prepared.get()

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from noeta_pg import _types
 from noeta_pg._handler import Event, Handler
 from noeta_pg._repeatable import repeatable_until_it_appends
+from noeta_pg.errors import StepFailed, TaskFailed, WaitTimeout
 from noeta_pg.worker import Claim
-from noeta_pg.workflow import _journal
+from noeta_pg.workflow import _ending, _journal
 from noeta_pg.workflow._context import Context
 from noeta_pg.workflow._driver import Driver
 from noeta_pg.workflow._inbox import Inbox
@@ -90,17 +91,28 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
         await driver.run()
 
     async def _misfit(self, stored: Stored, events: Iterable[Event]) -> str | None:
-        """Replay a log, from its start or its last restart, with no effect. Return why this code would stop it."""
+        """Replay a log, from its start or its last restart, with no effect. Return why this code would stop it, or
+        fail it at once. Code that waits for something outside its task makes this wait too.
+        """
         journal = functools.reduce(self.fold, events, self.initial())
         replay = await self._replay(journal, stored, lambda: datetime.now(UTC), None)
         replay.is_rehearsal = True
         try:
             await replay.catch_up()
+            while not (replay.main.done() or replay.open.all or replay.winding.cancel):
+                await replay.loop.poked()
+                await replay.catch_up()
+            error = None if replay.winding.cancel else _ending._error_of(replay)
         except CodeChanged as change:
             return str(change)
         finally:
             replay.drop()
-        return None
+        last, data = journal[-1]
+        if error is None or (last == "TaskEnded" and data["outcome"] != "completed"):
+            return None
+        if last not in ("Waited", "TaskEnded") and isinstance(error, StepFailed | TaskFailed | WaitTimeout):
+            return None  # The log was read between a failure and the end that it leads to, with any code.
+        return f"the code fails it with {type(error).__name__}: {error}"
 
     async def _replay(
         self, journal: list[Entry], stored: Stored, now: Callable[[], datetime], inbox: Inbox | None

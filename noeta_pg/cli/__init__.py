@@ -16,7 +16,7 @@ _COMMANDS = {
     **{name: name for name in ["worker", "console", "run", "chat", "demo"]},
     **dict.fromkeys(["start", "say", "signal", "answer", "cancel", "resume"], "sending"),
     **dict.fromkeys(["tasks", "show", "requests", "tail"], "reading"),
-    **{name: name for name in ["doctor", "prune"]},
+    **{name: name for name in ["doctor", "prune", "replay"]},
 }
 
 

@@ -1,14 +1,31 @@
+-- step: columns
+alter table noeta._task
+add column protocol smallint not null default 1, add column in_doubt jsonb,
+add column log_from bigint not null default 1, add column closed boolean not null default false,
+add column tenant text collate "C", add column share bigint not null default 0, add column context jsonb,
+add column holds boolean not null default false, add column held_lane bigint, add column unique_key text collate "C",
+add column timeout float8, add column timeout_at timestamptz, add column active_at timestamptz;
+
 -- step: index
-create index _task_next on noeta._task (queue, kind, lane, priority desc, ready_at) where status = 'ready';
+create index _task_keeping on noeta._task (held_lane) where held_lane is not null;
+
+-- step: index
+create index _task_timeout on noeta._task (queue, timeout_at) where timeout_at is not null;
+
+-- step: index
+create index _task_active on noeta._task (coalesce(active_at, ended_at, created_at));
+
+-- step: index
+create index _task_tenant on noeta._task (tenant, coalesce(active_at, ended_at, created_at)) where tenant is not null;
+
+-- step: index
+create index _task_next on noeta._task (queue, kind, share, lane, priority desc, ready_at) where status = 'ready';
 
 -- step: index
 create index _task_clock on noeta._task (queue, kind, coalesce(lease_until, ready_at))
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
 -- step
-alter table noeta._task add column protocol smallint not null default 1, add column in_doubt jsonb,
-  add column log_from bigint not null default 1, add column closed boolean not null default false;
-
 create type noeta._line as (kind text, highest smallint, lowest smallint, since timestamptz);
 
 create table noeta._activity (
@@ -79,9 +96,38 @@ drop function
 
 -- Above this line, write by hand. Below it, `make migration` writes from sql/.
 
+-- sql/tenants/tables.sql
+-- The roles that see one tenant, whatever they set.
+create table noeta._binding (
+  role regrole primary key,
+  tenant text collate "C" not null
+);
+
+-- sql/tenants/_scope.sql
+-- The one tenant that the caller sees, or null for all. Views and _state filter by it, and so does every rule that goes
+-- through _state.
+create or replace function noeta._scope() returns text
+language plpgsql stable parallel restricted as $$
+declare
+  asked text := nullif(current_setting('noeta.tenant', true), '');
+  bound text;
+begin
+  if not exists (select from noeta._binding) then
+    return asked;
+  end if;
+  bound := noeta._bound_tenant();
+  if bound <> asked then
+    raise 'this role is bound to tenant %, so it cannot set another', bound using errcode = '42501';
+  end if;
+  return coalesce(bound, asked);
+end
+$$;
+
 -- sql/storage/_state.sql
 -- A task as the rules see it. This view's row is their type, and reading it is the one way to load one; _save is the
 -- one way to write one. So how a task is stored can change without them. tables.sql says what the fields mean.
+--
+-- It has only the tasks of the caller's tenant, so to every rule another tenant's does not exist.
 --
 -- A new field goes last, here and in _save. A test fails if a change to some field would not be saved.
 create or replace view noeta._state as
@@ -98,8 +144,10 @@ select
   t.seq, t.snapshot_seq, t.watched_until,
   t.inbox_seq, t.taken_seq, t.handed_seq, t.inbox_read_seq, t.cancel_seq, t.interrupt_seq,
   t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests,
-  t.log_from, t.closed
-from noeta._task t;
+  t.log_from, t.closed,
+  t.tenant, t.share, t.context, t.holds, t.held_lane, t.unique_key, t.timeout, t.timeout_at, t.active_at
+from noeta._task t
+where case when (select noeta._scope()) is null then true else t.tenant = (select noeta._scope()) end;
 
 -- sql/storage/_lock_rows.sql
 -- Locks tasks in the lock order. An impatient caller never waits, and gets false if a row was busy.
@@ -109,7 +157,7 @@ declare
   locked bigint;
 begin
   if patient then
-    perform from noeta._task t where t.task_id = any(task_ids) order by t.depth, t.task_id for no key update;
+    perform from noeta._state t where t.task_id = any(task_ids) order by t.depth, t.task_id for no key update;
     return true;
   end if;
 
@@ -197,7 +245,8 @@ begin
     seq, snapshot_seq, watched_until,
     inbox_seq, taken_seq, handed_seq, inbox_read_seq, cancel_seq, interrupt_seq,
     wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests,
-    log_from, closed
+    log_from, closed,
+    tenant, share, context, holds, held_lane, unique_key, timeout, timeout_at, active_at
   ) = (
     s.task_id, s.kind, s.queue, s.status, s.outcome, s.stopped, s.unattended, s.labels, s.created_at, s.ended_at,
     s.ready_at,
@@ -208,7 +257,8 @@ begin
     s.seq, s.snapshot_seq, s.watched_until,
     s.inbox_seq, s.taken_seq, s.handed_seq, s.inbox_read_seq, s.cancel_seq, s.interrupt_seq,
     s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests,
-    s.log_from, s.closed
+    s.log_from, s.closed,
+    s.tenant, s.share, s.context, s.holds, s.held_lane, s.unique_key, s.timeout, s.timeout_at, s.active_at
   )
   from unnest(tasks) s where t.ctid = s.place;
   get diagnostics saved = row_count;
@@ -410,9 +460,9 @@ begin
   return noeta._create_task(
     noeta._printable(task_id, noeta._object(
       coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'),
-      '{start_at,unattended,labels,priority,concurrency}'
+      '{start_at,unattended,labels,priority,concurrency,timeout,unique_key,tenant,context}'
     ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue)),
-    null::noeta._state
+    null::noeta._state, null::noeta._state
   );
 end
 $$;
@@ -428,7 +478,11 @@ need be".
 | `unattended` | nobody will answer it or its descendants: they cannot open a request, and fail rather than stop |
 | `labels` | a JSON object of up to 8 KiB to find it by, shown in `noeta.tasks` |
 | `priority` | from -32767 to 32767, by default 0. Ready tasks are claimed highest first, then oldest. Children inherit it |
-| `concurrency` | `{"key", "limit"}`: it is claimed only while fewer than `limit` tasks with this key are, in all queues. Children do not inherit it |';
+| `concurrency` | `{"key", "limit", "hold"}`: it is claimed only while fewer than `limit` tasks with this key are, in all queues. With `hold`, it keeps its place through waits, until it ends. Children do not inherit it |
+| `timeout` | the seconds, from its start or `start_at`, after which it is cancelled with the reason `timeout` |
+| `unique_key` | while a task of this tenant and kind with this key is open to deliveries and not cancelled, its id is returned, and it cannot end before the caller commits. If it then ends without reading a later signal or message, this start happens after all, and those go to the new task |
+| `tenant` | whose it is; by default `current_tenant()`. Children, detached tasks and forks inherit it |
+| `context` | a JSON object of up to 8 KiB for the task''s code, inherited in the same way |';
 
 -- sql/tasks/start_many.sql
 create or replace function noeta.start_many(tasks jsonb) returns setof text
@@ -454,25 +508,28 @@ comment on function noeta.start_many is
 `start`. Returns their ids, in order.';
 
 -- sql/tasks/_create_task.sql
--- Creates a task, as a child if "parent" is not null, and returns its id. One that exists is left as it is.
-create or replace function noeta._create_task(spec jsonb, parent noeta._state) returns text
+-- Creates a task, and returns its id. One that exists is left as it is. "starter" is the task that starts it, if one does,
+-- and "parent" is the same unless it is detached.
+create or replace function noeta._create_task(spec jsonb, parent noeta._state, starter noeta._state) returns text
 language plpgsql as $$
 declare
   now timestamptz := noeta._now();
   task noeta._state;
   existing noeta._state;
-  id text := coalesce(noeta._id(parent.task_id, 'task_id', spec -> 'task_id', false), noeta._new_id());
+  id text := coalesce(noeta._id(starter.task_id, 'task_id', spec -> 'task_id', false), noeta._new_id());
   -- Errors name the task whose call this is.
-  named text := coalesce(parent.task_id, spec ->> 'task_id', '(new)');
+  named text := coalesce(starter.task_id, spec ->> 'task_id', '(new)');
+  labels jsonb := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
   created jsonb;
 begin
+  task := noeta._tenant_of(task, named, spec, starter);
+  task.task_id := id;
   task.kind := noeta._id(named, 'kind', spec -> 'kind');
-  task.queue := coalesce(noeta._id(named, 'queue', spec -> 'queue', false), parent.queue, 'default');
+  task.queue := coalesce(noeta._id(named, 'queue', spec -> 'queue', false), starter.queue, 'default');
   task.group_id := noeta._id(named, 'group', spec -> 'group', false);
   task.unattended := (noeta._field(named, spec, 'unattended', 'boolean')::boolean or parent.unattended) is true;
-  task.labels := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
   task.priority := coalesce(parent.priority, 0);
-  if spec ?| '{priority,concurrency}' then
+  if spec ?| '{priority,concurrency,timeout,unique_key}' then
     task := noeta._schedule(task, named, spec);
   end if;
   task.ready_at := now;
@@ -481,14 +538,29 @@ begin
   end if;
   task.status := case when task.ready_at > now then 'waiting' else 'ready' end;
 
-  if task.labels <> '{}' then
-    task.labels := noeta._labels(named, task.labels);
+  if task.timeout is not null then
+    task := noeta._arm_timeout(task);
+  end if;
+  if labels <> '{}' then
+    labels := noeta._labels(named, labels);
+  end if;
+  if task.tenant is not null or task.context is not null then
+    spec := spec || jsonb_build_object('tenant', task.tenant, 'context', task.context);
   end if;
   created := noeta._payload(named, 'the input', jsonb_build_object(
     'kind', task.kind, 'input', spec -> 'input', 'queue', task.queue
   ) || (spec - '{task_id,kind,input,queue}'::text[]));
   if parent.task_id is not null then
     created := created || jsonb_build_object('parent_id', parent.task_id);
+  elsif starter.task_id is not null then
+    created := created || jsonb_build_object('started_by', starter.task_id);
+  end if;
+
+  if task.unique_key is not null then
+    existing.task_id := noeta._take_key(task, spec);
+    if existing.task_id is not null then
+      return existing.task_id;
+    end if;
   end if;
 
   -- Until start_at the task waits for nothing else: wait_only, with no wait for an item to meet.
@@ -496,11 +568,13 @@ begin
     insert into noeta._task as t (
       task_id, kind, queue, status, unattended, labels, created_at, ready_at, wait_only, seq,
       root_id, parent_id, group_id, depth,
-      priority, lane, concurrency_key, concurrency_limit
+      priority, lane, concurrency_key, concurrency_limit,
+      tenant, share, context, holds, unique_key, timeout, timeout_at, active_at
     ) values (
-      id, task.kind, task.queue, task.status, task.unattended, task.labels, now, task.ready_at, task.ready_at > now, 1,
+      id, task.kind, task.queue, task.status, task.unattended, labels, now, task.ready_at, task.ready_at > now, 1,
       coalesce(parent.root_id, id), parent.task_id, task.group_id, coalesce(parent.depth + 1, 0),
-      task.priority, coalesce(task.lane, 0), task.concurrency_key, task.concurrency_limit
+      task.priority, coalesce(task.lane, 0), task.concurrency_key, task.concurrency_limit,
+      task.tenant, task.share, task.context, task.holds is true, task.unique_key, task.timeout, task.timeout_at, now
     )
     on conflict do nothing
     returning t.task_id
@@ -510,15 +584,25 @@ begin
     insert into noeta._event (task_id, seq, type, data, epoch, at, bytes)
     select inserted.task_id, 1, 'TaskCreated', created, 0, now, octet_length(created::text) from inserted
   )
-  select inserted.task_id into task.task_id from inserted;
+  select inserted.task_id into existing.task_id from inserted;
 
   if found then
+    if labels <> '{}' then
+      task.active_at := now;
+      perform noeta._relabel(task, labels);
+    end if;
     perform noeta._announce(task);
     return id;
   end if;
 
+  if task.unique_key is not null then
+    perform noeta._free_key(task);
+  end if;
   select t.* into existing from noeta._state t where t.task_id = id;
-  if existing.kind <> task.kind then
+  if not found or (existing.tenant is distinct from task.tenant and coalesce(task.tenant, starter.task_id) is not null)
+  then
+    raise 'task %: the id % is taken', named, id using errcode = '22023';
+  elsif existing.kind <> task.kind then
     raise 'task %: it exists with kind %, not %', id, existing.kind, task.kind using errcode = '22023';
   elsif parent.task_id is not null and existing.parent_id is distinct from parent.task_id then
     raise 'task %: cannot create child %: another task has that id', parent.task_id, id using errcode = '22023';
@@ -532,6 +616,7 @@ $$;
 create or replace function noeta._end(task noeta._state, ending jsonb) returns noeta._state
 language plpgsql as $$
 declare
+  seqs bigint[];
   unread jsonb := '{}'::jsonb;
 begin
   ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained,unread,fault}');
@@ -557,14 +642,8 @@ begin
 
   -- What it never took, and what its holder says that it had no use for.
   if task.inbox_seq > task.taken_seq or ending ? 'unread' then
-    select coalesce(jsonb_object_agg('unread', jsonb_build_object('count', found.count, 'items', found.items)), '{}')
-    into unread
-    from (
-      select count(*), to_jsonb((array_agg(
-        jsonb_strip_nulls(jsonb_build_object('seq', i.seq, 'type', i.item -> 'type', 'name', i.item -> 'name'))
-        order by i.seq
-      ))[:100]) as items
-      from noeta._inbox i
+    seqs := array(
+      select i.seq from noeta._inbox i
       where i.task_id = task.task_id and i.item ->> 'type' in ('External', 'Say') and not i.item ? 'resume'
         and i.seq = any(array(
           select generate_series(task.taken_seq + 1, task.inbox_seq)
@@ -572,8 +651,19 @@ begin
           select noeta._count(task.task_id, 'each seq in unread', given)
           from jsonb_array_elements(noeta._field(task.task_id, ending, 'unread', 'array')) given
         ))
-    ) found
-    where found.count > 0;
+      order by i.seq
+    );
+  end if;
+  if task.unique_key is not null then
+    unread := jsonb_strip_nulls(jsonb_build_object('handed_over', noeta._hand_over(task, seqs)));
+    seqs := seqs[:cardinality(seqs) - coalesce(jsonb_array_length(unread #> '{handed_over,seqs}'), 0)];
+  end if;
+  if seqs <> '{}' then
+    select unread || jsonb_build_object('unread', jsonb_build_object('count', cardinality(seqs), 'items', jsonb_agg(
+      jsonb_strip_nulls(jsonb_build_object('seq', i.seq, 'type', i.item -> 'type', 'name', i.item -> 'name'))
+      order by i.seq
+    )))
+    into unread from noeta._inbox i where i.task_id = task.task_id and i.seq = any(seqs[:100]);
   end if;
 
   if task.timer_at is not null then
@@ -601,8 +691,10 @@ begin
   task.lease_until := null;
   task.ready_at := null;
   task.timer_at := null;
-  task := noeta._land(task);
-  return task;
+  task.timeout_at := null;
+  task.lane := coalesce(task.held_lane, task.lane);
+  task.held_lane := null;
+  return noeta._land(noeta._touch(task, task.ended_at));
 end
 $$;
 
@@ -640,7 +732,8 @@ begin
 
   task := noeta._log(noeta._land(noeta._close_wait(task)), 'TaskRestarted', noeta._payload(
     id, 'the input', jsonb_build_object(
-      'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key
+      'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key,
+      'tenant', task.tenant, 'context', task.context
     )
   ));
   task.log_from := task.seq;
@@ -649,7 +742,7 @@ begin
   task.seals := 0;
   task.protocol := greatest(task.protocol, 2);
   insert into noeta._restarted (task_id, seq, at) values (id, task.seq, noeta._now());
-  return task;
+  return noeta._touch(task, noeta._now());
 end
 $$;
 
@@ -663,7 +756,7 @@ begin
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   end if;
   labels := noeta._printable(task_id, jsonb_build_object('labels', labels));
-  task.labels := noeta._labels(task_id, task.labels || noeta._field(task_id, labels, 'labels', 'object', true));
+  task := noeta._relabel(task, task.labels || noeta._field(task_id, labels, 'labels', 'object', true));
   perform noeta._save(array[task]);
   return task.labels;
 end
@@ -700,7 +793,7 @@ declare
     task_id, jsonb_build_object('type', 'Cancel', 'reason', reason, 'turn_only', turn_only), dedupe_key, true, true
   );
 begin
-  if seq is null and not exists (select from noeta._task t where t.task_id = cancel.task_id) then
+  if seq is null and not exists (select from noeta._state t where t.task_id = cancel.task_id) then
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   end if;
   return seq;
@@ -991,6 +1084,8 @@ declare
   changed noeta._state[];
   cancelled_ids text[];
   reasons text[];
+  sender noeta._state;
+  exists_for_sender boolean;
 begin
   if cardinality(deliveries) <> 1 then
     select
@@ -1012,13 +1107,23 @@ begin
       seq_before := task.inbox_seq;
     end if;
 
-    if delivery.dedupe_key is not null then
+    -- A task reaches only those of its own tenant. Its parent and children always are.
+    exists_for_sender := task.task_id is not null;
+    if exists_for_sender and delivery.sender ? 'task_id' and delivery.sender ->> 'task_id' is distinct from task.parent_id
+      and delivery.item ->> 'type' <> 'ChildEnded' then
+      if sender.task_id is distinct from delivery.sender ->> 'task_id' then
+        select t.* into sender from noeta._state t where t.task_id = delivery.sender ->> 'task_id';
+      end if;
+      exists_for_sender := sender.task_id is null or sender.tenant is not distinct from task.tenant;
+    end if;
+
+    if exists_for_sender and delivery.dedupe_key is not null then
       seqs[n] := -noeta._first_seq(delivery.task_id, delivery.dedupe_key);
       continue when seqs[n] is not null;
     end if;
 
     -- To a task that sends, the usual codes would mean that it has itself gone or ended.
-    if task.task_id is null then
+    if not exists_for_sender then
       continue when delivery.missing_ok;
       raise 'task %: no such task', left(delivery.task_id, 512)
         using errcode = case when delivery.sender ? 'task_id' then 'NT009' else 'NT001' end;
@@ -1097,7 +1202,9 @@ begin
     octet_length(item::text)
   );
 
-  if type = 'Cancel' then
+  if type = 'Say' then
+    task := noeta._touch(task, now);
+  elsif type = 'Cancel' then
     task := noeta._note_cancel(task, item);
   elsif type = 'ChildEnded' and item ->> 'child_id' = any(task.blockers) then
     task := noeta._await_children(task, noeta._logged_wait(task.task_id, task.wait_seq));
@@ -1125,6 +1232,10 @@ begin
   if noeta._is_full_cancel(item) then
     task.cancel_seq := coalesce(task.cancel_seq, task.inbox_seq);
     task.woken := true;
+    task.timeout_at := null;
+    if task.unique_key is not null then
+      perform noeta._free_key(task);
+    end if;
     if task.has_requests then
       perform noeta._close_requests(task);
     end if;
@@ -1140,7 +1251,8 @@ create or replace function noeta.claim(
 ) returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
   cancelled boolean, kept_lost boolean, seals int, unattended boolean,
-  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint
+  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint,
+  tenant text, context jsonb
 )
 language plpgsql as $$
 declare
@@ -1159,6 +1271,10 @@ begin
   end if;
   max_tasks := least(max_tasks, 10000);
   lease := noeta._lease(lease);
+  perform noeta._require_no_scope('claim');
+  if noeta._tick(queue) > 0 then
+    asked.durable := true;
+  end if;
   if kinds is null then
     kinds := noeta._kinds_in(queue);
   end if;
@@ -1187,7 +1303,7 @@ begin
         queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks + cardinality(passed), passed
       );
     else
-      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks + cardinality(passed), passed);
+      picked := noeta._pick(queue, 0, 0, seen.lines, asked.speaks, max_tasks + cardinality(passed), passed);
     end if;
     exit when picked = '{}';
 
@@ -1209,7 +1325,7 @@ begin
       case when t.snapshot_seq is not null then (select s.state from noeta._snapshot s where s.task_id = t.task_id) end,
       part.events, coalesce(part.seq < t.seq, false) or t.handed_seq < t.inbox_seq,
       t.cancel_seq is not null, t.kept_lost, t.seals::int, t.unattended,
-      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
+      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes, t.tenant, t.context
     from (select unnest(round.claimed) as task, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, t.log_from - 1)) part;
@@ -1227,7 +1343,7 @@ $$;
 
 comment on function noeta.claim is
 'Claims up to `max_tasks` tasks of a queue that are ready, due, or whose lease has lapsed, by priority and then age, and
-returns all that is needed to run them. It passes over a task whose concurrency key is at its limit.
+returns all that is needed to run them. Tenants take turns, and it passes over a task whose concurrency key is at its limit.
 It never waits for a lock. For each task it raises the epoch, seals an interrupted attempt,
 fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task that a seal parks is not returned.
 
@@ -1254,7 +1370,7 @@ can: finding them is slow under an old snapshot.
 | `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
 | `max_seals` | it takes no task with more `seals`, and none with two together with another that has any. Give 2 while you hold no sealed task, and otherwise 2 less the most that one has: then no task is stopped as a crash loop on another''s account |
 | `code` | a name for the code that this worker runs, which no other code has. The worker then counts as alive for 15 seconds, and also gets each task that others have parked as `code_changed`, until it parks that with its `code` too |
-| `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';
+| `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key or tenant. The worker must then do nothing that cannot be repeated until it has appended |';
 
 -- sql/claims/take.sql
 create or replace function noeta.take(task_id text, epoch bigint, after_seq bigint default null)
@@ -1307,6 +1423,7 @@ declare
   free text[];
   busy text[];
 begin
+  perform noeta._require_no_scope('renew');
   lease := noeta._lease(lease);
   if cardinality(task_ids) is distinct from cardinality(epochs) or task_ids is null then
     raise 'renew needs as many epochs as task ids' using errcode = '22023';
@@ -1391,9 +1508,14 @@ declare
   speaks smallint := asked.speaks;
   seen record := noeta._look(queue, coalesce(kinds, noeta._kinds_in(queue)), speaks, 'infinity');
 begin
+  perform noeta._require_no_scope('ask what is due');
   return least(
     least(
-      seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
+      seen.ready_at, seen.due_at, noeta._tick_at(queue),
+      case when seen.keyed_kinds is not null then coalesce(
+        (select noeta._now() from noeta._open_lanes(queue, 0, seen.keyed_kinds, speaks, 1)),
+        (select noeta._now() from noeta._open_shares(queue, seen.keyed_kinds, speaks, 1) limit 1)
+      ) end
     ) - noeta._now(),
     case when asked.code is not null then noeta._adopt_at(asked.code, queue) - clock_timestamp() end,
     -- Only a claim sets a floor, or looks below one.
@@ -1530,6 +1652,11 @@ begin
   task.handed_seq := task.inbox_read_seq;
   task.wait_only := task.wait_only and task.wait_seq is not null;
 
+  if task.holds and task.lane <> 0 then
+    task.held_lane := task.lane;
+    task.lane := 0;
+  end if;
+
   if task.interrupted then
     task := noeta._seal(task, now);
   end if;
@@ -1651,12 +1778,13 @@ end
 $$;
 
 -- sql/scheduling/_schedule.sql
--- Gives a new task the priority and the concurrency key that its options ask for.
+-- Gives a new task the priority, concurrency key, unique key and timeout that its options ask for.
 create or replace function noeta._schedule(task noeta._state, named text, spec jsonb) returns noeta._state
 language plpgsql immutable as $$
 declare
   priority numeric := noeta._field(named, spec, 'priority', 'number')::numeric;
   concurrency jsonb := noeta._field(named, spec, 'concurrency', 'object');
+  timeout numeric := noeta._field(named, spec, 'timeout', 'number')::numeric;
   most bigint;
 begin
   if scale(priority) > 0 or abs(priority) > 32767 then
@@ -1664,8 +1792,15 @@ begin
   end if;
   task.priority := coalesce(priority::smallint, task.priority);
 
+  if timeout not between 0.001 and 3e9 then
+    raise 'task %: timeout must be from 0.001 to 3000000000 seconds', named using errcode = '22023';
+  end if;
+  task.timeout := timeout::float8;
+  task.unique_key := noeta._id(named, 'unique_key', spec -> 'unique_key', false);
+
   if concurrency is not null then
-    concurrency := noeta._object(named, 'concurrency', concurrency, '{key,limit}');
+    concurrency := noeta._object(named, 'concurrency', concurrency, '{key,limit,hold}');
+    task.holds := noeta._field(named, concurrency, 'hold', 'boolean')::boolean;
     task.concurrency_key := noeta._id(named, 'a concurrency key', concurrency -> 'key');
     most := noeta._count(named, 'a concurrency limit', concurrency -> 'limit');
     if most not between 1 and 1000000 then
@@ -1715,12 +1850,13 @@ $$;
 
 -- sql/scheduling/_in_line.sql
 -- The ready tasks of a line, for a worker that speaks this protocol. A caller orders them by priority and age.
-create or replace function noeta._in_line(queue text, lane bigint, line noeta._line, speaks smallint)
+create or replace function noeta._in_line(queue text, share bigint, lane bigint, line noeta._line, speaks smallint)
 returns table (task_id text, priority smallint, ready_at timestamptz, concurrency_limit int)
 language sql stable as $$
   select t.task_id, t.priority, t.ready_at, t.concurrency_limit from noeta._task t
-  where t.queue = _in_line.queue and t.kind = line.kind and t.lane = _in_line.lane and t.status = 'ready'
-    and t.priority <= line.highest and t.priority >= line.lowest and t.ready_at >= line.since and t.protocol <= speaks
+  where t.queue = _in_line.queue and t.kind = line.kind and t.share = _in_line.share and t.lane = _in_line.lane
+    and t.status = 'ready' and t.priority <= line.highest and t.priority >= line.lowest and t.ready_at >= line.since
+    and t.protocol <= speaks
 $$;
 
 -- sql/scheduling/_first_due.sql
@@ -1759,8 +1895,8 @@ $$;
 -- sql/scheduling/_look.sql
 -- Looks at the head of a queue, for some kinds, with three probes for each and no lock.
 --
---   lines        those that have a ready task with no concurrency key
---   keyed_kinds  those that have a ready task with one
+--   lines        those that have a ready task with no concurrency key and no tenant
+--   keyed_kinds  those that have a ready task with either
 --   due_at       the first due time or end of a lease, if that is no later than "until"
 --   floor_at     when the floor that it looked from was set, if there is one. It looks from "back_to" if that is lower
 --   is_slow      it went through many dead entries to find that out
@@ -1789,7 +1925,8 @@ begin
       union all
       select (l.kind, l.highest, l.lowest, least(l.since, back_to))::noeta._line from unnest(floor.lines) l
     ) line (it), lateral (
-      select t.ready_at from noeta._in_line(queue, 0, line.it, speaks) t order by t.priority desc, t.ready_at limit 1
+      select t.ready_at from noeta._in_line(queue, 0, 0, line.it, speaks) t
+      order by t.priority desc, t.ready_at limit 1
     ) head
   ) ready, (
     select array_agg(k.kind) filter (where keyed.lane is not null) as keyed_kinds, min(due.due_at) as due_at
@@ -1797,7 +1934,9 @@ begin
     left join lateral noeta._first_due(queue, k.kind, coalesce(floor.due_since, '-infinity'), until) due on true
     left join lateral (
       select t.lane from noeta._task t
-      where t.queue = _look.queue and t.kind = k.kind and t.lane > 0 and t.status = 'ready' order by t.lane limit 1
+      where t.queue = _look.queue and t.kind = k.kind and (t.share, t.lane) > (0::bigint, 0::bigint)
+        and t.status = 'ready'
+      order by t.share, t.lane limit 1
     ) keyed on true
   ) other;
 
@@ -1853,7 +1992,7 @@ begin
     from searched s
     left join lateral (
       select t.priority, t.ready_at
-      from noeta._in_line(queue, 0, (s.kind, s.highest, s.lowest, s.since)::noeta._line, 32767::smallint) t
+      from noeta._in_line(queue, 0, 0, (s.kind, s.highest, s.lowest, s.since)::noeta._line, 32767::smallint) t
       order by t.priority desc, t.ready_at limit 1
     ) head on true,
     lateral (
@@ -1890,25 +2029,27 @@ $$;
 
 -- sql/scheduling/_pick.sql
 -- Locks the first "most" tasks of some lines, passing over those that are locked, and returns their ids in order.
-create or replace function noeta._pick(queue text, lane bigint, lines noeta._line[], speaks smallint, most bigint, passed text[])
-returns text[]
+create or replace function noeta._pick(
+  queue text, share bigint, lane bigint, lines noeta._line[], speaks smallint, most bigint, passed text[]
+) returns text[]
 language plpgsql as $$
 declare
-  shares bigint[] := array[most];
+  turns_of bigint[] := array[most];
   line noeta._line;
   picked text[] := array[]::text[];
 begin
   -- Each line has as many turns as it has tasks among the first. One with none waits for turns that others cannot use.
   if cardinality(lines) > 1 then
     select
-      array_agg(turns.line order by turns.first), array_agg(coalesce(nullif(turns.share, 0), most) order by turns.first)
-    into lines, shares
+      array_agg(turns.line order by turns.first),
+      array_agg(coalesce(nullif(turns.count, 0), most) order by turns.first)
+    into lines, turns_of
     from (
-      select next.line, min(next.place) as first, count(*) filter (where next.place <= most) as share
+      select next.line, min(next.place) as first, count(*) filter (where next.place <= most) as count
       from (
         select l as line, row_number() over (order by head.priority desc, head.ready_at) as place
         from unnest(lines) l, lateral (
-          select * from noeta._in_line(queue, lane, l, speaks) t where t.task_id <> all(passed)
+          select * from noeta._in_line(queue, share, lane, l, speaks) t where t.task_id <> all(passed)
           order by t.priority desc, t.ready_at limit most
         ) head
       ) next
@@ -1920,10 +2061,10 @@ begin
     line := lines[i];
     picked := picked || array(
       select t.task_id from noeta._task t
-      where t.queue = _pick.queue and t.kind = line.kind and t.lane = _pick.lane and t.status = 'ready'
-        and t.priority <= line.highest and t.priority >= line.lowest and t.ready_at >= line.since
+      where t.queue = _pick.queue and t.kind = line.kind and t.share = _pick.share and t.lane = _pick.lane
+        and t.status = 'ready' and t.priority <= line.highest and t.priority >= line.lowest and t.ready_at >= line.since
         and t.protocol <= speaks and t.task_id <> all(passed)
-      order by t.priority desc, t.ready_at limit least(shares[i], most - cardinality(picked))
+      order by t.priority desc, t.ready_at limit least(turns_of[i], most - cardinality(picked))
       for no key update skip locked
     );
     exit when cardinality(picked) >= most;
@@ -1941,9 +2082,9 @@ end
 $$;
 
 -- sql/scheduling/_admit.sql
--- Locks a queue's next "most" tasks, when some have a concurrency key: those that their limits let run. Returns their
--- ids. Lanes get turns in the order of their tasks. A turn that one cannot use, because its task is locked, goes to a
--- task from further back.
+-- Locks a queue's next "most" tasks, when some have a concurrency key or a tenant: those that their limits let run.
+-- Returns their ids. Tenants take turns, in a random order, and within one the lanes get turns in the order of their
+-- tasks. A turn that one cannot use, because its task is locked, goes to a task from further back.
 create or replace function noeta._admit(
   queue text, lines noeta._line[], keyed_kinds text[], speaks smallint, most int, passed text[]
 ) returns text[]
@@ -1957,22 +2098,36 @@ declare
   admitted_lanes bigint[] := array[]::bigint[];
 begin
   for turn in
-    select next.lane, count(*) as tasks
-    from (
-      select open.lane, row_number() over (order by head.priority desc, head.ready_at) as place
-      from (
-        select 0::bigint as lane, most::bigint as room, lines
-        union all
-        select *, keyed_lines from noeta._open_lanes(queue, keyed_kinds, speaks, least(most, 1000) + 16)
-      ) open (lane, room, its_lines), lateral (
+    with open (share, lane, room, its_lines) as materialized (
+      select 0::bigint, 0::bigint, most::bigint, lines where lines is not null
+      union all
+      select 0, *, keyed_lines from noeta._open_lanes(queue, 0, keyed_kinds, speaks, least(most, 1000) + 16)
+      union all
+      select *, keyed_lines from noeta._open_shares(queue, keyed_kinds, speaks, least(most, 1000) + 16)
+    ),
+
+    -- Of many tenants, each has a few turns, so only that many of its tasks are read.
+    party as materialized (
+      select open.share, random() as luck, least(most, ceil(2.0 * most / count(*) over ())::int) as reach
+      from open group by open.share
+    ),
+
+    head as (
+      select
+        open.share, open.lane, party.luck,
+        row_number() over (partition by open.share order by task.priority desc, task.ready_at) as round
+      from open inner join party on open.share = party.share, lateral (
         select first.priority, first.ready_at from unnest(open.its_lines) line, lateral (
-          select * from noeta._in_line(queue, open.lane, line, speaks) t
-          order by t.priority desc, t.ready_at limit least(open.room, most)
+          select * from noeta._in_line(queue, open.share, open.lane, line, speaks) t
+          order by t.priority desc, t.ready_at limit least(open.room, party.reach)
         ) first
-        order by first.priority desc, first.ready_at limit least(open.room, most)
-      ) head
-    ) next
-    group by next.lane, next.place > most
+        order by first.priority desc, first.ready_at limit least(open.room, party.reach)
+      ) task
+    )
+
+    select next.share, next.lane, count(*) as tasks
+    from (select head.share, head.lane, row_number() over (order by head.round, head.luck) as place from head) next
+    group by next.share, next.lane, next.place > most
     order by min(next.place)
   loop
     exit when cardinality(admitted) = most;
@@ -1983,7 +2138,7 @@ begin
     end if;
 
     picked := noeta._pick(
-      queue, turn.lane, case turn.lane when 0 then lines else keyed_lines end, speaks,
+      queue, turn.share, turn.lane, case when turn.share = 0 and turn.lane = 0 then lines else keyed_lines end, speaks,
       least(turn.tasks, most - cardinality(admitted)), passed || admitted
     );
     if turn.lane <> 0 then
@@ -2000,10 +2155,10 @@ end
 $$;
 
 -- sql/scheduling/_open_lanes.sql
--- Finds up to "most" lanes of a queue that have a ready task of these kinds, and room for it. It reads one task of each
+-- Finds up to "most" lanes of a share that have a ready task of these kinds, and room for it. It reads one task of each
 -- lane and kind, so a full lane costs the same whatever its backlog. It starts at a random lane and goes round, so none
 -- is always last.
-create or replace function noeta._open_lanes(queue text, kinds text[], speaks smallint, most int)
+create or replace function noeta._open_lanes(queue text, share bigint, kinds text[], speaks smallint, most int)
 returns table (lane bigint, room bigint)
 language plpgsql as $$
 declare
@@ -2015,8 +2170,8 @@ begin
     select head.lane, head.concurrency_limit into lane, room
     from unnest(kinds) k (kind), lateral (
       select t.lane, t.priority, t.ready_at, t.concurrency_limit from noeta._task t
-      where t.queue = _open_lanes.queue and t.kind = k.kind and t.lane > after and t.status = 'ready'
-        and t.protocol <= speaks
+      where t.queue = _open_lanes.queue and t.kind = k.kind and t.share = _open_lanes.share and t.lane > after
+        and t.status = 'ready' and t.protocol <= speaks
       order by t.lane, t.priority desc, t.ready_at limit 1
     ) head
     order by head.lane, head.priority desc, head.ready_at limit 1;
@@ -2035,6 +2190,57 @@ begin
 end
 $$;
 
+-- sql/scheduling/_open_shares.sql
+-- Finds up to "most" tenants' shares of a queue that have a task of these kinds that may run, with their open lanes.
+-- Like _open_lanes, it starts at random and goes round.
+create or replace function noeta._open_shares(queue text, kinds text[], speaks smallint, most int)
+returns table (share bigint, lane bigint, room bigint)
+language plpgsql as $$
+declare
+  pivot bigint := (random() * 9.2e18)::bigint;
+  after bigint := pivot;
+  wrapped boolean := false;
+  lanes_left int := most;
+  has_keys boolean;
+  count int;
+begin
+  while most > 0 and kinds is not null loop
+    select min(head.share) into share from unnest(kinds) k (kind), lateral (
+      select t.share from noeta._task t
+      where t.queue = _open_shares.queue and t.kind = k.kind and t.share > after and t.status = 'ready'
+        and t.protocol <= speaks
+      order by t.share limit 1
+    ) head;
+
+    exit when wrapped and (share is null or share > pivot);
+    wrapped := wrapped or share is null;
+    after := coalesce(share, 0);
+    continue when share is null;
+
+    select least(count(*) filter (where ends.lane = 0), 1), bool_or(ends.lane > 0) into count, has_keys
+    from unnest(kinds) k (kind), (values (0::bigint, 0::bigint), (1, 9223372036854775807)) span (low, high), lateral (
+      select t.lane from noeta._task t
+      where t.queue = _open_shares.queue and t.kind = k.kind and t.share = after and t.status = 'ready'
+        and t.lane between span.low and span.high and t.protocol <= speaks
+      order by t.lane limit 1
+    ) ends;
+    if count > 0 then
+      lane := 0;
+      room := 10000;
+      return next;
+    end if;
+    if has_keys then
+      for lane, room in select * from noeta._open_lanes(queue, after, kinds, speaks, greatest(lanes_left, 1)) loop
+        count := count + 1;
+        lanes_left := lanes_left - 1;
+        return next;
+      end loop;
+    end if;
+    most := most - least(count, 1);
+  end loop;
+end
+$$;
+
 -- sql/scheduling/_lock_lane.sql
 -- One claim at a time counts a lane. It also writes a row, so that one with an old snapshot gets 40001.
 create or replace function noeta._lock_lane(lane bigint) returns boolean
@@ -2048,6 +2254,16 @@ begin
   insert into noeta._stripe values (stripe)
   on conflict on constraint _stripe_pkey do update set stripe = excluded.stripe;
   return true;
+end
+$$;
+
+-- sql/scheduling/_held_in.sql
+-- How many of a lane's tasks are claimed or hold a place. A kept claim counts: it can go back to work without asking.
+create or replace function noeta._held_in(lane bigint) returns bigint
+language plpgsql as $$
+begin
+  return (select count(*) from noeta._task t where t.lane = _held_in.lane and t.lane <> 0 and t.holder is not null)
+    + (select count(*) from noeta._task t where t.held_lane = _held_in.lane);
 end
 $$;
 
@@ -2105,7 +2321,7 @@ listed under `events`, are refused, except for `core/notice`.
 | `after_seq` | the last seq that the holder knows; `NT004` if the log has moved. It settles a retry after a lost reply |
 | `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup", "in_doubt_until"}]`. A crash with an `effect` in flight parks the task |
 | `finish` | ids of the activities that are over. Handing the task back finishes all |
-| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency", "detached", "must_be_new"}]`; `queue` defaults to the parent''s. No two may have one id. A `detached` one is a root. With `must_be_new`, an id that exists is refused even if it is this task''s child |
+| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency", "timeout", "detached", "must_be_new"}]`; `queue` defaults to the parent''s. No two may have one id. A `detached` one is a root. With `must_be_new`, an id that exists is refused even if it is this task''s child |
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake", "required"}]`; a missing or ended receiver is passed over unless it is `required`: then they raise `NT009` and `NT010` |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |
@@ -2153,6 +2369,7 @@ declare
   made_seqs bigint[];
   statuses text[];
 begin
+  perform noeta._require_no_scope('append');
   appends := noeta._batch('appends', appends);
   if patient then -- It must take its locks in order, so it can have none from the plain path.
     return query select * from noeta._append_each(appends, true);
@@ -2450,7 +2667,7 @@ begin
     task := noeta._set_timers(task, noeta._field(id, patch, 'timers', 'array'));
   end if;
   if patch -> 'labels' <> 'null' then
-    task.labels := noeta._labels(id, task.labels || noeta._field(id, patch, 'labels', 'object'));
+    task := noeta._relabel(task, task.labels || noeta._field(id, patch, 'labels', 'object'));
   end if;
   if patch ? 'protocol' then
     task.protocol := greatest(task.protocol, noeta._protocol(id, patch));
@@ -2463,6 +2680,9 @@ begin
       perform noeta._publish(id, noeta._field(id, patch, 'publish', 'object'));
     end if;
     task.closed := task.closed or noeta._field(id, patch, 'close_inbox', 'boolean') is not distinct from 'true';
+    if task.closed and task.unique_key is not null then
+      perform noeta._free_key(task);
+    end if;
     if patch -> 'restart' <> 'null' then
       task := noeta._restart(task, noeta._field(id, patch, 'restart', 'object'));
     end if;
@@ -2504,8 +2724,7 @@ begin
     task.kept := keep;
     task.kept_lost := false;
     if not keep then
-      task := noeta._land(task);
-      task := noeta._drop_claim(task);
+      task := noeta._drop_claim(noeta._land(noeta._touch(task, now)));
     elsif task.woken then
       perform noeta._tell('worker', task.holder, id);
     end if;
@@ -2616,7 +2835,8 @@ create or replace function noeta._claim_plain(task_ids text[], worker text, leas
 returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
   cancelled boolean, kept_lost boolean, seals int, unattended boolean,
-  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint
+  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint,
+  tenant text, context jsonb
 )
 language plpgsql as $$
 declare
@@ -2639,7 +2859,7 @@ begin
       lateral (
         select t.ctid as place, t.seq, t.log_from, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
         where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null
-          and t.seq < t.log_from + 64
+          and t.seq < t.log_from + 64 and not (t.holds and t.lane <> 0)
           and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16 and t.epoch < new_epoch
           and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
         offset 0
@@ -2674,7 +2894,7 @@ begin
     where t.ctid = f.place and (select count(*) from found) = cardinality(task_ids)
     returning
       f.n, f.seq as seq_before, f.events, f.items, f.taken, f.woken, f.bytes, t.task_id, t.kind, t.epoch, t.seq,
-      t.cancel_seq, t.kept_lost, t.seals, t.unattended, t.parent_id, t.root_id, t.depth,
+      t.cancel_seq, t.kept_lost, t.seals, t.unattended, t.parent_id, t.root_id, t.depth, t.tenant, t.context,
       case when t.watched_until > moment and t.seq > f.seq then noeta._tell('task', t.task_id, t.task_id) end
   ),
 
@@ -2693,7 +2913,7 @@ begin
       case when g.woken is not null then (g.seq, 'TaskWoken', g.woken)::noeta._entry end
     ], null)) end,
     false, g.cancel_seq is not null, g.kept_lost, g.seals::int, g.unattended,
-    null::bigint, g.parent_id, g.root_id, g.depth::int, moment + lease, moment, g.bytes
+    null::bigint, g.parent_id, g.root_id, g.depth::int, moment + lease, moment, g.bytes, g.tenant, g.context
   from granted g order by g.n;
 end
 $$;
@@ -2735,7 +2955,8 @@ begin
     from asked, lateral (
       select
         t.ctid as place, t.seq, t.in_flight,
-        t.parent_id is null and not t.has_children and t.timer_at is null and t.snapshot_seq is null as ending_ok
+        t.parent_id is null and not t.has_children and t.timer_at is null and t.snapshot_seq is null
+        and t.held_lane is null and t.unique_key is null as ending_ok
       from noeta._task t
       where t.task_id = asked.task_id and t.epoch::text = asked.epoch and t.seq::text = asked.after_seq
         and (t.status = 'running' and t.lease_until > moment and t.lane = 0 and t.seals = 0
@@ -2784,11 +3005,14 @@ begin
       inbox_read_seq = case when coalesce(p.wait, p.ending) is null then t.inbox_read_seq else t.handed_seq end,
       kept_lost = t.kept_lost and p.wait is null,
       wait_seq = case when p.wait is not null then t.seq + jsonb_array_length(p.events) + 1 end,
-      wait_only = p.wait is not null
+      wait_only = p.wait is not null,
+      timeout_at = case when p.ending is null then t.timeout_at end,
+      active_at = case when coalesce(p.wait, p.ending) is null then t.active_at else moment end
     from plain p where t.ctid = p.place
     returning
       p.n, p.seq as seq_before, p.events, p.wait, p.ending, t.task_id, t.epoch, t.seq, t.status,
-      case when t.watched_until > moment and t.seq > p.seq then noeta._tell('task', t.task_id, t.task_id) end
+      case when t.watched_until > moment and t.seq > p.seq then noeta._tell('task', t.task_id, t.task_id) end as told,
+      case when t.labels <> '{}' and t.holder is null then noeta._relist(t.task_id, moment) end
   ),
 
   logged as (
@@ -2818,6 +3042,7 @@ language plpgsql as $$
 declare
   moment timestamptz := noeta._now();
   sent_by jsonb := noeta._sender();
+  scope text := noeta._scope();
   queues text[];
   places bigint[];
   seqs bigint[];
@@ -2848,7 +3073,7 @@ begin
       select t.ctid as place from noeta._task t
       where t.task_id = asked.task_id
         and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null) is true
-        and not (t.woken or t.closed)
+        and not (t.woken or t.closed) and (scope is null or t.tenant is not distinct from scope)
         and (
           select e.data ->> 'on' = 'signal' and e.data -> 'ids' ? (asked.item ->> 'name')
           from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq
@@ -3436,7 +3661,7 @@ begin
   for i in 0 .. jsonb_array_length(children) - 1 loop
     child := noeta._object(
       task.task_id, 'a child', children -> i,
-      '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency,detached,must_be_new}'
+      '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency,timeout,detached,must_be_new}'
     );
     is_detached := false;
     if child ?| '{detached,must_be_new}' then
@@ -3449,17 +3674,10 @@ begin
       child := child - '{detached,must_be_new}'::text[];
     end if;
 
-    if is_detached then
-      perform noeta._create_task(
-        child - 'group'
-        || jsonb_build_object('queue', coalesce(nullif(child -> 'queue', 'null'), to_jsonb(task.queue)))
-        || jsonb_build_object('started_by', task.task_id),
-        null::noeta._state
-      );
-    else
-      perform noeta._create_task(child, task);
-      task.has_children := true;
-    end if;
+    perform noeta._create_task(
+      case when is_detached then child - 'group' else child end, case when not is_detached then task end, task
+    );
+    task.has_children := task.has_children or not is_detached;
   end loop;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
 end
@@ -3651,6 +3869,7 @@ declare
   queue text := '';
   done record;
 begin
+  perform noeta._require_no_scope('sweep');
   if (max_tasks >= 1) is not true then
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
@@ -3660,6 +3879,7 @@ begin
   while lapsed + due < max_tasks loop
     queue := noeta._next_queue(queue);
     exit when queue is null;
+    perform noeta._time_out(queue, noeta._now());
     done := noeta._promote(queue, noeta._kinds_in(queue), '-infinity', max_tasks - lapsed - due);
     lapsed := lapsed + done.lapsed;
     due := due + done.due;
@@ -3683,8 +3903,21 @@ $$;
 
 comment on function noeta.sweep is
 'Returns up to `max_tasks` lapsed claims and due waits, of every queue, to `ready`, and counts them. It only keeps the
-views truthful: `claim` does the same for its own queue, and seals and sets `kept_lost` alike either way. Workers call
-it now and then; pg_cron can too.';
+views truthful: `claim` does the same for its own queue, and seals and sets `kept_lost` alike either way. It also cancels
+tasks that have timed out. Workers call it now and then; pg_cron can too.';
+
+-- sql/recovery/_next_queue.sql
+-- The next queue, by name, that has a claim, a due time or a timeout. Two index probes, however many tasks wait.
+create or replace function noeta._next_queue(after text) returns text
+language sql stable as $$
+  select least((
+    select t.queue from noeta._task t
+    where t.queue > after and t.status <> 'ready' and coalesce(t.lease_until, t.ready_at) is not null
+    order by t.queue limit 1
+  ), (
+    select t.queue from noeta._task t where t.queue > after and t.timeout_at is not null order by t.queue limit 1
+  ))
+$$;
 
 -- sql/recovery/_promote.sql
 -- Makes up to "most" lapsed claims and due waits ready, for some kinds of a queue, and counts them. It takes each
@@ -3986,7 +4219,7 @@ begin
   perform noeta._tell('requests', '', task.task_id);
 
   task.stopped := reason;
-  task := noeta._land(task);
+  task := noeta._land(noeta._touch(task, now));
   task.seals := 0;
   return noeta._settle(noeta._drop_claim(noeta._wait(task, '{"on": "message", "only": true}')), now);
 end
@@ -4047,6 +4280,164 @@ create or replace function noeta._without(activities jsonb, ids text[]) returns 
 language sql immutable as $$
   select jsonb_agg(a.activity order by a.n) from jsonb_array_elements(activities) with ordinality a (activity, n)
   where a.activity ->> 'id' not in (select unnest(ids))
+$$;
+
+-- sql/keys/tables.sql
+-- The task that has a unique key, for as long as it is open to deliveries. Only one who has locked that task changes the
+-- row. "tenant" is '' for none.
+create table noeta._unique (
+  tenant text collate "C" not null,
+  kind text collate "C" not null,
+  key text collate "C" not null,
+  task_id text collate "C" not null,
+  -- If a start has been given this task: the inbox seq when the first was, and what the last asked for.
+  joined_seq bigint,
+  spec jsonb,
+  primary key (tenant, kind, key)
+);
+
+-- sql/keys/_take_key.sql
+-- Gives a task its unique key, and returns null; or returns the id of the task that has it, which is then locked, and
+-- so cannot end before the caller's transaction does. "spec" is kept for _hand_over.
+create or replace function noeta._take_key(task noeta._state, spec jsonb) returns text
+language plpgsql as $$
+declare
+  owner text := coalesce(task.tenant, '');
+  holder noeta._state;
+begin
+  loop
+    insert into noeta._unique (tenant, kind, key, task_id) values (owner, task.kind, task.unique_key, task.task_id)
+    on conflict do nothing;
+    exit when found;
+
+    holder := (noeta._load(array(
+      select u.task_id from noeta._unique u where u.tenant = owner and u.kind = task.kind and u.key = task.unique_key
+    ), patient => true))[1];
+    update noeta._unique u set
+      joined_seq = coalesce(u.joined_seq, holder.inbox_seq), spec = _take_key.spec - 'task_id'
+    where u.tenant = owner and u.kind = task.kind and u.key = task.unique_key and u.task_id = holder.task_id;
+    if found then
+      return holder.task_id;
+    end if;
+  end loop;
+  return null;
+end
+$$;
+
+-- sql/keys/_free_key.sql
+-- A locked task is closed to deliveries, or cancelled, so the next start with its key creates another.
+create or replace function noeta._free_key(task noeta._state) returns noeta._unique
+language plpgsql as $$
+declare
+  freed noeta._unique;
+begin
+  delete from noeta._unique u
+  where u.tenant = coalesce(task.tenant, '') and u.kind = task.kind and u.key = task.unique_key
+    and u.task_id = task.task_id
+  returning u.* into freed;
+  return freed;
+end
+$$;
+
+-- sql/keys/_hand_over.sql
+-- Frees the key of a task that is ending with these items unread. Those that came after a start was given this task were
+-- sent in the belief that it would see them. So that start happens now, as if it had come a moment later, and they go to
+-- the new task. Returns what TaskEnded says of that.
+--
+-- The first of them is the new task's own, and is not handed over again. So a chain of tasks that read nothing ends.
+create or replace function noeta._hand_over(task noeta._state, unread bigint[]) returns jsonb
+language plpgsql as $$
+declare
+  freed noeta._unique := noeta._free_key(task);
+  successor text;
+  seqs bigint[] := array(select seq from unnest(unread) seq where seq > freed.joined_seq order by seq);
+begin
+  if seqs = '{}' then
+    return null;
+  end if;
+
+  successor := noeta._create_task(freed.spec, null::noeta._state, null::noeta._state);
+  perform noeta._deliver(array(
+    select (successor, i.item, i.dedupe_key, i.wake, false, i.sender)::noeta._delivery from noeta._inbox i
+    where i.task_id = task.task_id and i.seq = any(seqs) order by i.seq
+  ));
+  update noeta._unique u set joined_seq = 1, spec = freed.spec
+  where u.tenant = freed.tenant and u.kind = freed.kind and u.key = freed.key;
+  return jsonb_build_object('to', successor, 'seqs', seqs);
+end
+$$;
+
+-- sql/timeouts/tick.sql
+create or replace function noeta.tick(queue text default 'default') returns int
+language plpgsql as $$
+begin
+  perform noeta._require_no_scope('tick');
+  return noeta._tick(queue);
+end
+$$;
+
+comment on function noeta.tick is
+'Starts the runs of this queue''s schedules that are due, cancels its tasks that have timed out, and counts what it did.
+`claim` does this too, so a worker needs it only while it has no room to claim. It never waits for a lock.';
+
+-- sql/timeouts/_tick.sql
+-- Does what the clock asks of a queue, other than waking tasks, and counts it.
+create or replace function noeta._tick(queue text) returns int
+language plpgsql as $$
+declare
+  now timestamptz := noeta._now();
+begin
+  if (noeta._tick_at(queue) <= now) is not true then
+    return 0;
+  end if;
+  return noeta._time_out(queue, now);
+end
+$$;
+
+-- sql/timeouts/_tick_at.sql
+-- When _tick next has something to do.
+create or replace function noeta._tick_at(queue text) returns timestamptz
+language plpgsql stable as $$
+begin
+  return (select min(t.timeout_at) from noeta._task t where t.queue = _tick_at.queue and t.timeout_at is not null);
+end
+$$;
+
+-- sql/timeouts/_arm_timeout.sql
+-- Sets a task's time running, from when it is ready to begin.
+create or replace function noeta._arm_timeout(task noeta._state) returns noeta._state
+language plpgsql as $$
+begin
+  task.timeout_at := task.ready_at + make_interval(secs => task.timeout);
+  if task.timeout_at is not null then
+    perform noeta._notify(noeta._channel('queue', task.queue), 'due');
+  end if;
+  return task;
+end
+$$;
+
+-- sql/timeouts/_time_out.sql
+-- Cancels up to 1,000 of a queue's tasks whose time is up, passing over any tree in which a row is locked.
+create or replace function noeta._time_out(queue text, now timestamptz) returns int
+language plpgsql as $$
+declare
+  id text;
+  count int := 0;
+begin
+  for id in
+    select t.task_id from noeta._task t where t.queue = _time_out.queue and t.timeout_at <= now
+    order by t.timeout_at limit 1000 for no key update skip locked
+  loop
+    continue when not noeta._lock('{}', array[id], patient => false);
+    -- Its parent's timeout may just have cancelled it.
+    continue when not exists (select from noeta._task t where t.task_id = id and t.timeout_at is not null);
+    perform noeta._deliver(array[(
+      id, '{"type": "Cancel", "reason": "timeout", "turn_only": false}', null, true, true, noeta._sender(id)
+    )::noeta._delivery]);
+    count := count + 1;
+  end loop;
+  return count;
+end
 $$;
 
 -- sql/back/retry.sql
@@ -4142,13 +4533,14 @@ begin
     if not exists (
       select from noeta._event e
       where e.task_id = id and e.seq = before_seq and e.type = 'TaskForked' and e.data @> origin
+        and exists (select from noeta._state t where t.task_id = id)
     ) then
       raise 'task %: cannot fork it as %: another task has that id', task_id, id using errcode = '22023';
     end if;
     return id;
   end if;
 
-  task := (noeta._load(array[id], patient => true))[1];
+  task := noeta._relabel((noeta._load(array[id], patient => true))[1], source.labels);
   perform noeta._check_past(task, task_id);
   perform noeta._save(array[noeta._log(task, 'TaskForked', origin || noeta._ordered_by(task_id, on_behalf_of))]);
   perform noeta._reopen(id);
@@ -4414,7 +4806,7 @@ declare
 begin
   for task in
     select t.task_id, clock_timestamp() + least(t.ended_at - noeta._now(), '0 s') + interval '3 s' as until
-    from noeta._task t where t.task_id = any(task_ids) and t.has_children and t.outcome <> 'completed'
+    from noeta._state t where t.task_id = any(task_ids) and t.has_children and t.outcome <> 'completed'
   loop
     while clock_timestamp() < task.until and noeta._ended_tree(task.task_id, null, 'infinity') is null loop
       perform pg_sleep(0.05);
@@ -4485,15 +4877,17 @@ begin
   created as (
     insert into noeta._task as t (
       task_id, kind, queue, status, unattended, labels, created_at, ready_at, root_id, depth, epoch, protocol,
-      priority, lane, concurrency_key, concurrency_limit, seq, log_from, inbox_seq, taken_seq, handed_seq
+      priority, lane, concurrency_key, concurrency_limit, seq, log_from, inbox_seq, taken_seq, handed_seq,
+      tenant, share, context, holds, timeout
     )
     select
-      new_id, source.kind, source.queue, 'ready', source.unattended, source.labels, now, now, new_id, 0, source.epoch,
+      new_id, source.kind, source.queue, 'ready', source.unattended, '{}', now, now, new_id, 0, source.epoch,
       greatest(source.protocol, case
         when exists (select from noeta._standing(source.task_id, past.log_from, before_seq)) then 2
       end),
-      source.priority, source.lane, source.concurrency_key, source.concurrency_limit,
-      before_seq - 1, past.log_from, past.taken, past.taken, past.taken
+      source.priority, coalesce(source.held_lane, source.lane), source.concurrency_key, source.concurrency_limit,
+      before_seq - 1, past.log_from, past.taken, past.taken, past.taken,
+      source.tenant, source.share, source.context, source.holds, source.timeout
     from past
     on conflict do nothing
     returning t.log_from, t.taken_seq
@@ -4502,7 +4896,7 @@ begin
   logged as (
     insert into noeta._event as copy (task_id, seq, type, data, epoch, at, bytes)
     select
-      new_id, e.seq, e.type, case e.seq when 1 then e.data - '{parent_id,group,start_at}'::text[] else e.data end,
+      new_id, e.seq, e.type, case e.seq when 1 then e.data - '{parent_id,group,start_at,unique_key}'::text[] else e.data end,
       e.epoch, case e.seq when 1 then now else e.at end, e.bytes
     from created, noeta._event e
     where e.task_id = source.task_id and e.seq < before_seq and (e.seq = 1 or e.seq >= created.log_from)
@@ -4574,6 +4968,11 @@ begin
   task.closed := exists (
     select from noeta._standing(task_id, task.log_from, task.seq + 1) r where r.type = 'InboxClosed'
   );
+
+  task := noeta._arm_timeout(noeta._touch(task, task.ready_at));
+  if task.unique_key is not null and not task.closed and noeta._take_key(task, null) is not null then
+    raise 'task %: another task has its unique key now', task_id using errcode = '22023';
+  end if;
 
   -- A worker that does not fold the log gets the inputs of its last attempt again.
   task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
@@ -4741,6 +5140,7 @@ $$;
 create or replace function noeta.leave(code text) returns void
 language plpgsql as $$
 begin
+  perform noeta._require_no_scope('leave');
   delete from noeta._worker w where w.code = leave.code;
 end
 $$;
@@ -4798,6 +5198,41 @@ A `live` row comes last and has no seq. To follow a conversation, call `watch`, 
 the last seq seen: append the rows that have a seq, and put the `live` row, or nothing, in the place of the last one.
 Read every second or so as well: text that streams just as a watch begins may send no notification.';
 
+-- sql/conversations/usage.sql
+create or replace function noeta.usage(task_id text) returns jsonb
+language plpgsql stable as $$
+begin
+  if not exists (select from noeta._state t where t.task_id = usage.task_id) then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+  return (
+    with recursive tree as (
+      select usage.task_id collate "C" as task_id
+      union all
+      select unnest(array(select c.task_id from noeta._task c where c.parent_id = tree.task_id)) from tree
+    ),
+    total as (
+      select spent.key, sum(spent.value::numeric) as amount
+      from tree,
+        lateral (
+          select e.data -> 'usage' as usage from noeta._event e
+          where e.task_id = tree.task_id and e.type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
+            and jsonb_typeof(e.data -> 'usage') = 'object'
+          offset 0
+        ) event,
+        jsonb_each(event.usage) spent
+      where jsonb_typeof(spent.value) = 'number'
+      group by spent.key
+    )
+    select coalesce(jsonb_object_agg(total.key, total.amount), '{}') from total
+  );
+end
+$$;
+
+comment on function noeta.usage is
+'What a task and all its descendants, live or ended, have spent on models so far: `requests`, `input_tokens`,
+`output_tokens`, `cache_read_tokens` and `cache_write_tokens`.';
+
 -- sql/conversations/stream.sql
 create or replace function noeta.stream(chunks jsonb) returns setof boolean
 language plpgsql as $$
@@ -4807,6 +5242,7 @@ declare
   task noeta._state;
   now timestamptz := noeta._now();
 begin
+  perform noeta._require_no_scope('stream');
   chunks := noeta._printable(null, noeta._batch('chunks', chunks));
   for i in 0 .. jsonb_array_length(chunks) - 1 loop
     piece.task_id := noeta._id(null, 'task_id', chunks -> i -> 'task_id');
@@ -4886,13 +5322,150 @@ begin
 end
 $$;
 
+-- sql/tenants/current_tenant.sql
+create or replace function noeta.current_tenant() returns text
+language plpgsql stable parallel restricted as $$
+begin
+  return noeta._scope();
+end
+$$;
+
+comment on function noeta.current_tenant is
+'The tenant that the caller is confined to: the one that its role is bound to, or else the setting `noeta.tenant`. Every
+view and function then sees that tenant''s tasks alone, and `start` gives them that tenant. Null means that it sees all.';
+
+-- sql/tenants/bind_tenant.sql
+create or replace function noeta.bind_tenant(role name, tenant text) returns void
+language plpgsql as $$
+declare
+  bound regrole := noeta._grantee(role)::regrole;
+begin
+  perform noeta._require_no_scope('bind a role');
+  delete from noeta._binding b where b.role = bound;
+  if tenant is not null then
+    insert into noeta._binding (role, tenant) values (bound, noeta._id(null, 'tenant', to_jsonb(tenant)));
+  end if;
+end
+$$;
+
+comment on function noeta.bind_tenant is
+'Confines a role, and its members, to one tenant, as `noeta.tenant` does a transaction; but no setting of the role''s own
+can widen this. A null `tenant` lifts it. The role still needs a level from `grant_access`. Only the owner can call it.
+
+The first binding makes the views security barriers, so that no function in a `where` clause sees a hidden row. Postgres
+then cannot use an index to join to one: join `lateral`, or compare with `= any(array(...))`.';
+
+-- sql/tenants/_bound_tenant.sql
+-- The tenant that the caller's role is bound to. The role that logged in comes first, so that `set role` cannot widen
+-- it. A role that has no binding of its own has that of any role whose rights it inherits, unless it is the owner.
+create or replace function noeta._bound_tenant() returns text
+language plpgsql stable parallel restricted as $$
+declare
+  roles oid[] := array[to_regrole(quote_ident(session_user)), to_regrole(quote_ident(noeta._sender() ->> 'role'))];
+  tenants text[];
+begin
+  for i in 1 .. 2 loop
+    select array[b.tenant] into tenants from noeta._binding b where b.role = roles[i];
+    if found then
+      return tenants[1];
+    end if;
+  end loop;
+
+  with recursive above (member, role) as (
+    select own, own from unnest(roles) own where not pg_has_role(own, current_user, 'usage')
+    union
+    select above.member, m.roleid from above, pg_auth_members m where m.member = above.role
+  )
+  select array_agg(distinct b.tenant) into tenants from above, noeta._binding b
+  where b.role = above.role and pg_has_role(above.member, above.role, 'usage');
+
+  if cardinality(tenants) > 1 then
+    raise 'this role is a member of the roles of several tenants, so it must `set role` to one' using errcode = '42501';
+  end if;
+  return tenants[1];
+end
+$$;
+
+-- sql/tenants/_require_no_scope.sql
+-- Refuses a call that reaches the tasks of all tenants at once, if the caller is confined to one.
+create or replace function noeta._require_no_scope(action text) returns void
+language plpgsql stable as $$
+begin
+  if noeta._scope() is not null then
+    raise 'a caller that is confined to a tenant cannot %', action
+      using errcode = '42501', hint = 'Workers serve every tenant. Unset noeta.tenant, or use a role that is not bound.';
+  end if;
+end
+$$;
+
+-- sql/tenants/_tenant_of.sql
+-- Gives a new task its tenant and context: its starter's, if a task starts it, and otherwise those that it asks for.
+create or replace function noeta._tenant_of(task noeta._state, named text, spec jsonb, starter noeta._state) returns noeta._state
+language plpgsql stable as $$
+declare
+  scope text;
+begin
+  if starter.task_id is not null then
+    task.tenant := starter.tenant;
+    task.context := starter.context;
+  else
+    scope := noeta._scope();
+    task.tenant := scope;
+    if spec ?| '{tenant,context}' then
+      task.tenant := coalesce(noeta._id(named, 'tenant', spec -> 'tenant', false), scope);
+      task.context := noeta._payload(named, 'the context', noeta._field(named, spec, 'context', 'object'));
+      if task.tenant <> scope then
+        raise 'task %: the caller is confined to tenant %', named, scope using errcode = '42501';
+      elsif octet_length(task.context::text) > 8192 then
+        raise 'task %: the context is over the limit of 8 KiB', named using errcode = '54000';
+      end if;
+    end if;
+  end if;
+  task.share := coalesce((hashtextextended(task.tenant, 0) & 9223372036854775807) | 1, 0);
+  return task;
+end
+$$;
+
+-- sql/tenants/_raise_barriers.sql
+-- Without a barrier, Postgres may run a caller's own condition on rows that the view hides. With one, some queries are
+-- slower, so there is none until a role is bound: any other can see all anyway, by changing a setting.
+create or replace function noeta._raise_barriers() returns void
+language plpgsql as $$
+declare
+  each_view regclass;
+begin
+  for each_view in
+    select c.oid from pg_catalog.pg_class c
+    where c.relnamespace = 'noeta'::regnamespace and c.relkind = 'v' and not starts_with(c.relname, '_')
+      and not coalesce(c.reloptions, '{}') @> '{security_barrier=true}' and exists (select from noeta._binding)
+    order by c.oid
+  loop
+    execute format('alter view %s set (security_barrier = true)', each_view);
+  end loop;
+end
+$$;
+
+create or replace function noeta._on_binding() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform noeta._raise_barriers();
+  return null;
+end
+$$;
+
+-- sql/tenants/on_binding.sql
+-- A trigger, since restoring an extension makes the views anew, and only copies the bindings in.
+create trigger _raise_barriers after insert on noeta._binding
+for each statement execute function noeta._on_binding();
+
 -- sql/feeds/_secret_channel.sql
 -- The name of a channel that carries tasks' ids. Only a role that may call the functions that give it can know it.
 create or replace function noeta._secret_channel(feed text, id text) returns text
 language plpgsql stable as $$
 begin
   return (
-    select 'noeta_' || feed || '_' || left(encode(sha256(convert_to(min(s.secret) || id, 'UTF8')), 'hex'), 32)
+    select 'noeta_' || feed || '_'
+      || left(encode(sha256(convert_to(min(s.secret) || feed || ':' || id, 'UTF8')), 'hex'), 32)
     from noeta._secret s
   );
 end
@@ -4901,6 +5474,7 @@ $$;
 -- sql/feeds/worker_channel.sql
 create or replace function noeta.worker_channel(worker text) returns text
 language sql stable as $$
+  select noeta._require_no_scope('listen as a worker');
   select noeta._secret_channel('worker', worker)
 $$;
 
@@ -4910,13 +5484,13 @@ comment on function noeta.worker_channel is
 -- sql/feeds/request_channel.sql
 create or replace function noeta.request_channel() returns text
 language sql stable as $$
-  select noeta._secret_channel('requests', '')
+  select noeta._secret_channel('requests', coalesce(noeta._scope(), ''))
 $$;
 
 comment on function noeta.request_channel is
 'The channel that is notified, with the task''s id, when a request opens or closes, and when a task stops for a
 person or is woken from that. Its name is a secret of this database, as are those that `worker_channel` and `watch`
-return, so ask for it each time that you connect.';
+return, so ask for it each time that you connect. Each tenant has one of its own.';
 
 -- sql/feeds/watch.sql
 create or replace function noeta.watch(task_id text, ttl interval default '5 min') returns text
@@ -4956,8 +5530,15 @@ create or replace function noeta._tell(feed text, id text, task_id text) returns
 language plpgsql as $$
 begin
   perform noeta._notify(noeta._secret_channel(feed, id), task_id);
-  perform noeta._notify(case feed when 'requests' then 'noeta_requests' else noeta._channel(feed, id) end, task_id)
-  from noeta._secret s where s.old_names_until > statement_timestamp();
+  if feed = 'requests' then
+    perform noeta._notify(noeta._secret_channel(feed, t.tenant), t.task_id) from noeta._task t
+    where t.task_id = _tell.task_id and t.tenant is not null;
+  end if;
+  perform noeta._notify(
+    case feed when 'requests' then 'noeta_requests' else noeta._channel(feed, id) end, _tell.task_id
+  )
+  from noeta._secret s where s.old_names_until > statement_timestamp()
+    and not exists (select from noeta._task t where t.task_id = _tell.task_id and t.tenant is not null);
 end
 $$;
 
@@ -4976,23 +5557,82 @@ begin
 end
 $$;
 
+-- sql/finding/tables.sql
+-- Lists the tasks that have a label, by their last activity. A facet is a hash of a label's key and value: see _facets.
+create table noeta._label (
+  facet bigint not null,
+  active_at timestamptz not null,
+  task_id text collate "C" not null,
+  primary key (task_id, facet)
+);
+
+create index _label_active on noeta._label (facet, active_at);
+
+-- sql/finding/_facets.sql
+-- A facet for each label that is no list or object, within this tenant or, for null, among all.
+create or replace function noeta._facets(tenant text, labels jsonb) returns setof bigint
+language sql stable as $$
+  select jsonb_hash_extended(jsonb_build_array(tenant, l.key, l.value), 0) from jsonb_each(labels) l
+  where jsonb_typeof(l.value) not in ('array', 'object')
+$$;
+
+-- sql/finding/_relabel.sql
+-- Gives a locked task these labels, and lists it under them.
+create or replace function noeta._relabel(task noeta._state, labels jsonb) returns noeta._state
+language plpgsql as $$
+begin
+  if labels = task.labels then
+    return task;
+  end if;
+  task.labels := noeta._labels(task.task_id, labels);
+  delete from noeta._label l where l.task_id = task.task_id;
+  insert into noeta._label (facet, active_at, task_id)
+  select facet, coalesce(task.active_at, task.ended_at, task.created_at), task.task_id
+  from (select noeta._facets(null, labels) union select noeta._facets(task.tenant, labels)) listed (facet);
+  return task;
+end
+$$;
+
+-- sql/finding/_relist.sql
+create or replace function noeta._relist(task_id text, active_at timestamptz) returns void
+language plpgsql as $$
+begin
+  update noeta._label l set active_at = _relist.active_at where l.task_id = _relist.task_id;
+end
+$$;
+
+-- sql/finding/_touch.sql
+-- Notes a locked task's activity: it has had a message, or has waited, stopped, restarted, ended or been retried. Steps
+-- do not count, since each would then have to write to every index.
+create or replace function noeta._touch(task noeta._state, now timestamptz) returns noeta._state
+language plpgsql as $$
+begin
+  task.active_at := now;
+  if task.labels <> '{}' then
+    perform noeta._relist(task.task_id, now);
+  end if;
+  return task;
+end
+$$;
+
 -- sql/access/grant_access.sql
 create or replace function noeta.grant_access(role name, access text) returns void
 language plpgsql as $$
 declare
-  -- The views call _now.
+  -- The views call _now and current_tenant.
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
-    request_channel, next_due, check}'::text[];
+    request_channel, next_due, check, current_tenant, find, next_run}'::text[];
 begin
   if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
     raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
   end if;
   if access <> 'reader' then
-    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label}'::text[];
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label, schedule,
+      unschedule, pause_schedule, run_schedule, throttle, pause_throttle}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
     when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
-    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, leave}'
+    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, tick, leave}'
   end::text[];
 
   -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
@@ -5405,6 +6045,7 @@ language plpgsql as $$
 begin
   delete from noeta._event e where e.task_id = any(task_ids);
   delete from noeta._inbox i where i.task_id = any(task_ids);
+  delete from noeta._label l where l.task_id = any(task_ids);
   delete from noeta._published p where p.task_id = any(task_ids);
   delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
@@ -5413,6 +6054,8 @@ end
 $$;
 
 -- sql/views.sql
+-- Each view shows only the caller's tenant. A test fails for one that does not.
+
 create or replace view noeta.tasks as
 select
   t.task_id, t.kind, t.queue, t.status, t.outcome,
@@ -5443,8 +6086,10 @@ select
   case when t.status = 'ended' then
     (select e.data -> 'unread' from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
   end as unread,
-  coalesce((select p.data from noeta._published p where p.task_id = t.task_id), '{}') as published
-from noeta._task t;
+  coalesce((select p.data from noeta._published p where p.task_id = t.task_id), '{}') as published,
+  t.tenant, t.context, t.unique_key, t.timeout_at, coalesce(t.active_at, t.ended_at, t.created_at) as active_at
+from noeta._task t
+where case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.tasks is
 'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or
@@ -5452,12 +6097,15 @@ comment on view noeta.tasks is
 person, and `in_doubt` lists the interrupted activities that `resume` has yet to settle. `ready_at` is when it became
 ready or, while it waits, when it falls due. If it ended with messages or signals that it never read, `unread` has their
 `count`, and the `seq`, `type` and `name` of the first 100 as `items`.
-`input` is that of its last restart, if it has had one, and `published` is the progress that it shows. A root task''s
-`root_id` is its own id.';
+`input` is that of its last restart, if it has had one, and `published` is the progress that it shows. `active_at` is when it was
+created or last had a message, waited, restarted or ended. A root task''s `root_id` is its own id.';
 
 create or replace view noeta.events as
 select e.task_id, e.seq, e.type, e.data, e.epoch, e.at
-from noeta._event e;
+from noeta._event e
+where case when (select noeta.current_tenant()) is null then true else
+  (select t.tenant from noeta._task t where t.task_id = e.task_id) = (select noeta.current_tenant())
+end;
 
 comment on view noeta.events is
 'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
@@ -5472,8 +6120,8 @@ comment on view noeta.events is
 | `core/notice` | `origin` (`system`), `reason`, `text` |
 | `core/sent` | nothing. It marks an append that had `after_seq`, and children or deliveries, but no events |
 | `core/timer` | `name`, `at`, `text` |
-| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `fault`. It is the last event, unless the task is retried |
-| `TaskRestarted` | `input`, `unread`, `concurrency` (the key); `through`, the inbox seq of the last item taken |
+| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `handed_over`, with the task that a unique key passed `to` and the `seqs` of the items that went with it; `fault`. It is the last event, unless the task is retried |
+| `TaskRestarted` | `input`, `unread`, `concurrency` (the key), `tenant`, `context`; `through`, the inbox seq of the last item taken |
 | `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
 | `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |';
 
@@ -5482,7 +6130,10 @@ select
   i.task_id, i.seq, i.item, i.dedupe_key, i.wake,
   i.seq <= (select t.taken_seq from noeta._task t where t.task_id = i.task_id) as taken,
   i.sender, i.at
-from noeta._inbox i;
+from noeta._inbox i
+where case when (select noeta.current_tenant()) is null then true else
+  (select t.tenant from noeta._task t where t.task_id = i.task_id) = (select noeta.current_tenant())
+end;
 
 comment on view noeta.inbox is
 'Every task''s inbox, numbered as its log is. An item is `taken` once it is in the log. `sender` has the database
@@ -5492,15 +6143,19 @@ create or replace view noeta.requests as
 select r.task_id, t.root_id, r.request_id, r.kind, r.detail, r.until, r.opened_at
 from noeta._request r
 inner join noeta._task t on r.task_id = t.task_id
-where r.closed_seq is null and coalesce(r.until, 'infinity') > noeta._now();
+where r.closed_seq is null and coalesce(r.until, 'infinity') > noeta._now()
+  and case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.requests is
 'The open requests: `kind` is `approval` or `question`. One stays open until it is answered, its `until` passes, a later
 wait leaves it out, or its task stops, is cancelled or ends.';
 
 create or replace view noeta.timers as
-select t.task_id, t.name, t.fire_at, t.text
-from noeta._timer t;
+select m.task_id, m.name, m.fire_at, m.text
+from noeta._timer m
+where case when (select noeta.current_tenant()) is null then true else
+  (select t.tenant from noeta._task t where t.task_id = m.task_id) = (select noeta.current_tenant())
+end;
 
 comment on view noeta.timers is 'The named timers that have not fired yet.';
 
@@ -5518,6 +6173,7 @@ select
   min(t.ready_at) filter (where t.status = 'ready') as oldest_ready_at,
   min(t.ready_at) filter (where t.status = 'waiting') as next_due_at
 from noeta._task t
+where case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end
 group by t.queue;
 
 comment on view noeta.queues is
@@ -5570,6 +6226,8 @@ begin
     );
   end loop;
 
+  perform noeta._raise_barriers();
+
   -- Postgres gives functions and types to everyone, and a database's default privileges may give away more.
   for revocation in
     select distinct format(
@@ -5596,6 +6254,18 @@ $$;
 
 -- step: index
 create index _task_lanes on noeta._task (lane, queue) where status = 'ready' and concurrency_key is not null;
+
+-- step: batches
+with batch as materialized (
+  select t.task_id, t.labels, coalesce(t.active_at, t.ended_at, t.created_at) as active_at from noeta._task t
+  where t.task_id > $1 order by t.task_id limit 5000
+),
+listed as (
+  insert into noeta._label (facet, active_at, task_id)
+  select noeta._facets(null, batch.labels), batch.active_at, batch.task_id from batch where batch.labels <> '{}'
+  on conflict do nothing
+)
+select max(batch.task_id) from batch;
 
 -- step
 -- Calls that began before the functions were replaced went on with the old rules. That index has waited for them.

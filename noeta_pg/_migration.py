@@ -7,6 +7,7 @@ These lines have a meaning in it:
     -- step: index      One `create index NAME on ...` follows.
     -- step: batches    One statement follows. It does some rows after the key `$1`, which is '' at first, and returns
                         the last of their keys, or null if there were none.
+    -- step: columns    SQL follows that creates nothing to which rights can be given, so the settings need not.
     -- step             Ordinary SQL follows, as at the top of the file.
 
 Every step can be done plainly, in the installer's transaction. An index or batches would block others meanwhile, so
@@ -166,7 +167,7 @@ class Batches(Step):
         return _ONE_BATCH.format(version=self.version, number=self.number, sql=self.sql)
 
 
-_KINDS: dict[str | None, type[Step]] = {None: Step, "index": Index, "batches": Batches}
+_KINDS: dict[str | None, type[Step]] = {None: Step, "columns": Step, "index": Index, "batches": Batches}
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@
 
 -- Storage
 \ir tables.sql
+\ir tenants/tables.sql
+\ir tenants/_scope.sql
 \ir storage/_state.sql
 \ir storage/_lock_rows.sql
 \ir storage/_lock.sql
@@ -117,6 +119,7 @@
 \ir scheduling/_pick.sql
 \ir scheduling/_admit.sql
 \ir scheduling/_open_lanes.sql
+\ir scheduling/_open_shares.sql
 \ir scheduling/_lock_lane.sql
 \ir scheduling/_held_in.sql
 \ir scheduling/_announce_room.sql
@@ -201,6 +204,23 @@
 \ir recovery/_awaits_resume.sql
 \ir recovery/_without.sql
 
+-- Unique keys
+\ir keys/tables.sql
+\ir keys/_take_key.sql
+\ir keys/_free_key.sql
+\ir keys/_hand_over.sql
+
+-- Schedules
+
+-- What the clock starts and cancels
+\ir timeouts/tick.sql
+\ir timeouts/_tick.sql
+\ir timeouts/_tick_at.sql
+\ir timeouts/_arm_timeout.sql
+\ir timeouts/_time_out.sql
+
+-- Throttles
+
 -- Going back: retry and fork
 \ir back/retry.sql
 \ir back/retry_many.sql
@@ -234,6 +254,15 @@
 \ir conversations/_is_live.sql
 \ir conversations/_drop_dead_text.sql
 
+-- Tenants. _scope is with the storage, which it filters
+\ir tenants/current_tenant.sql
+\ir tenants/bind_tenant.sql
+\ir tenants/_bound_tenant.sql
+\ir tenants/_require_no_scope.sql
+\ir tenants/_tenant_of.sql
+\ir tenants/_raise_barriers.sql
+\ir tenants/on_binding.sql
+
 -- Feeds
 \ir feeds/_channel.sql
 \ir feeds/_secret_channel.sql
@@ -244,6 +273,13 @@
 \ir feeds/_notify.sql
 \ir feeds/_tell.sql
 \ir feeds/_announce.sql
+
+-- Finding tasks
+\ir finding/tables.sql
+\ir finding/_facets.sql
+\ir finding/_relabel.sql
+\ir finding/_relist.sql
+\ir finding/_touch.sql
 
 -- Who may do what
 \ir access/grant_access.sql

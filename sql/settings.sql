@@ -43,6 +43,8 @@ begin
     );
   end loop;
 
+  perform noeta._raise_barriers();
+
   -- Postgres gives functions and types to everyone, and a database's default privileges may give away more.
   for revocation in
     select distinct format(

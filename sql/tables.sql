@@ -89,11 +89,27 @@ create table noeta._task (
   -- The seq of its last TaskRestarted, or of TaskCreated. No holder reads further back.
   log_from bigint not null default 1,
   -- Its inbox takes no more messages or signals.
-  closed boolean not null default false
+  closed boolean not null default false,
+
+  -- Whose it is. The share is a hash of the tenant, and 0 for a task that has none.
+  tenant text collate "C",
+  share bigint not null default 0,
+  context jsonb,
+
+  -- It keeps its place under its concurrency key from its first claim to its end. Meanwhile it needs no turn, so its
+  -- lane is 0, and "held_lane" has the real one.
+  holds boolean not null default false,
+  held_lane bigint,
+  unique_key text collate "C",
+  -- In seconds, and when they are up. That is null once the task is cancelled or has ended.
+  timeout float8,
+  timeout_at timestamptz,
+  -- See _touch. It is null for a task that has done nothing since 0.1.0.
+  active_at timestamptz
 ) with (fillfactor = 85);
 
 -- A task is in at most one of these two, and one that waits without a due time is in neither.
-create index _task_next on noeta._task (queue, kind, lane, priority desc, ready_at) where status = 'ready';
+create index _task_next on noeta._task (queue, kind, share, lane, priority desc, ready_at) where status = 'ready';
 create index _task_clock on noeta._task (queue, kind, coalesce(lease_until, ready_at))
 where status <> 'ready' and coalesce(lease_until, ready_at) is not null;
 
@@ -102,6 +118,10 @@ create index _task_holding on noeta._task (lane) where lane <> 0 and holder is n
 create index _task_ended on noeta._task (ended_at) where parent_id is null and ended_at is not null;
 create index _task_stopped on noeta._task (task_id) where stopped is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
+create index _task_keeping on noeta._task (held_lane) where held_lane is not null;
+create index _task_timeout on noeta._task (queue, timeout_at) where timeout_at is not null;
+create index _task_active on noeta._task (coalesce(active_at, ended_at, created_at));
+create index _task_tenant on noeta._task (tenant, coalesce(active_at, ended_at, created_at)) where tenant is not null;
 
 -- "bytes" is the size as text, so that a log or inbox can be cut into parts without reading it.
 create table noeta._event (

@@ -1,3 +1,5 @@
+-- Each view shows only the caller's tenant. A test fails for one that does not.
+
 create view noeta.tasks as
 select
   t.task_id, t.kind, t.queue, t.status, t.outcome,
@@ -28,8 +30,10 @@ select
   case when t.status = 'ended' then
     (select e.data -> 'unread' from noeta._event e where e.task_id = t.task_id and e.seq = t.seq)
   end as unread,
-  coalesce((select p.data from noeta._published p where p.task_id = t.task_id), '{}') as published
-from noeta._task t;
+  coalesce((select p.data from noeta._published p where p.task_id = t.task_id), '{}') as published,
+  t.tenant, t.context, t.unique_key, t.timeout_at, coalesce(t.active_at, t.ended_at, t.created_at) as active_at
+from noeta._task t
+where case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.tasks is
 'Every task. `status` is `ready`, `running`, `waiting` or `ended`, and `outcome` is `completed`, `failed` or
@@ -37,12 +41,15 @@ comment on view noeta.tasks is
 person, and `in_doubt` lists the interrupted activities that `resume` has yet to settle. `ready_at` is when it became
 ready or, while it waits, when it falls due. If it ended with messages or signals that it never read, `unread` has their
 `count`, and the `seq`, `type` and `name` of the first 100 as `items`.
-`input` is that of its last restart, if it has had one, and `published` is the progress that it shows. A root task''s
-`root_id` is its own id.';
+`input` is that of its last restart, if it has had one, and `published` is the progress that it shows. `active_at` is when it was
+created or last had a message, waited, restarted or ended. A root task''s `root_id` is its own id.';
 
 create view noeta.events as
 select e.task_id, e.seq, e.type, e.data, e.epoch, e.at
-from noeta._event e;
+from noeta._event e
+where case when (select noeta.current_tenant()) is null then true else
+  (select t.tenant from noeta._task t where t.task_id = e.task_id) = (select noeta.current_tenant())
+end;
 
 comment on view noeta.events is
 'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
@@ -57,8 +64,8 @@ comment on view noeta.events is
 | `core/notice` | `origin` (`system`), `reason`, `text` |
 | `core/sent` | nothing. It marks an append that had `after_seq`, and children or deliveries, but no events |
 | `core/timer` | `name`, `at`, `text` |
-| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `fault`. It is the last event, unless the task is retried |
-| `TaskRestarted` | `input`, `unread`, `concurrency` (the key); `through`, the inbox seq of the last item taken |
+| `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `handed_over`, with the task that a unique key passed `to` and the `seqs` of the items that went with it; `fault`. It is the last event, unless the task is retried |
+| `TaskRestarted` | `input`, `unread`, `concurrency` (the key), `tenant`, `context`; `through`, the inbox seq of the last item taken |
 | `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
 | `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |';
 
@@ -67,7 +74,10 @@ select
   i.task_id, i.seq, i.item, i.dedupe_key, i.wake,
   i.seq <= (select t.taken_seq from noeta._task t where t.task_id = i.task_id) as taken,
   i.sender, i.at
-from noeta._inbox i;
+from noeta._inbox i
+where case when (select noeta.current_tenant()) is null then true else
+  (select t.tenant from noeta._task t where t.task_id = i.task_id) = (select noeta.current_tenant())
+end;
 
 comment on view noeta.inbox is
 'Every task''s inbox, numbered as its log is. An item is `taken` once it is in the log. `sender` has the database
@@ -77,15 +87,19 @@ create view noeta.requests as
 select r.task_id, t.root_id, r.request_id, r.kind, r.detail, r.until, r.opened_at
 from noeta._request r
 inner join noeta._task t on r.task_id = t.task_id
-where r.closed_seq is null and coalesce(r.until, 'infinity') > noeta._now();
+where r.closed_seq is null and coalesce(r.until, 'infinity') > noeta._now()
+  and case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.requests is
 'The open requests: `kind` is `approval` or `question`. One stays open until it is answered, its `until` passes, a later
 wait leaves it out, or its task stops, is cancelled or ends.';
 
 create view noeta.timers as
-select t.task_id, t.name, t.fire_at, t.text
-from noeta._timer t;
+select m.task_id, m.name, m.fire_at, m.text
+from noeta._timer m
+where case when (select noeta.current_tenant()) is null then true else
+  (select t.tenant from noeta._task t where t.task_id = m.task_id) = (select noeta.current_tenant())
+end;
 
 comment on view noeta.timers is 'The named timers that have not fired yet.';
 
@@ -103,6 +117,7 @@ select
   min(t.ready_at) filter (where t.status = 'ready') as oldest_ready_at,
   min(t.ready_at) filter (where t.status = 'waiting') as next_due_at
 from noeta._task t
+where case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end
 group by t.queue;
 
 comment on view noeta.queues is

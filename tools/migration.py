@@ -1,8 +1,8 @@
 """Write the unreleased migration from sql/ or, with --freeze, mark it as released.
 
 The first migration is sql/manifest.sql, with each file in the place of the line that includes it. A later one is a part
-written by hand, followed by the functions and views whose files have changed since the last freeze, and then by any
-further steps that were written by hand. noeta_pg/_migration.py describes steps.
+written by hand, followed by the files that are new since the last freeze and the functions and views whose files have
+changed, and then by any further steps that were written by hand. noeta_pg/_migration.py describes steps.
 """
 
 import hashlib
@@ -78,13 +78,14 @@ def draft(root: Path = ROOT) -> tuple[Path, str, list[str]] | None:
     above, _, below = (path.read_text(encoding="utf-8") if path.exists() else "").partition(DIVIDER)
     later_steps = "".join(STEP.split(below)[1:])
     reworded = [name for name in changed if frozen["code"].get(name) == _digest(_code(sources[name]))]
-    left = [name for name in changed if name not in reworded and IRREPLACEABLE.search(sources[name])] + removed
+    by_hand = [name for name in changed if name in frozen["sources"] and IRREPLACEABLE.search(sources[name])]
+    left = [name for name in by_hand if name not in reworded] + removed
     left = [name for name in left if name != SETTINGS]
 
     text = COMMENTS_ONLY if changed == reworded and not (removed or _code(above + later_steps)) else ""
     # Replacing a function resets its settings, so those always follow.
     for name in [*(name for name in changed if name != SETTINGS), SETTINGS]:
-        if name == SETTINGS or not IRREPLACEABLE.search(sources[name]):
+        if name == SETTINGS or name not in by_hand:
             text += f"\n-- {name}\n" + REPLACEABLE.sub(r"create or replace \1 ", sources[name]) + "\n"
         elif name in reworded:
             text += f"\n-- {name}\n" + "".join(f"{each}\n" for each in _split(sources[name])[1])

@@ -28,6 +28,9 @@ class Claim:
         self.root_id: str = row["root_id"]
         self.depth: int = row["depth"]
         self.unattended: bool = row["unattended"]
+        self.tenant: str | None = row["tenant"]
+        #: What the task was started with as `context`.
+        self.context: dict[str, Any] = row["context"] or {}
         #: For the handler's own use: whatever lives in this process, and no longer than this claim.
         self.local: dict[Any, Any] = {}
 

@@ -30,6 +30,9 @@ _MAX_REST = 0.05
 # look at what is due, this much later.
 _LOOK_AGAIN = 0.05
 
+# A claim starts what is scheduled and cancels what has timed out. A worker with no room to claim does so this often.
+_TICK = 2
+
 
 class Claimer:
     def __init__(
@@ -90,7 +93,8 @@ class Claimer:
                 rest = self._looks.next_at(quiet) - time.monotonic()
                 if not self._slots.free:
                     self._slots.changed.clear()
-                    await wait_for(self._slots.changed, self._poll)
+                    if not await wait_for(self._slots.changed, min(self._poll, _TICK)):
+                        await self._host.kernel.tick(self._queues)
                 elif rest <= 0:
                     await self._look(quiet)
                 elif not self._maybe_work:

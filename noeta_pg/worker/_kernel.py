@@ -46,7 +46,7 @@ _ADOPT_SECONDS = 0.1
 
 _CLAIM = """
 select task_id, kind, epoch, seq, snapshot, snapshot_seq, events, more, cancelled, kept_lost, seals, unattended,
-  parent_id, root_id, depth, bytes, date_part('epoch', now) as now
+  parent_id, root_id, depth, bytes, tenant, context, date_part('epoch', now) as now
 from noeta.claim(%s, %s, %s, %s, %s, %s::jsonb)
 """
 _NEXT_DUE = """
@@ -143,6 +143,9 @@ class Kernel:
         if (now := time.monotonic()) > self._adopted_at.get(ask.queue, -math.inf) + _ADOPT_SECONDS:
             code, self._adopted_at[ask.queue] = self.code, now
         return await self._timed(_CLAIM, ask.arguments(self._durable_claims, code))
+
+    async def tick(self, queues: list[str]) -> None:
+        await self.call("select noeta.tick(queue) from unnest(%s::text[]) queue", (queues,))
 
     async def leave(self) -> None:
         await self.call("select noeta.leave(%s)", (self.code,))

@@ -39,6 +39,7 @@ class Log:
         "_parent_id",
         "_reserved",
         "_seat",
+        "_tenant",
         "_turn",
         "kept_lost",
         "status",
@@ -53,6 +54,7 @@ class Log:
         self._kept = kept
         self._seat = seat
         self._parent_id: str | None = row["parent_id"]
+        self._tenant: str | None = row["tenant"]
         self._turn = Turn()
         self._reserved = False
         self._observe: Callable[[Events, Patch], None] | None = None
@@ -211,7 +213,7 @@ class Log:
             return self._encode(text, {"begin": [activity], "finish": ["transaction"], "after_seq": seq})
 
         try:
-            self._apply(as_stored, await transact(self._host, self._lease, work, encode))
+            self._apply(as_stored, await transact(self._host, self._lease, self._tenant, work, encode))
         except Disconnected:
             # The take waits for the row, so it sees how that transaction ended.
             taken = await self._read_back()

@@ -27,6 +27,7 @@ from noeta_pg.worker._writer import Busy
 _BOUND = sql.SQL("""
 show transaction_read_only; set local idle_in_transaction_session_timeout = {0}; set local tcp_user_timeout = {0}
 """)
+_SCOPE = sql.SQL("; set local noeta.tenant = {}")
 
 # What one task's function sets must not reach the next user of the session. This is done inside the transaction, since
 # behind a pooler the session is someone else's afterwards. Deferred triggers go first, while they see those settings.
@@ -44,7 +45,9 @@ class Disconnected(Exception):
     """The connection failed, so the transaction may or may not have committed."""
 
 
-async def transact(host: Host, lease: Lease, work: Callable[[Any], Any], encode: Callable[[Any], str]) -> Row:
+async def transact(
+    host: Host, lease: Lease, tenant: str | None, work: Callable[[Any], Any], encode: Callable[[Any], str]
+) -> Row:
     """Call `work` with a connection, and commit the append that `encode` makes of its result.
 
     The append comes last, so the task's row is locked only for the commit. If another has the row, this raises Busy.
@@ -54,7 +57,7 @@ async def transact(host: Host, lease: Lease, work: Callable[[Any], Any], encode:
         for _ in range(_ATTEMPTS - 1):
             began = time.monotonic()
             try:
-                return await _attempt(host.kernel, work, encode, host.lease)
+                return await _attempt(host.kernel, tenant, work, encode, host.lease)
             except errors.DeadlockDetected:
                 await asyncio.sleep(next(pauses) * random.random())
             except errors.SerializationFailure:
@@ -64,13 +67,16 @@ async def transact(host: Host, lease: Lease, work: Callable[[Any], Any], encode:
                 with contextlib.suppress(psycopg.Error):
                     await lease.prolong(needed)
             lease.require()
-        return await _attempt(host.kernel, work, encode, host.lease)
+        return await _attempt(host.kernel, tenant, work, encode, host.lease)
     finally:
         lease.undisturbed = False
 
 
-async def _attempt(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[[Any], str], lease: float) -> Row:
+async def _attempt(
+    kernel: Kernel, tenant: str | None, work: Callable[[Any], Any], encode: Callable[[Any], str], lease: float
+) -> Row:
     bound = str(min(int(lease * 1000), 2**31 - 1))
+    begin = _BOUND.format(bound) + _SCOPE.format(tenant) if tenant else _BOUND.format(bound)
     used: list[psycopg.BaseConnection[Any]] = []
     loan = Loan()
     has_orm = watch_for_escapes()
@@ -87,7 +93,7 @@ async def _attempt(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
             reset = prepare(conn)
             running = Running(conn, await identify_async(conn) if has_orm else None)
             async with conn.transaction():
-                _require_writable(await (await conn.execute(_BOUND.format(bound))).fetchall())
+                _require_writable(await (await conn.execute(begin)).fetchall())
                 with running.function():
                     append = encode(await work(conn))
                 await conn.execute(reset())
@@ -110,7 +116,7 @@ async def _attempt(kernel: Kernel, work: Callable[[Any], Any], encode: Callable[
             reset = prepare(conn)
             running = Running(conn, identify(conn) if has_orm else None)
             with conn.transaction():
-                _require_writable(conn.execute(_BOUND.format(bound)).fetchall())
+                _require_writable(conn.execute(begin).fetchall())
                 with running.function():
                     append = encode(work(conn))
                 callbacks = running.callbacks_due()

@@ -1,19 +1,20 @@
 create function noeta.grant_access(role name, access text) returns void
 language plpgsql as $$
 declare
-  -- The views call _now.
+  -- The views call _now and current_tenant.
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
-    request_channel, next_due, check}'::text[];
+    request_channel, next_due, check, current_tenant, find, next_run}'::text[];
 begin
   if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
     raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
   end if;
   if access <> 'reader' then
-    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label}'::text[];
+    functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label, schedule,
+      unschedule, pause_schedule, run_schedule, throttle, pause_throttle}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
     when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
-    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, leave}'
+    when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, tick, leave}'
   end::text[];
 
   -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.

@@ -14,15 +14,17 @@ begin
   created as (
     insert into noeta._task as t (
       task_id, kind, queue, status, unattended, labels, created_at, ready_at, root_id, depth, epoch, protocol,
-      priority, lane, concurrency_key, concurrency_limit, seq, log_from, inbox_seq, taken_seq, handed_seq
+      priority, lane, concurrency_key, concurrency_limit, seq, log_from, inbox_seq, taken_seq, handed_seq,
+      tenant, share, context, holds, timeout
     )
     select
-      new_id, source.kind, source.queue, 'ready', source.unattended, source.labels, now, now, new_id, 0, source.epoch,
+      new_id, source.kind, source.queue, 'ready', source.unattended, '{}', now, now, new_id, 0, source.epoch,
       greatest(source.protocol, case
         when exists (select from noeta._standing(source.task_id, past.log_from, before_seq)) then 2
       end),
-      source.priority, source.lane, source.concurrency_key, source.concurrency_limit,
-      before_seq - 1, past.log_from, past.taken, past.taken, past.taken
+      source.priority, coalesce(source.held_lane, source.lane), source.concurrency_key, source.concurrency_limit,
+      before_seq - 1, past.log_from, past.taken, past.taken, past.taken,
+      source.tenant, source.share, source.context, source.holds, source.timeout
     from past
     on conflict do nothing
     returning t.log_from, t.taken_seq
@@ -31,7 +33,7 @@ begin
   logged as (
     insert into noeta._event as copy (task_id, seq, type, data, epoch, at, bytes)
     select
-      new_id, e.seq, e.type, case e.seq when 1 then e.data - '{parent_id,group,start_at}'::text[] else e.data end,
+      new_id, e.seq, e.type, case e.seq when 1 then e.data - '{parent_id,group,start_at,unique_key}'::text[] else e.data end,
       e.epoch, case e.seq when 1 then now else e.at end, e.bytes
     from created, noeta._event e
     where e.task_id = source.task_id and e.seq < before_seq and (e.seq = 1 or e.seq >= created.log_from)

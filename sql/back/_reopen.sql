@@ -19,6 +19,11 @@ begin
     select from noeta._standing(task_id, task.log_from, task.seq + 1) r where r.type = 'InboxClosed'
   );
 
+  task := noeta._arm_timeout(noeta._touch(task, task.ready_at));
+  if task.unique_key is not null and not task.closed and noeta._take_key(task, null) is not null then
+    raise 'task %: another task has its unique key now', task_id using errcode = '22023';
+  end if;
+
   -- A worker that does not fold the log gets the inputs of its last attempt again.
   task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
     select e.seq from noeta._event e

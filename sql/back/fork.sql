@@ -19,13 +19,14 @@ begin
     if not exists (
       select from noeta._event e
       where e.task_id = id and e.seq = before_seq and e.type = 'TaskForked' and e.data @> origin
+        and exists (select from noeta._state t where t.task_id = id)
     ) then
       raise 'task %: cannot fork it as %: another task has that id', task_id, id using errcode = '22023';
     end if;
     return id;
   end if;
 
-  task := (noeta._load(array[id], patient => true))[1];
+  task := noeta._relabel((noeta._load(array[id], patient => true))[1], source.labels);
   perform noeta._check_past(task, task_id);
   perform noeta._save(array[noeta._log(task, 'TaskForked', origin || noeta._ordered_by(task_id, on_behalf_of))]);
   perform noeta._reopen(id);

@@ -28,7 +28,7 @@ begin
   for i in 0 .. jsonb_array_length(children) - 1 loop
     child := noeta._object(
       task.task_id, 'a child', children -> i,
-      '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency,detached,must_be_new}'
+      '{task_id,kind,input,queue,group,unattended,labels,priority,concurrency,timeout,detached,must_be_new}'
     );
     is_detached := false;
     if child ?| '{detached,must_be_new}' then
@@ -41,17 +41,10 @@ begin
       child := child - '{detached,must_be_new}'::text[];
     end if;
 
-    if is_detached then
-      perform noeta._create_task(
-        child - 'group'
-        || jsonb_build_object('queue', coalesce(nullif(child -> 'queue', 'null'), to_jsonb(task.queue)))
-        || jsonb_build_object('started_by', task.task_id),
-        null::noeta._state
-      );
-    else
-      perform noeta._create_task(child, task);
-      task.has_children := true;
-    end if;
+    perform noeta._create_task(
+      case when is_detached then child - 'group' else child end, case when not is_detached then task end, task
+    );
+    task.has_children := task.has_children or not is_detached;
   end loop;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
 end

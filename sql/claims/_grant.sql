@@ -11,6 +11,11 @@ begin
   task.handed_seq := task.inbox_read_seq;
   task.wait_only := task.wait_only and task.wait_seq is not null;
 
+  if task.holds and task.lane <> 0 then
+    task.held_lane := task.lane;
+    task.lane := 0;
+  end if;
+
   if task.interrupted then
     task := noeta._seal(task, now);
   end if;

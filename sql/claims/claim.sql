@@ -4,7 +4,8 @@ create function noeta.claim(
 ) returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
   cancelled boolean, kept_lost boolean, seals int, unattended boolean,
-  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint
+  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint,
+  tenant text, context jsonb
 )
 language plpgsql as $$
 declare
@@ -23,6 +24,10 @@ begin
   end if;
   max_tasks := least(max_tasks, 10000);
   lease := noeta._lease(lease);
+  perform noeta._require_no_scope('claim');
+  if noeta._tick(queue) > 0 then
+    asked.durable := true;
+  end if;
   if kinds is null then
     kinds := noeta._kinds_in(queue);
   end if;
@@ -51,7 +56,7 @@ begin
         queue, seen.lines, seen.keyed_kinds, asked.speaks, max_tasks + cardinality(passed), passed
       );
     else
-      picked := noeta._pick(queue, 0, seen.lines, asked.speaks, max_tasks + cardinality(passed), passed);
+      picked := noeta._pick(queue, 0, 0, seen.lines, asked.speaks, max_tasks + cardinality(passed), passed);
     end if;
     exit when picked = '{}';
 
@@ -73,7 +78,7 @@ begin
       case when t.snapshot_seq is not null then (select s.state from noeta._snapshot s where s.task_id = t.task_id) end,
       part.events, coalesce(part.seq < t.seq, false) or t.handed_seq < t.inbox_seq,
       t.cancel_seq is not null, t.kept_lost, t.seals::int, t.unattended,
-      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes
+      t.snapshot_seq, t.parent_id, t.root_id, t.depth::int, t.lease_until, claim.now, c.bytes, t.tenant, t.context
     from (select unnest(round.claimed) as task, unnest(round.sizes) as bytes) c,
       lateral (select (c.task).*) t,
       lateral noeta._log_part(t.task_id, coalesce(t.snapshot_seq, t.log_from - 1)) part;
@@ -91,7 +96,7 @@ $$;
 
 comment on function noeta.claim is
 'Claims up to `max_tasks` tasks of a queue that are ready, due, or whose lease has lapsed, by priority and then age, and
-returns all that is needed to run them. It passes over a task whose concurrency key is at its limit.
+returns all that is needed to run them. Tenants take turns, and it passes over a task whose concurrency key is at its limit.
 It never waits for a lock. For each task it raises the epoch, seals an interrupted attempt,
 fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task that a seal parks is not returned.
 
@@ -118,4 +123,4 @@ can: finding them is slow under an old snapshot.
 | `max_bytes` | it takes tasks of over 64 KiB only until they come to this much |
 | `max_seals` | it takes no task with more `seals`, and none with two together with another that has any. Give 2 while you hold no sealed task, and otherwise 2 less the most that one has: then no task is stopped as a crash loop on another''s account |
 | `code` | a name for the code that this worker runs, which no other code has. The worker then counts as alive for 15 seconds, and also gets each task that others have parked as `code_changed`, until it parks that with its `code` too |
-| `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key. The worker must then do nothing that cannot be repeated until it has appended |';
+| `durable` | `false` lets the transaction commit without waiting for the disk, if the claim fired no timer, sealed nothing and met no concurrency key or tenant. The worker must then do nothing that cannot be repeated until it has appended |';

@@ -6,9 +6,14 @@ declare
   speaks smallint := asked.speaks;
   seen record := noeta._look(queue, coalesce(kinds, noeta._kinds_in(queue)), speaks, 'infinity');
 begin
+  perform noeta._require_no_scope('ask what is due');
   return least(
     least(
-      seen.ready_at, seen.due_at, (select noeta._now() from noeta._open_lanes(queue, seen.keyed_kinds, speaks, 1))
+      seen.ready_at, seen.due_at, noeta._tick_at(queue),
+      case when seen.keyed_kinds is not null then coalesce(
+        (select noeta._now() from noeta._open_lanes(queue, 0, seen.keyed_kinds, speaks, 1)),
+        (select noeta._now() from noeta._open_shares(queue, seen.keyed_kinds, speaks, 1) limit 1)
+      ) end
     ) - noeta._now(),
     case when asked.code is not null then noeta._adopt_at(asked.code, queue) - clock_timestamp() end,
     -- Only a claim sets a floor, or looks below one.

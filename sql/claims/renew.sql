@@ -8,6 +8,7 @@ declare
   free text[];
   busy text[];
 begin
+  perform noeta._require_no_scope('renew');
   lease := noeta._lease(lease);
   if cardinality(task_ids) is distinct from cardinality(epochs) or task_ids is null then
     raise 'renew needs as many epochs as task ids' using errcode = '22023';

@@ -6,6 +6,7 @@ declare
   task noeta._state;
   now timestamptz := noeta._now();
 begin
+  perform noeta._require_no_scope('stream');
   chunks := noeta._printable(null, noeta._batch('chunks', chunks));
   for i in 0 .. jsonb_array_length(chunks) - 1 loop
     piece.task_id := noeta._id(null, 'task_id', chunks -> i -> 'task_id');

@@ -1,7 +1,7 @@
 create function noeta.usage(task_id text) returns jsonb
 language plpgsql stable as $$
 begin
-  if not exists (select from noeta._task t where t.task_id = usage.task_id) then
+  if not exists (select from noeta._state t where t.task_id = usage.task_id) then
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   end if;
   return (

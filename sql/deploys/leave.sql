@@ -1,6 +1,7 @@
 create function noeta.leave(code text) returns void
 language plpgsql as $$
 begin
+  perform noeta._require_no_scope('leave');
   delete from noeta._worker w where w.code = leave.code;
 end
 $$;

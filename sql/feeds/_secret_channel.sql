@@ -3,7 +3,8 @@ create function noeta._secret_channel(feed text, id text) returns text
 language plpgsql stable as $$
 begin
   return (
-    select 'noeta_' || feed || '_' || left(encode(sha256(convert_to(min(s.secret) || id, 'UTF8')), 'hex'), 32)
+    select 'noeta_' || feed || '_'
+      || left(encode(sha256(convert_to(min(s.secret) || feed || ':' || id, 'UTF8')), 'hex'), 32)
     from noeta._secret s
   );
 end

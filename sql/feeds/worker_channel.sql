@@ -1,5 +1,6 @@
 create function noeta.worker_channel(worker text) returns text
 language sql stable as $$
+  select noeta._require_no_scope('listen as a worker');
   select noeta._secret_channel('worker', worker)
 $$;
 

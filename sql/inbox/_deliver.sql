@@ -15,6 +15,8 @@ declare
   changed noeta._state[];
   cancelled_ids text[];
   reasons text[];
+  sender noeta._state;
+  exists_for_sender boolean;
 begin
   if cardinality(deliveries) <> 1 then
     select
@@ -36,13 +38,23 @@ begin
       seq_before := task.inbox_seq;
     end if;
 
-    if delivery.dedupe_key is not null then
+    -- A task reaches only those of its own tenant. Its parent and children always are.
+    exists_for_sender := task.task_id is not null;
+    if exists_for_sender and delivery.sender ? 'task_id' and delivery.sender ->> 'task_id' is distinct from task.parent_id
+      and delivery.item ->> 'type' <> 'ChildEnded' then
+      if sender.task_id is distinct from delivery.sender ->> 'task_id' then
+        select t.* into sender from noeta._state t where t.task_id = delivery.sender ->> 'task_id';
+      end if;
+      exists_for_sender := sender.task_id is null or sender.tenant is not distinct from task.tenant;
+    end if;
+
+    if exists_for_sender and delivery.dedupe_key is not null then
       seqs[n] := -noeta._first_seq(delivery.task_id, delivery.dedupe_key);
       continue when seqs[n] is not null;
     end if;
 
     -- To a task that sends, the usual codes would mean that it has itself gone or ended.
-    if task.task_id is null then
+    if not exists_for_sender then
       continue when delivery.missing_ok;
       raise 'task %: no such task', left(delivery.task_id, 512)
         using errcode = case when delivery.sender ? 'task_id' then 'NT009' else 'NT001' end;

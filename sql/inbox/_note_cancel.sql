@@ -7,6 +7,10 @@ begin
   if noeta._is_full_cancel(item) then
     task.cancel_seq := coalesce(task.cancel_seq, task.inbox_seq);
     task.woken := true;
+    task.timeout_at := null;
+    if task.unique_key is not null then
+      perform noeta._free_key(task);
+    end if;
     if task.has_requests then
       perform noeta._close_requests(task);
     end if;

@@ -40,7 +40,9 @@ begin
     octet_length(item::text)
   );
 
-  if type = 'Cancel' then
+  if type = 'Say' then
+    task := noeta._touch(task, now);
+  elsif type = 'Cancel' then
     task := noeta._note_cancel(task, item);
   elsif type = 'ChildEnded' and item ->> 'child_id' = any(task.blockers) then
     task := noeta._await_children(task, noeta._logged_wait(task.task_id, task.wait_seq));

@@ -7,7 +7,7 @@ declare
     task_id, jsonb_build_object('type', 'Cancel', 'reason', reason, 'turn_only', turn_only), dedupe_key, true, true
   );
 begin
-  if seq is null and not exists (select from noeta._task t where t.task_id = cancel.task_id) then
+  if seq is null and not exists (select from noeta._state t where t.task_id = cancel.task_id) then
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   end if;
   return seq;

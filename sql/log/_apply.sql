@@ -52,7 +52,7 @@ begin
     task := noeta._set_timers(task, noeta._field(id, patch, 'timers', 'array'));
   end if;
   if patch -> 'labels' <> 'null' then
-    task.labels := noeta._labels(id, task.labels || noeta._field(id, patch, 'labels', 'object'));
+    task := noeta._relabel(task, task.labels || noeta._field(id, patch, 'labels', 'object'));
   end if;
   if patch ? 'protocol' then
     task.protocol := greatest(task.protocol, noeta._protocol(id, patch));
@@ -65,6 +65,9 @@ begin
       perform noeta._publish(id, noeta._field(id, patch, 'publish', 'object'));
     end if;
     task.closed := task.closed or noeta._field(id, patch, 'close_inbox', 'boolean') is not distinct from 'true';
+    if task.closed and task.unique_key is not null then
+      perform noeta._free_key(task);
+    end if;
     if patch -> 'restart' <> 'null' then
       task := noeta._restart(task, noeta._field(id, patch, 'restart', 'object'));
     end if;

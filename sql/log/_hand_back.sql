@@ -30,8 +30,7 @@ begin
     task.kept := keep;
     task.kept_lost := false;
     if not keep then
-      task := noeta._land(task);
-      task := noeta._drop_claim(task);
+      task := noeta._drop_claim(noeta._land(noeta._touch(task, now)));
     elsif task.woken then
       perform noeta._tell('worker', task.holder, id);
     end if;

@@ -30,7 +30,7 @@ listed under `events`, are refused, except for `core/notice`.
 | `after_seq` | the last seq that the holder knows; `NT004` if the log has moved. It settles a retry after a lost reply |
 | `begin` | activities now in flight: `[{"id", "name", "effect", "cleanup", "in_doubt_until"}]`. A crash with an `effect` in flight parks the task |
 | `finish` | ids of the activities that are over. Handing the task back finishes all |
-| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency", "detached", "must_be_new"}]`; `queue` defaults to the parent''s. No two may have one id. A `detached` one is a root. With `must_be_new`, an id that exists is refused even if it is this task''s child |
+| `children` | `[{"task_id", "kind", "input", "queue", "group", "unattended", "labels", "priority", "concurrency", "timeout", "detached", "must_be_new"}]`; `queue` defaults to the parent''s. No two may have one id. A `detached` one is a root. With `must_be_new`, an id that exists is refused even if it is this task''s child |
 | `deliver` | `[{"task_id", "item", "dedupe_key", "wake", "required"}]`; a missing or ended receiver is passed over unless it is `required`: then they raise `NT009` and `NT010` |
 | `timers` | `[{"name", "at", "text"}]`; the same name replaces, and `"at": null` clears. They fire only while the task waits on `input` |
 | `withdraw` | ids of open requests to close now, rather than with the next wait |

@@ -34,7 +34,8 @@ begin
     from asked, lateral (
       select
         t.ctid as place, t.seq, t.in_flight,
-        t.parent_id is null and not t.has_children and t.timer_at is null and t.snapshot_seq is null as ending_ok
+        t.parent_id is null and not t.has_children and t.timer_at is null and t.snapshot_seq is null
+        and t.held_lane is null and t.unique_key is null as ending_ok
       from noeta._task t
       where t.task_id = asked.task_id and t.epoch::text = asked.epoch and t.seq::text = asked.after_seq
         and (t.status = 'running' and t.lease_until > moment and t.lane = 0 and t.seals = 0
@@ -83,11 +84,14 @@ begin
       inbox_read_seq = case when coalesce(p.wait, p.ending) is null then t.inbox_read_seq else t.handed_seq end,
       kept_lost = t.kept_lost and p.wait is null,
       wait_seq = case when p.wait is not null then t.seq + jsonb_array_length(p.events) + 1 end,
-      wait_only = p.wait is not null
+      wait_only = p.wait is not null,
+      timeout_at = case when p.ending is null then t.timeout_at end,
+      active_at = case when coalesce(p.wait, p.ending) is null then t.active_at else moment end
     from plain p where t.ctid = p.place
     returning
       p.n, p.seq as seq_before, p.events, p.wait, p.ending, t.task_id, t.epoch, t.seq, t.status,
-      case when t.watched_until > moment and t.seq > p.seq then noeta._tell('task', t.task_id, t.task_id) end
+      case when t.watched_until > moment and t.seq > p.seq then noeta._tell('task', t.task_id, t.task_id) end as told,
+      case when t.labels <> '{}' and t.holder is null then noeta._relist(t.task_id, moment) end
   ),
 
   logged as (

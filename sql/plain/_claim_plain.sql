@@ -4,7 +4,8 @@ create function noeta._claim_plain(task_ids text[], worker text, lease interval)
 returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
   cancelled boolean, kept_lost boolean, seals int, unattended boolean,
-  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint
+  snapshot_seq bigint, parent_id text, root_id text, depth int, lease_until timestamptz, now timestamptz, bytes bigint,
+  tenant text, context jsonb
 )
 language plpgsql as $$
 declare
@@ -27,7 +28,7 @@ begin
       lateral (
         select t.ctid as place, t.seq, t.log_from, t.inbox_seq, t.taken_seq, t.wait_seq, t.met_seq from noeta._task t
         where t.task_id = p.task_id and not t.interrupted and t.seals = 0 and t.snapshot_seq is null
-          and t.seq < t.log_from + 64
+          and t.seq < t.log_from + 64 and not (t.holds and t.lane <> 0)
           and t.inbox_read_seq = t.taken_seq and t.inbox_seq <= t.taken_seq + 16 and t.epoch < new_epoch
           and (t.wait_seq is null or t.met_seq is not null) and (least(t.deadline, t.timer_at) <= moment) is not true
         offset 0
@@ -62,7 +63,7 @@ begin
     where t.ctid = f.place and (select count(*) from found) = cardinality(task_ids)
     returning
       f.n, f.seq as seq_before, f.events, f.items, f.taken, f.woken, f.bytes, t.task_id, t.kind, t.epoch, t.seq,
-      t.cancel_seq, t.kept_lost, t.seals, t.unattended, t.parent_id, t.root_id, t.depth,
+      t.cancel_seq, t.kept_lost, t.seals, t.unattended, t.parent_id, t.root_id, t.depth, t.tenant, t.context,
       case when t.watched_until > moment and t.seq > f.seq then noeta._tell('task', t.task_id, t.task_id) end
   ),
 
@@ -81,7 +82,7 @@ begin
       case when g.woken is not null then (g.seq, 'TaskWoken', g.woken)::noeta._entry end
     ], null)) end,
     false, g.cancel_seq is not null, g.kept_lost, g.seals::int, g.unattended,
-    null::bigint, g.parent_id, g.root_id, g.depth::int, moment + lease, moment, g.bytes
+    null::bigint, g.parent_id, g.root_id, g.depth::int, moment + lease, moment, g.bytes, g.tenant, g.context
   from granted g order by g.n;
 end
 $$;

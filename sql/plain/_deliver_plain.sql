@@ -7,6 +7,7 @@ language plpgsql as $$
 declare
   moment timestamptz := noeta._now();
   sent_by jsonb := noeta._sender();
+  scope text := noeta._scope();
   queues text[];
   places bigint[];
   seqs bigint[];
@@ -37,7 +38,7 @@ begin
       select t.ctid as place from noeta._task t
       where t.task_id = asked.task_id
         and (t.status = 'waiting' and t.holder is null and t.stopped is null and t.met_seq is null) is true
-        and not (t.woken or t.closed)
+        and not (t.woken or t.closed) and (scope is null or t.tenant is not distinct from scope)
         and (
           select e.data ->> 'on' = 'signal' and e.data -> 'ids' ? (asked.item ->> 'name')
           from noeta._event e where e.task_id = t.task_id and e.seq = t.wait_seq

@@ -21,7 +21,7 @@ begin
   perform noeta._tell('requests', '', task.task_id);
 
   task.stopped := reason;
-  task := noeta._land(task);
+  task := noeta._land(noeta._touch(task, now));
   task.seals := 0;
   return noeta._settle(noeta._drop_claim(noeta._wait(task, '{"on": "message", "only": true}')), now);
 end

@@ -4,6 +4,7 @@ declare
   queue text := '';
   done record;
 begin
+  perform noeta._require_no_scope('sweep');
   if (max_tasks >= 1) is not true then
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
@@ -13,6 +14,7 @@ begin
   while lapsed + due < max_tasks loop
     queue := noeta._next_queue(queue);
     exit when queue is null;
+    perform noeta._time_out(queue, noeta._now());
     done := noeta._promote(queue, noeta._kinds_in(queue), '-infinity', max_tasks - lapsed - due);
     lapsed := lapsed + done.lapsed;
     due := due + done.due;
@@ -36,5 +38,5 @@ $$;
 
 comment on function noeta.sweep is
 'Returns up to `max_tasks` lapsed claims and due waits, of every queue, to `ready`, and counts them. It only keeps the
-views truthful: `claim` does the same for its own queue, and seals and sets `kept_lost` alike either way. Workers call
-it now and then; pg_cron can too.';
+views truthful: `claim` does the same for its own queue, and seals and sets `kept_lost` alike either way. It also cancels
+tasks that have timed out. Workers call it now and then; pg_cron can too.';

@@ -4,6 +4,7 @@ language plpgsql as $$
 begin
   delete from noeta._event e where e.task_id = any(task_ids);
   delete from noeta._inbox i where i.task_id = any(task_ids);
+  delete from noeta._label l where l.task_id = any(task_ids);
   delete from noeta._published p where p.task_id = any(task_ids);
   delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);

@@ -1,7 +1,7 @@
 -- Looks at the head of a queue, for some kinds, with three probes for each and no lock.
 --
---   lines        those that have a ready task with no concurrency key
---   keyed_kinds  those that have a ready task with one
+--   lines        those that have a ready task with no concurrency key and no tenant
+--   keyed_kinds  those that have a ready task with either
 --   due_at       the first due time or end of a lease, if that is no later than "until"
 --   floor_at     when the floor that it looked from was set, if there is one. It looks from "back_to" if that is lower
 --   is_slow      it went through many dead entries to find that out
@@ -30,7 +30,8 @@ begin
       union all
       select (l.kind, l.highest, l.lowest, least(l.since, back_to))::noeta._line from unnest(floor.lines) l
     ) line (it), lateral (
-      select t.ready_at from noeta._in_line(queue, 0, line.it, speaks) t order by t.priority desc, t.ready_at limit 1
+      select t.ready_at from noeta._in_line(queue, 0, 0, line.it, speaks) t
+      order by t.priority desc, t.ready_at limit 1
     ) head
   ) ready, (
     select array_agg(k.kind) filter (where keyed.lane is not null) as keyed_kinds, min(due.due_at) as due_at
@@ -38,7 +39,9 @@ begin
     left join lateral noeta._first_due(queue, k.kind, coalesce(floor.due_since, '-infinity'), until) due on true
     left join lateral (
       select t.lane from noeta._task t
-      where t.queue = _look.queue and t.kind = k.kind and t.lane > 0 and t.status = 'ready' order by t.lane limit 1
+      where t.queue = _look.queue and t.kind = k.kind and (t.share, t.lane) > (0::bigint, 0::bigint)
+        and t.status = 'ready'
+      order by t.share, t.lane limit 1
     ) keyed on true
   ) other;
 

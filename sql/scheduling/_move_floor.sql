@@ -45,7 +45,7 @@ begin
     from searched s
     left join lateral (
       select t.priority, t.ready_at
-      from noeta._in_line(queue, 0, (s.kind, s.highest, s.lowest, s.since)::noeta._line, 32767::smallint) t
+      from noeta._in_line(queue, 0, 0, (s.kind, s.highest, s.lowest, s.since)::noeta._line, 32767::smallint) t
       order by t.priority desc, t.ready_at limit 1
     ) head on true,
     lateral (

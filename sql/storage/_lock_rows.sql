@@ -5,7 +5,7 @@ declare
   locked bigint;
 begin
   if patient then
-    perform from noeta._task t where t.task_id = any(task_ids) order by t.depth, t.task_id for no key update;
+    perform from noeta._state t where t.task_id = any(task_ids) order by t.depth, t.task_id for no key update;
     return true;
   end if;
 

@@ -1,6 +1,8 @@
 -- A task as the rules see it. This view's row is their type, and reading it is the one way to load one; _save is the
 -- one way to write one. So how a task is stored can change without them. tables.sql says what the fields mean.
 --
+-- It has only the tasks of the caller's tenant, so to every rule another tenant's does not exist.
+--
 -- A new field goes last, here and in _save. A test fails if a change to some field would not be saved.
 create view noeta._state as
 select
@@ -16,5 +18,7 @@ select
   t.seq, t.snapshot_seq, t.watched_until,
   t.inbox_seq, t.taken_seq, t.handed_seq, t.inbox_read_seq, t.cancel_seq, t.interrupt_seq,
   t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests,
-  t.log_from, t.closed
-from noeta._task t;
+  t.log_from, t.closed,
+  t.tenant, t.share, t.context, t.holds, t.held_lane, t.unique_key, t.timeout, t.timeout_at, t.active_at
+from noeta._task t
+where case when (select noeta._scope()) is null then true else t.tenant = (select noeta._scope()) end;

@@ -2,6 +2,7 @@
 create function noeta._end(task noeta._state, ending jsonb) returns noeta._state
 language plpgsql as $$
 declare
+  seqs bigint[];
   unread jsonb := '{}'::jsonb;
 begin
   ending := noeta._object(task.task_id, 'end', ending, '{outcome,result,error,usage,if_drained,unread,fault}');
@@ -27,14 +28,8 @@ begin
 
   -- What it never took, and what its holder says that it had no use for.
   if task.inbox_seq > task.taken_seq or ending ? 'unread' then
-    select coalesce(jsonb_object_agg('unread', jsonb_build_object('count', found.count, 'items', found.items)), '{}')
-    into unread
-    from (
-      select count(*), to_jsonb((array_agg(
-        jsonb_strip_nulls(jsonb_build_object('seq', i.seq, 'type', i.item -> 'type', 'name', i.item -> 'name'))
-        order by i.seq
-      ))[:100]) as items
-      from noeta._inbox i
+    seqs := array(
+      select i.seq from noeta._inbox i
       where i.task_id = task.task_id and i.item ->> 'type' in ('External', 'Say') and not i.item ? 'resume'
         and i.seq = any(array(
           select generate_series(task.taken_seq + 1, task.inbox_seq)
@@ -42,8 +37,19 @@ begin
           select noeta._count(task.task_id, 'each seq in unread', given)
           from jsonb_array_elements(noeta._field(task.task_id, ending, 'unread', 'array')) given
         ))
-    ) found
-    where found.count > 0;
+      order by i.seq
+    );
+  end if;
+  if task.unique_key is not null then
+    unread := jsonb_strip_nulls(jsonb_build_object('handed_over', noeta._hand_over(task, seqs)));
+    seqs := seqs[:cardinality(seqs) - coalesce(jsonb_array_length(unread #> '{handed_over,seqs}'), 0)];
+  end if;
+  if seqs <> '{}' then
+    select unread || jsonb_build_object('unread', jsonb_build_object('count', cardinality(seqs), 'items', jsonb_agg(
+      jsonb_strip_nulls(jsonb_build_object('seq', i.seq, 'type', i.item -> 'type', 'name', i.item -> 'name'))
+      order by i.seq
+    )))
+    into unread from noeta._inbox i where i.task_id = task.task_id and i.seq = any(seqs[:100]);
   end if;
 
   if task.timer_at is not null then
@@ -71,7 +77,9 @@ begin
   task.lease_until := null;
   task.ready_at := null;
   task.timer_at := null;
-  task := noeta._land(task);
-  return task;
+  task.timeout_at := null;
+  task.lane := coalesce(task.held_lane, task.lane);
+  task.held_lane := null;
+  return noeta._land(noeta._touch(task, task.ended_at));
 end
 $$;

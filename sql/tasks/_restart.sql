@@ -31,7 +31,8 @@ begin
 
   task := noeta._log(noeta._land(noeta._close_wait(task)), 'TaskRestarted', noeta._payload(
     id, 'the input', jsonb_build_object(
-      'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key
+      'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key,
+      'tenant', task.tenant, 'context', task.context
     )
   ));
   task.log_from := task.seq;
@@ -40,6 +41,6 @@ begin
   task.seals := 0;
   task.protocol := greatest(task.protocol, 2);
   insert into noeta._restarted (task_id, seq, at) values (id, task.seq, noeta._now());
-  return task;
+  return noeta._touch(task, noeta._now());
 end
 $$;

@@ -7,7 +7,7 @@ begin
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   end if;
   labels := noeta._printable(task_id, jsonb_build_object('labels', labels));
-  task.labels := noeta._labels(task_id, task.labels || noeta._field(task_id, labels, 'labels', 'object', true));
+  task := noeta._relabel(task, task.labels || noeta._field(task_id, labels, 'labels', 'object', true));
   perform noeta._save(array[task]);
   return task.labels;
 end

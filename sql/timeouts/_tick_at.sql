@@ -1,0 +1,7 @@
+-- When _tick next has something to do.
+create function noeta._tick_at(queue text) returns timestamptz
+language plpgsql stable as $$
+begin
+  return (select min(t.timeout_at) from noeta._task t where t.queue = _tick_at.queue and t.timeout_at is not null);
+end
+$$;

@@ -2,7 +2,18 @@
 
 from noeta_pg._types import TaskId
 from noeta_pg.client._async import AsyncClient
-from noeta_pg.client._records import Answer, Delivery, LogEvent, Request, Task, TranscriptEntry
+from noeta_pg.client._records import Answer, BatchResult, Delivery, LogEvent, Request, Task, TranscriptEntry
 from noeta_pg.client._sync import Client
 
-__all__ = ["Answer", "AsyncClient", "Client", "Delivery", "LogEvent", "Request", "Task", "TaskId", "TranscriptEntry"]
+__all__ = [
+    "Answer",
+    "AsyncClient",
+    "BatchResult",
+    "Client",
+    "Delivery",
+    "LogEvent",
+    "Request",
+    "Task",
+    "TaskId",
+    "TranscriptEntry",
+]

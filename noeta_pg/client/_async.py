@@ -12,9 +12,10 @@ from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg._json import Json
 from noeta_pg._types import TaskId
-from noeta_pg.client import _reads, _verbs
+from noeta_pg.client import _back, _reads, _verbs
 from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
+from noeta_pg.client._calling import Caller
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
@@ -101,6 +102,11 @@ class AsyncClient:
     answer = _method(_verbs.answer)
     cancel = _method(_verbs.cancel)
     resume = _method(_verbs.resume)
+    label = _method(_verbs.label)
+    retry = _method(_back.retry)
+    retry_many = _method(_back.retry_many)
+    fork = _method(_back.fork)
+    fork_many = _method(_back.fork_many)
     deliver = _method(_verbs.deliver)
     deliver_many = _method(_verbs.deliver_many)
     task = _method(_reads.task)
@@ -158,6 +164,57 @@ class AsyncClient:
                 if follower.done:
                     return follower.result
                 await alarm.sleep(follower.pause())
+
+    @overload
+    async def call(
+        self,
+        task_id: str,
+        name: str,
+        data: Json = None,
+        timeout: float | timedelta | None = None,
+        *,
+        dedupe_key: str | None = None,
+        of: type[T],
+    ) -> T: ...
+    @overload
+    async def call(
+        self,
+        task_id: str,
+        name: str,
+        data: Json = None,
+        timeout: float | timedelta | None = None,
+        *,
+        dedupe_key: str | None = None,
+        of: Any = None,
+    ) -> Json: ...
+    async def call(
+        self,
+        task_id: str,
+        name: str,
+        data: Json = None,
+        timeout: float | timedelta | None = None,
+        *,
+        dedupe_key: str | None = None,
+        of: Any = None,
+    ) -> Any:
+        """Send a task a signal, and return its reply; with `of`, as that type.
+
+        Raise TaskEnded if no reply can come, or WaitTimeout after `timeout` seconds, which does not take the signal
+        back. A call that repeats a `dedupe_key` sends nothing, and gets the reply to the first.
+        """
+        shape = shape_of_result(None, of)
+        self._require_open()
+        alarm = Alarm()
+        with Caller(task_id, self._listener, alarm.ring, timeout) as caller:
+            async with self._connection() as conn:
+                if conn is self._source:
+                    require_no_transaction(conn)
+                await run(caller.send(name, data, dedupe_key), conn, self._own)
+            while True:
+                await self._follow(caller, caller.read_reply(shape))
+                if caller.done:
+                    return caller.result
+                await alarm.sleep(caller.pause())
 
     async def close(self) -> None:
         """Close the connections that this client opened. A pool or connection that it was given stays open."""

@@ -50,8 +50,8 @@ def options(dsn: str) -> dict[str, Any]:
 def require_no_transaction(conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any]) -> None:
     if not conn.closed and (not conn.autocommit or conn.info.transaction_status in _IN_TRANSACTION):
         raise NoetaError(
-            "watch and result cannot wait inside your transaction: no worker sees what it sent until it commits. "
-            "Commit, then call them on a client made from a DSN, a pool or an autocommit connection."
+            "watch, result and call cannot wait inside your transaction: no worker sees what it sent until it "
+            "commits. Commit, then call them on a client made from a DSN, a pool or an autocommit connection."
         )
 
 

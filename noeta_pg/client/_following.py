@@ -45,7 +45,7 @@ class Follower:
     ) -> None:
         self.done = False
         self.result: Json = None
-        self._task_id = text("task_id", task_id) or ""
+        self.task_id = text("task_id", task_id) or ""
         self._listener = listener
         self._wake = wake
         self._timeout = math.inf if timeout is None else seconds("timeout", timeout)
@@ -56,6 +56,7 @@ class Follower:
         self._failing = False
         self._behind = False
         self._live = ""
+        self._awaited = "ended"
 
     def __enter__(self) -> Self:
         return self
@@ -66,7 +67,7 @@ class Follower:
 
     def read_log(self, after_seq: int) -> Plan[list[LogEvent]]:
         yield from self._stay_watching()
-        events, last_seq = yield from _reads.log(self._task_id, after_seq, _PAGE)
+        events, last_seq = yield from _reads.log(self.task_id, after_seq, _PAGE)
         self.done = last_seq is not None and last_seq <= (events[-1].seq if events else after_seq)
         self._has_read(behind=len(events) == _PAGE)
         return events
@@ -74,34 +75,36 @@ class Follower:
     def read_transcript(self, after_seq: int) -> Plan[list[TranscriptEntry]]:
         """Return the new entries, and a live one if the text that the reader should be showing has changed."""
         yield from self._stay_watching()
-        _, last_seq = yield from _reads.log(self._task_id, after_seq, 0)  # First, or the end could be missed.
-        found = yield from _reads.transcript(self._task_id, after_seq)
+        _, last_seq = yield from _reads.log(self.task_id, after_seq, 0)  # First, or the end could be missed.
+        found = yield from _reads.transcript(self.task_id, after_seq)
         entries = [entry for entry in found if entry.seq]
         live = "".join(entry.text or "" for entry in found if not entry.seq)
         if live != ("" if entries else self._live):
             entries.append(TranscriptEntry(None, "live", live, None, None))
-        self._live, self.done = live, last_seq is not None
+        # An entry beyond the end means that the task has been retried since the first read.
+        self.done = last_seq is not None and all((entry.seq or 0) <= last_seq for entry in entries)
+        self._live = live
         self._has_read(behind=False)
         return entries
 
     def read_end(self, shape: Shape | None = None) -> Plan[None]:
         yield from self._stay_watching()
-        rows = yield Query(_END if shape is None else _END_AS_TEXT, [self._task_id])
+        rows = yield Query(_END if shape is None else _END_AS_TEXT, [self.task_id])
         if not rows:
-            raise _reads.no_such_task(self._task_id)
+            raise _reads.no_such_task(self.task_id)
         [task] = rows
         if task["outcome"] not in (None, "completed"):
             raise TaskFailed(task["task_id"], task["outcome"], task["error"])
         self.done, self.result = task["outcome"] is not None, task["result"]
         if self.done and shape is not None:
-            self.result = shape.load_text(self.result or "null", f"the result of task {self._task_id}")
+            self.result = shape.load_text(self.result or "null", f"the result of task {self.task_id}")
         self._has_read(behind=False)
 
     def pause(self) -> float:
         """Return how long to wait before the next read, or raise WaitTimeout."""
         left = self._deadline - time.monotonic()
         if left <= 0:
-            raise WaitTimeout(f"task {self._task_id} has not ended after {self._timeout:g} s")
+            raise WaitTimeout(f"task {self.task_id} has not {self._awaited} after {self._timeout:g} s")
         return 0 if self._behind else min(left, POLL_SECONDS)
 
     def ride_out(self, error: psycopg.Error, can_reconnect: bool) -> None:
@@ -110,7 +113,7 @@ class Follower:
         if not self._found or isinstance(error, PoolClosed) or not (busy or can_reconnect):
             raise error
         if not busy and not self._failing:
-            log.warning("lost the database while following task %s, and will keep trying: %s", self._task_id, error)
+            log.warning("lost the database while following task %s, and will keep trying: %s", self.task_id, error)
         # After a refused watch, read at once. After a crash, the watch itself may have been lost.
         self._behind, self._failing = busy and not self._failing, True
         self._renew_at = time.monotonic() + POLL_SECONDS / 2 if busy else -math.inf
@@ -121,7 +124,7 @@ class Follower:
 
     def _stay_watching(self) -> Plan[None]:
         if self._found and (now := time.monotonic()) >= self._renew_at:
-            [row] = yield Query(WATCH, [self._task_id, timedelta(seconds=TTL_SECONDS)])
+            [row] = yield Query(WATCH, [self.task_id, timedelta(seconds=TTL_SECONDS)])
             self._renew_at = now + TTL_SECONDS / 3
             if self._channel is None:
                 self._channel = row["channel"]

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import psycopg
@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 class Query(NamedTuple):
     sql: str
-    arguments: Sequence[Any]
+    arguments: Sequence[Any] | Mapping[str, Any]
     #: For a call of a function, whose plan is the same for all arguments. It applies on the client's own connections.
     prepare: bool = False
 

@@ -2,25 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from datetime import datetime
 from typing import Any
 
 from noeta_pg._json import Json
-from noeta_pg.client._arguments import HasKind, count, flag, jsonb, kind_of, text
+from noeta_pg.client import _filters
+from noeta_pg.client._arguments import HasKind, count, text
+from noeta_pg.client._filters import IN_TREE, Filters
 from noeta_pg.client._plan import Plan, Query, noting_padding
 from noeta_pg.client._records import LogEvent, Request, Task, TranscriptEntry
-from noeta_pg.errors import InvalidArgument, NoSuchTask
+from noeta_pg.errors import NoSuchTask
 
 _TASK, _REQUEST = (", ".join(field.name for field in fields(record)) for record in (Task, Request))
-
-# By parent, which has an index, and not by root_id, which has none.
-IN_TREE = """task_id = any(array(
-  with recursive tree as (
-    select task_id from noeta.tasks where task_id = %s
-    union all
-    select unnest(array(select c.task_id from noeta.tasks c where c.parent_id = tree.task_id)) from tree
-  )
-  select task_id from tree
-))"""
 
 # One statement, so that the task's state and its events are of the same moment.
 _LOG = """
@@ -32,8 +25,6 @@ from noeta.tasks t left join lateral (
 where t.task_id = %s
 order by e.seq
 """
-
-_CHOICES = {"status": ("ready", "running", "waiting", "ended"), "outcome": ("completed", "failed", "cancelled")}
 
 
 def task(task_id: str) -> Plan[Task]:
@@ -54,25 +45,22 @@ def tasks(
     labels: Mapping[str, Json] | None = None,
     parent_id: str | None = None,
     tree: str | None = None,
+    step: str | None = None,
+    since: datetime | None = None,
     limit: int | None = 100,
 ) -> Plan[list[Task]]:
-    """Return the newest tasks that match every filter given. `tree` is a task's id: that task and its descendants."""
-    for name, value in {"status": status, "outcome": outcome}.items():
-        if value is not None and value not in _CHOICES[name]:
-            raise InvalidArgument(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
-    if not isinstance(labels, Mapping | None):
-        raise InvalidArgument(f"labels must be a dict, not {type(labels).__name__}")
-    filters = {
-        "status = %s": status,
-        "outcome = %s": outcome,
-        "kind = %s": kind_of(kind),
-        "queue = %s": text("queue", queue),
-        "(stopped is not null) = %s": flag("stopped", stopped),
-        "labels @> %s::jsonb": jsonb("the labels", dict(labels) if labels else None),
-        "parent_id = %s": text("parent_id", parent_id),
-        IN_TREE: text("tree", tree),
-    }
-    rows = yield _select(f"{_TASK} from noeta.tasks", filters, "created_at desc, task_id", limit)
+    """Return the newest tasks that match every filter given.
+
+    `tree` is a task's id: that task and its descendants. `step` is the step in which a task failed. `since` is the
+    earliest time at which it ended or, if it is alive, was started.
+    """
+    filters = Filters(status=status, outcome=outcome, kind=kind, queue=queue, stopped=stopped, labels=labels)
+    given = _filters.checked(filters | Filters(parent_id=parent_id, tree=tree, step=step, since=since))
+    where = " and ".join(_filters.conditions(given)) or "true"
+    rows = yield Query(
+        f"select {_TASK} from noeta.tasks where {where} order by created_at desc, task_id limit %(limit)s::bigint",
+        {**given, "limit": _limit(limit)},
+    )
     return [Task(**row) for row in rows]
 
 

@@ -1,6 +1,6 @@
 """What the client returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from noeta_pg._json import Json
@@ -41,6 +41,7 @@ class Task:
     concurrency_key: str | None
     in_doubt: Json = None
     unread: Json = None
+    published: dict[str, Json] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,3 +99,13 @@ class Delivery:
     task_id: str
     seq: int | None
     repeated: bool
+
+
+@dataclass(frozen=True, slots=True)
+class BatchResult:
+    """What `retry_many` or `fork_many` did with one task. If it was refused, `error_code` is the SQLSTATE."""
+
+    task_id: str
+    new_task_id: str | None
+    error_code: str | None
+    error: str | None

@@ -12,10 +12,11 @@ from psycopg_pool import ConnectionPool
 
 from noeta_pg import _forks
 from noeta_pg._json import Json
-from noeta_pg._types import TaskId
-from noeta_pg.client import _reads, _verbs
+from noeta_pg._types import Shape, TaskId
+from noeta_pg.client import _back, _reads, _verbs
 from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
+from noeta_pg.client._calling import Caller
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
@@ -103,6 +104,11 @@ class Client:
     answer = _method(_verbs.answer)
     cancel = _method(_verbs.cancel)
     resume = _method(_verbs.resume)
+    label = _method(_verbs.label)
+    retry = _method(_back.retry)
+    retry_many = _method(_back.retry_many)
+    fork = _method(_back.fork)
+    fork_many = _method(_back.fork_many)
     deliver = _method(_verbs.deliver)
     deliver_many = _method(_verbs.deliver_many)
     task = _method(_reads.task)
@@ -164,6 +170,57 @@ class Client:
                 woken.wait(follower.pause())
                 woken.clear()
 
+    @overload
+    def call(
+        self,
+        task_id: str,
+        name: str,
+        data: Json = None,
+        timeout: float | timedelta | None = None,
+        *,
+        dedupe_key: str | None = None,
+        of: type[T],
+    ) -> T: ...
+    @overload
+    def call(
+        self,
+        task_id: str,
+        name: str,
+        data: Json = None,
+        timeout: float | timedelta | None = None,
+        *,
+        dedupe_key: str | None = None,
+        of: Any = None,
+    ) -> Json: ...
+    def call(
+        self,
+        task_id: str,
+        name: str,
+        data: Json = None,
+        timeout: float | timedelta | None = None,
+        *,
+        dedupe_key: str | None = None,
+        of: Any = None,
+    ) -> Any:
+        """Send a task a signal, and return its reply; with `of`, as that type.
+
+        Raise TaskEnded if no reply can come, or WaitTimeout after `timeout` seconds, which does not take the signal
+        back. A call that repeats a `dedupe_key` sends nothing, and gets the reply to the first.
+        """
+        shape = shape_of_result(None, of)
+        woken = threading.Event()
+        with Caller(task_id, self._listener, woken.set, timeout) as caller:
+            with self._connection() as conn:
+                if conn is self._source:
+                    require_no_transaction(conn)
+                _run(caller.send(name, data, dedupe_key), conn, isinstance(self._source, Idle))
+            while True:
+                self._read_reply(caller, shape)
+                if caller.done:
+                    return caller.result
+                woken.wait(caller.pause())
+                woken.clear()
+
     def close(self) -> None:
         """Close the connections that this client opened. A pool or connection that it was given stays open."""
         self._closed = True
@@ -180,6 +237,9 @@ class Client:
     def _renew_limits(self) -> None:
         self._calls = threading.Semaphore(MAX_CONNECTIONS)
         self._watchers = threading.Semaphore(MAX_FOR_WATCHERS)
+
+    def _read_reply(self, caller: Caller, shape: Shape | None) -> None:
+        self._follow(caller, caller.read_reply(shape))
 
     def _follow(self, follower: Follower, plan: Plan[T]) -> T | None:
         try:

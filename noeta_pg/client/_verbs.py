@@ -172,6 +172,14 @@ def resume(
     )
 
 
+def label(task_id: str, labels: Mapping[str, Json] | None = None, **more: Json) -> Plan[dict[str, Json]]:
+    """Merge labels, given as a dict or as keywords, into those of a task, alive or ended. Return them all."""
+    if not isinstance(labels, Mapping | None):
+        raise InvalidArgument(f"labels must be a dict, not {type(labels).__name__}")
+    merged = payload("the labels", {**(labels or {}), **more})
+    return _value("noeta.label(%s, %s::jsonb)", text("task_id", task_id), merged)
+
+
 def deliver(
     task_id: str, item: Json, dedupe_key: str | None = None, wake: bool = True, missing_ok: bool = False
 ) -> Plan[int | None]:

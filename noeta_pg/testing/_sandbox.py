@@ -11,8 +11,10 @@ from psycopg.rows import namedtuple_row
 
 from noeta_pg._app import App
 from noeta_pg._json import Json
+from noeta_pg._types import Shape
 from noeta_pg.client import Client, TaskId
 from noeta_pg.client._arguments import seconds
+from noeta_pg.client._calling import Caller
 from noeta_pg.errors import InvalidArgument, NoetaError, WaitTimeout
 from noeta_pg.testing._clock import Clock
 from noeta_pg.testing._database import throwaway_database
@@ -121,17 +123,29 @@ class Sandbox(Client):
         __tracebackhide__ = True
         timeout = _SETTLE_SECONDS if timeout is None else timeout
         self.settle(timeout)
-        task = self.task(task_id)
-        if task.status == "waiting" and task.holder is None:
-            state = f"is stopped: {task.notice}" if task.stopped else f"waits for {task.wait or 'its start_at'}"
-            hint = f". It falls due if you advance by {task.ready_at - self.now()}" if task.ready_at else ""
-            raise WaitTimeout(f"task {task_id} has not ended: it {state}{hint}")
+        self._require_awake(task_id, "ended")
         return super().result(task_id, timeout, of=of)  # A kept task may yet be ended by its work in the background.
 
     def close(self) -> None:
         """Stop the worker, and drop the database."""
         super().close()
         self._parts.close()
+
+    def _read_reply(self, caller: Caller, shape: Shape | None) -> None:
+        """Time stands still, so `call` would wait for ever for a task that has settled without a reply."""
+        __tracebackhide__ = True
+        self.settle()
+        super()._read_reply(caller, shape)
+        if not caller.done:
+            self._require_awake(caller.task_id, "replied")
+
+    def _require_awake(self, task_id: str, awaited: str) -> None:
+        __tracebackhide__ = True
+        task = self.task(task_id)
+        if task.status == "waiting" and task.holder is None:
+            state = f"is stopped: {task.notice}" if task.stopped else f"waits for {task.wait or 'its start_at'}"
+            hint = f". It falls due if you advance by {task.ready_at - self.now()}" if task.ready_at else ""
+            raise WaitTimeout(f"task {task_id} has not {awaited}: it {state}{hint}")
 
     def _require_worker(self, task: Any) -> None:
         __tracebackhide__ = True

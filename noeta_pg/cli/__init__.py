@@ -14,7 +14,8 @@ from noeta_pg.errors import NoetaError
 _COMMANDS = {
     **dict.fromkeys(["install", "sql", "extension", "embedded"], "setup"),
     **{name: name for name in ["worker", "console", "run", "chat", "demo"]},
-    **dict.fromkeys(["start", "say", "signal", "answer", "cancel", "resume"], "sending"),
+    **dict.fromkeys(["start", "say", "signal", "call", "answer", "cancel", "resume", "label"], "sending"),
+    **dict.fromkeys(["retry", "fork"], "back"),
     **dict.fromkeys(["tasks", "show", "requests", "tail"], "reading"),
     **{name: name for name in ["doctor", "prune"]},
 }

@@ -99,10 +99,12 @@ class _Sitting:
 
     async def _follow(self) -> None:
         async for entry in self._client.watch_transcript(self._id, self._transcript.seq):
+            # Asked before it is shown, since `_catch_up` then returns. A retry leaves an end in the middle of the log.
+            is_over = entry.role == "task_end" and (await self._client.task(self._id)).seq == entry.seq
             self._transcript.show(entry)
             self._changed()
             self._a_turn_failed |= entry.role == "turn_end" and entry.data.get("outcome") == "failed"
-            if entry.role == "task_end":
+            if is_over:
                 self.ended, self.status = True, int(entry.data["outcome"] != "completed")
 
     async def _catch_up(self) -> None:

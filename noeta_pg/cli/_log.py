@@ -8,7 +8,12 @@ from rich.text import Text
 from noeta_pg.cli._terminal import brief, out
 from noeta_pg.client import LogEvent
 
-_STYLES = {"Waiting": "yellow", "StepAttemptAbandoned": "red", "TaskEnded": "bold", "core/notice": "magenta"}
+_STYLES = {
+    "Waiting": "yellow",
+    "core/notice": "magenta",
+    **dict.fromkeys(["StepAttemptAbandoned", "Refused"], "red"),
+    **dict.fromkeys(["TaskEnded", "TaskRetried", "TaskForked", "TaskRestarted"], "bold"),
+}
 
 
 def print_event(event: LogEvent) -> None:
@@ -58,6 +63,17 @@ def _outcome(data: dict[str, Any]) -> str:
     return "" if data.get("result") is None else f"→ {brief(data['result'])}"
 
 
+def _by(data: dict[str, Any]) -> str:
+    role, person = data["sender"]["role"], data.get("on_behalf_of")
+    return f"by {role}" if person is None else f"by {role} for {person}"
+
+
+def _retried(data: dict[str, Any]) -> str:
+    step = "" if data.get("from_step") is None else f"from {data['from_step']} "
+    count = len(data.get("children") or ())
+    return step + _by(data) + (f", with {count} {'child' if count == 1 else 'children'}" if count else "")
+
+
 _GISTS: dict[str, Callable[[Any], Any]] = {
     "TaskCreated": lambda data: f"{data['kind']} {'' if data['input'] is None else brief(data['input'])}",
     "InputTaken": lambda data: "; ".join(map(_item, data["items"][:10])),
@@ -80,4 +96,12 @@ _GISTS: dict[str, Callable[[Any], Any]] = {
     "ToolFinished": lambda data: f"{data['name']} {data['outcome']} → {brief(data['content'])}",
     "TurnEnded": lambda data: f"{data['outcome']} {_outcome(data)}",
     "ChildSpawned": lambda data: f"{data['name']} {data['child_id']}",
+    "TaskRetried": _retried,
+    "TaskForked": lambda data: f"from {data['from']} before {data['before_seq']} {_by(data)}",
+    "TaskRestarted": lambda data: "" if data.get("input") is None else f"with {brief(data['input'])}",
+    "Marked": lambda data: f"{data['what']} → {brief(data['value'])}",
+    "Sent": lambda data: f"{'cancel' if data['on'] == 'cancel' else data['name']} to {data['to']}",
+    "Replied": lambda data: f"to {data['name']} (item {data['to']}) → {brief(data['value'])}",
+    "Refused": lambda data: f"{data['on']} {data['name']}: {data['message']}",
+    "InboxClosed": lambda data: "",
 }

@@ -7,9 +7,10 @@ from typing import Any
 import click
 from rich.text import Text
 
-from noeta_pg.cli._arguments import LABEL, task_argument
+from noeta_pg.cli._arguments import task_argument
 from noeta_pg.cli._asking import describe_request
 from noeta_pg.cli._database import client_option
+from noeta_pg.cli._filters import filter_options
 from noeta_pg.cli._log import describe_error, describe_wait, print_event
 from noeta_pg.cli._terminal import ago, brief, err, json_option, out, print_json, print_table, whole
 from noeta_pg.client import Client, Request, Task
@@ -19,29 +20,13 @@ _LAST_EVENTS = 20
 
 
 @click.command()
-@click.option(
-    "--status",
-    type=click.Choice(
-        ["ready", "running", "waiting", "stopped", "ended", "completed", "failed", "cancelled"], case_sensitive=False
-    ),
-    help="Only tasks in this state.",
-)
-@click.option("--kind", help="Only tasks of this kind.")
-@click.option("--queue", help="Only tasks in this queue.")
-@click.option("--label", "labels", type=LABEL, multiple=True, help="Only tasks with this label. Repeatable.")
-@click.option("--tree", metavar="TASK", help="Only this task and its descendants.")
+@filter_options
 @click.option("--limit", type=click.IntRange(min=1), default=50, help="How many to list.")
 @json_option
 @client_option
-def tasks(
-    client: Client, status: str | None, labels: list[tuple[str, str]], limit: int, as_json: bool, **filters: Any
-) -> None:
+def tasks(client: Client, limit: int, as_json: bool, **filters: Any) -> None:
     """List tasks, newest first."""
-    if status == "stopped":
-        filters["stopped"] = True
-    else:
-        filters["outcome" if status in ("completed", "failed", "cancelled") else "status"] = status
-    found = client.tasks(**filters, labels=dict(labels), limit=limit)
+    found = client.tasks(**filters, limit=limit)
     if as_json:
         print_json(found)
     elif not found:
@@ -75,6 +60,7 @@ def show(client: Client, task_id: str, as_json: bool) -> None:
         "holder": task.holder,
         "waits for": task.wait and describe_wait(task.wait),
         "notice": task.notice,
+        "published": task.published or None,
         "input": task.input,
         "result": task.result,
         "error": task.error.get("traceback", task.error) if isinstance(task.error, dict) else task.error,

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from noeta_pg.cli._arguments import LABEL, MOMENT, VALUE, task_argument
+from noeta_pg.cli._arguments import LABEL, MOMENT, SECONDS, VALUE, task_argument
 from noeta_pg.cli._asking import decision_in, describe_answer
 from noeta_pg.cli._database import client_option
-from noeta_pg.cli._terminal import brief, json_option, print_json
+from noeta_pg.cli._terminal import brief, json_option, print_json, whole
 from noeta_pg.client import Client
 
 _dedupe_option = click.option("--dedupe-key", help="A second delivery with this key changes nothing.")
@@ -88,6 +88,25 @@ def signal(
 
 @click.command()
 @task_argument
+@click.argument("name")
+@click.argument("data", type=VALUE, required=False)
+@click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Stop waiting after this long. The signal stays sent.")
+@click.option("--dedupe-key", help="A second call with this key sends nothing, and gets the reply to the first.")
+@json_option
+@client_option
+def call(
+    client: Client, task_id: str, name: str, data: Any, timeout: float | None, dedupe_key: str | None, as_json: bool
+) -> None:
+    """Send a task a named signal, and print its reply. DATA is JSON or plain text; - reads it from standard input."""
+    reply = client.call(task_id, name, data, timeout, dedupe_key=dedupe_key)
+    if as_json:
+        print_json({"value": reply})
+    elif reply is not None:
+        click.echo(whole(reply))
+
+
+@click.command()
+@task_argument
 @click.argument("request_id", metavar="REQUEST")
 @click.argument("text", metavar="[ANSWER]", required=False)
 @click.option("--always", is_flag=True, help="Have an agent remember this decision for the tool.")
@@ -157,6 +176,20 @@ def resume(
         _report(client.resume(task_id, dedupe_key=dedupe_key, activity=activity), as_json)
     else:  # Converted here, because null is a result too.
         _report(client.resume(task_id, "result", VALUE(result), dedupe_key, activity), as_json)
+
+
+@click.command()
+@task_argument
+@click.argument("labels", metavar="KEY=VALUE...", type=LABEL, nargs=-1, required=True)
+@json_option
+@client_option
+def label(client: Client, task_id: str, labels: list[tuple[str, str]], as_json: bool) -> None:
+    """Set labels on a task, alive or ended, and print all that it has."""
+    merged = client.label(task_id, dict(labels))
+    if as_json:
+        print_json({"labels": merged})
+    else:
+        click.echo(whole(merged))
 
 
 def _report(seq: int | None, as_json: bool) -> None:

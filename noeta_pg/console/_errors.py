@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from noeta_pg import _json
 from noeta_pg.console._shapes import Refusal
-from noeta_pg.errors import KernelError, SchemaError
+from noeta_pg.errors import KernelError, SchemaError, WaitTimeout
 
 _STATUS = {"NT001": 404, "22023": 422, "54000": 413, "42501": 403}
 
@@ -43,6 +43,10 @@ async def _malformed(_: Request, error: RequestValidationError) -> JSONResponse:
     return refusal(422, "; ".join(problems), "22023")
 
 
+async def _no_reply(_: Request, error: WaitTimeout) -> JSONResponse:
+    return refusal(504, str(error))
+
+
 async def _unavailable(_: Request, error: Exception) -> JSONResponse:
     causes: dict[type[Exception], str] = {
         SchemaError: str(error),
@@ -54,6 +58,7 @@ async def _unavailable(_: Request, error: Exception) -> JSONResponse:
 
 HANDLERS: dict[Any, Any] = {
     KernelError: _kernel,
+    WaitTimeout: _no_reply,
     HTTPException: _http,
     RequestValidationError: _malformed,
     **dict.fromkeys([psycopg.OperationalError, ReadOnlySqlTransaction, SchemaError, TimeoutError], _unavailable),

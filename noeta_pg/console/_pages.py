@@ -9,7 +9,8 @@ from fastapi import APIRouter, Request
 from sse_starlette import EventSourceResponse
 
 from noeta_pg.client._arguments import text
-from noeta_pg.client._reads import IN_TREE, no_such_task
+from noeta_pg.client._filters import IN_TREE
+from noeta_pg.client._reads import no_such_task
 from noeta_pg.console._context import Console, JsonText
 from noeta_pg.console._queries import SUMMARY, as_list
 from noeta_pg.console._reading import Seq
@@ -97,9 +98,14 @@ select at, type, previous_at, waits_on from (
         and data @> '{"on": "message", "only": true}' then '["stopped"]'
       else jsonb_path_query_array(data, '$.of[*].on') || jsonb_path_query_array(data, '$.on ? (@ != "any")')
     end as waits_on
-  from noeta.events where task_id = task.task_id and seq > task.seq - 2000 window log as (order by seq)
+  from noeta.events
+  where task_id = task.task_id and seq > task.seq - 2000
+    and (seq = 1 or at >= task.created_at)  -- A fork's past is older than the fork.
+  window log as (order by seq)
 ) e
-where epoch is distinct from previous_epoch or 'Waiting' in (type, previous_type) or type = 'TaskEnded' order by seq
+where epoch is distinct from previous_epoch or 'Waiting' in (type, previous_type)
+  or type in ('TaskEnded', 'TaskRetried', 'TaskForked')
+order by seq
 """)
 _TIMERS = as_list(f"select name, fire_at, text from noeta.timers where task_id = task.task_id order by 2 limit {_ROWS}")
 _ARMS = as_list("""

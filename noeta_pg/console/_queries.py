@@ -1,25 +1,23 @@
 """The API's reads, as plans for the client to run. Each returns JSON text."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import fields
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from noeta_pg.client import Request, Task
+from noeta_pg.client import Request, Task, _filters
 from noeta_pg.client._arguments import text
+from noeta_pg.client._filters import IN_TREE
 from noeta_pg.client._plan import Plan, Query, Row
-from noeta_pg.client._reads import IN_TREE, no_such_task
+from noeta_pg.client._reads import no_such_task
 from noeta_pg.console._shapes import TaskSummary
 from noeta_pg.errors import InvalidArgument
 
 SUMMARY = ", ".join(TaskSummary.model_fields)
 TASK, REQUEST = (", ".join(field.name for field in fields(record)) for record in (Task, Request))
 
-_FILTERS = {
-    **{name: f"{name} = %({name})s" for name in ("status", "outcome", "kind", "queue", "parent_id")},
-    "stopped": "(stopped is not null) = %(stopped)s",
-    "search": "(task_id ilike %(search)s or kind ilike %(search)s or nullif(labels, '{}')::text ilike %(search)s)",
-}
+_SEARCH = "(task_id ilike %(search)s or kind ilike %(search)s or nullif(labels, '{}')::text ilike %(search)s)"
 
 # Most filters are met by recent tasks, which an index finds. One pass over all tasks finds the rest, and is many times
 # quicker than going on by that index, as the planner would.
@@ -77,15 +75,18 @@ def task(task_id: str) -> Plan[str]:
 
 
 def tasks(filters: Mapping[str, Any], cursor: str | None, limit: int) -> Plan[str]:
-    given = {name: text(name, value) if isinstance(value, str) else value for name, value in filters.items()}
-    given = {name: value for name, value in given.items() if value not in (None, "")}
-    where = " and ".join(["(created_at, task_id) < (%(at)s::timestamptz, %(id)s)", *(_FILTERS[name] for name in given)])
-    if "search" in given:
-        literal = str(given["search"]).strip().replace("\\", r"\\").replace("%", r"\%").replace("_", r"\_")
+    asked = {name: value for name, value in filters.items() if value not in (None, "")}
+    search = text("search", asked.pop("search", None))
+    given = _filters.checked(asked | {"labels": _labels(asked.get("labels", "{}"))})
+    conditions = ["(created_at, task_id) < (%(at)s::timestamptz, %(id)s)", *_filters.conditions(given)]
+    if search is not None:
+        literal = search.strip().replace("\\", r"\\").replace("%", r"\%").replace("_", r"\_")
         given["search"] = f"%{literal}%"
-    arguments: Any = {**given, **_position(cursor), "limit": limit + 1}
+        conditions.append(_SEARCH)
+    where = " and ".join(conditions)
+    arguments = {**given, **_position(cursor), "limit": limit + 1}
 
-    has_an_index = given.get("stopped") or given.get("status") == "ready" or "parent_id" in given
+    has_an_index = given.get("stopped") or given.get("status") == "ready" or "parent_id" in given or "tree" in given
     for source in [_AMONG_ALL] if has_an_index else [_AMONG_RECENT, _AMONG_ALL]:
         rows = yield Query(
             "select to_json(t)::text as json, created_at, task_id"
@@ -96,6 +97,13 @@ def tasks(filters: Mapping[str, Any], cursor: str | None, limit: int) -> Plan[st
             break
     following = f'"{_cursor(rows[limit - 1])}"' if len(rows) > limit else "null"
     return f'{{"tasks":[{",".join(row["json"] for row in rows[:limit])}],"next":{following}}}'
+
+
+def _labels(given: str) -> Any:
+    try:
+        return json.loads(given)
+    except (ValueError, RecursionError):
+        raise InvalidArgument('labels must be a JSON object, such as {"customer": "acme"}') from None
 
 
 def _cursor(row: Row) -> str:

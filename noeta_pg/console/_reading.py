@@ -9,7 +9,7 @@ from noeta_pg.client import LogEvent, Request, Task
 from noeta_pg.console import _queries
 from noeta_pg.console._context import Console, JsonText
 from noeta_pg.console._paths import TaskId
-from noeta_pg.console._shapes import Outcome, Status, TaskList, TranscriptUpdate
+from noeta_pg.console._shapes import TaskFilters, TaskList, TranscriptUpdate
 
 router = APIRouter()
 
@@ -24,14 +24,9 @@ class _Filters(BaseModel):
     limit: Limit = 100
 
 
-class _TaskFilters(_Filters):
+class _TaskFilters(_Filters, TaskFilters):
     search: str | None = Field(None, description="Part of an id, a kind or a label.", max_length=512)
-    status: Status | None = None
-    outcome: Outcome | None = None
-    kind: str | None = None
-    queue: str | None = None
-    stopped: bool | None = None
-    parent_id: str | None = None
+    labels: str | None = Field(None, description="A JSON object of labels that it has.", max_length=8192)
     cursor: str | None = None
 
 

@@ -1,14 +1,15 @@
 """The API's bodies. Those of replies only describe it: Postgres writes most of them."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from noeta_pg.client import TranscriptEntry
 
 Status = Literal["ready", "running", "waiting", "ended"]
 Outcome = Literal["completed", "failed", "cancelled"]
+_OnBehalfOf = Annotated[str | None, Field(description="Ignored if the host application names its user.")]
 
 
 class _Body(BaseModel):
@@ -40,7 +41,7 @@ class Answer(_Body):
     decision: Literal["allow", "deny"] | None = None
     always: bool = False
     data: Any = None
-    on_behalf_of: str | None = Field(None, description="Ignored if the host application names its user.")
+    on_behalf_of: _OnBehalfOf = None
 
 
 class Cancel(_Body):
@@ -52,6 +53,63 @@ class Resume(_Body):
     action: Literal["retry", "result"] = "retry"
     data: Any = None
     activity: str | None = None
+
+
+class Call(_Body):
+    name: str
+    data: Any = None
+    timeout: float = Field(default=30, ge=0, le=300, description="How many seconds to wait for the reply.")
+
+
+class Labels(_Body):
+    labels: dict[str, Any]
+
+
+class Retry(_Body):
+    from_step: str | None = None
+    on_behalf_of: _OnBehalfOf = None
+
+
+class Fork(_Body):
+    before_seq: int
+    new_task_id: str | None = None
+    on_behalf_of: _OnBehalfOf = None
+
+
+class TaskFilters(BaseModel):
+    status: Status | None = None
+    outcome: Outcome | None = None
+    kind: str | None = None
+    queue: str | None = None
+    stopped: bool | None = None
+    parent_id: str | None = None
+    tree: str | None = Field(None, description="A task's id: that task and its descendants.")
+    step: str | None = Field(None, description="The step in which it failed.")
+    since: AwareDatetime | None = Field(
+        None, strict=False, description="The earliest time at which it ended or, if it is alive, was started."
+    )
+
+
+class _Many(_Body, TaskFilters):
+    labels: dict[str, Any] | None = None
+    task_ids: list[str] | None = Field(None, description="In place of the filters.")
+    on_behalf_of: _OnBehalfOf = None
+
+
+class RetryMany(_Many):
+    from_step: str | None = None
+
+
+class ForkMany(_Many):
+    before_step: str
+
+
+class Replied(BaseModel):
+    value: Any
+
+
+class Retried(BaseModel):
+    seq: int = Field(description="That of the `TaskRetried` event.")
 
 
 class Started(BaseModel):

@@ -198,6 +198,11 @@ async def test_replies_are_as_the_description_says(http, db):
         "say": {"message": "hi"},
         "signal": {"name": "go"},
         "answer": {"request_id": "r", "decision": "deny"},
+        "call": {"name": "go", "timeout": 0},
+        "label": {"labels": {"a": 1}},
+        "fork": {"before_seq": 2},
+        "retry_many": {"task_ids": ["t"]},
+        "fork_many": {"task_ids": ["t"], "before_step": "s"},
     }
     operations = [(method, path, each) for path, item in description["paths"].items() for method, each in item.items()]
     for method, path, operation in sorted(operations, key=lambda each: (each[0], each[1])):
@@ -205,7 +210,7 @@ async def test_replies_are_as_the_description_says(http, db):
             reply = await http.request(method, path.format(task_id="t"), json=bodies.get(operation["operationId"]))
             shape = operation["responses"]["200" if reply.is_success else "4XX"]["content"]["application/json"]
             assert reply.json()
-            assert reply.is_success or operation["operationId"] == "resume"
+            assert reply.is_success or operation["operationId"] in ("resume", "retry", "call")
             jsonschema.validate(reply.json(), {**shape["schema"], "components": description["components"]})
 
 

@@ -79,10 +79,19 @@ function numbered({ length, read, draw, nothing }) {
 
   async function showEarlier() {
     const before = first;
-    const from = Math.max(0, before - PAGE);
-    const page = await read(from).catch(() => null); // The page's own refresh reports the trouble.
-    if (!page || first !== before) return;
-    rows.prepend(...page.filter(({ seq }) => seq <= before).map(draw));
+    const readFrom = async (after) => (await read(after)).filter(({ seq }) => seq <= before);
+    let from = Math.max(0, before - PAGE);
+    let page;
+    try {
+      page = await readFrom(from);
+      // What came before a restart has been pruned, so skip to the little that is left of it.
+      const left = page.length || from === 0 ? null : await readFrom(0);
+      if (left && left.length < PAGE) [from, page] = [0, left];
+    } catch {
+      return; // The page's own refresh reports the trouble.
+    }
+    if (first !== before) return;
+    rows.prepend(...page.map(draw));
     first = from;
     earlier.hidden = first === 0;
   }
@@ -95,7 +104,7 @@ function numbered({ length, read, draw, nothing }) {
     if (length(task) > last) {
       const page = await read(last);
       rows.append(...page.map(draw));
-      last += page.length;
+      last = page.at(-1)?.seq ?? last;
     }
     earlier.hidden = first === 0;
     none.hidden = last > 0;

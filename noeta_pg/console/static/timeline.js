@@ -9,6 +9,7 @@ const MOST_SHOWN = 80;
 /** `turns` are the events at which the task changed state. A claim counts as working from its first event. */
 function spansOf({ task, turns, now }) {
   const spans = [];
+  let endedAt = null;
 
   function begin(state, label, at) {
     const last = spans.at(-1);
@@ -19,7 +20,9 @@ function spansOf({ task, turns, now }) {
 
   for (const { type, at, previous_at, waits_on } of turns) {
     if (type === "StepAttemptAbandoned" && previous_at) begin("failed", "its worker was lost", previous_at);
-    if (type === "TaskCreated") begin("ready", "queued", at);
+    if (type === "TaskRetried" && endedAt) begin("stopped", "ended, until it was retried", endedAt);
+    if (type === "TaskEnded") endedAt = at;
+    if (["TaskCreated", "TaskRetried", "TaskForked"].includes(type)) begin("ready", "queued", at);
     else begin("running", "working", at);
     if (waits_on?.[0] === "stopped") begin("stopped", "stopped", at);
     else if (waits_on) begin("waiting", `waiting for ${[...new Set(waits_on)].join(" or ")}`, at);

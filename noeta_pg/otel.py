@@ -107,7 +107,7 @@ class _Observer:
         span, in_flight, traced.handed_back = traced.span, traced.in_flight, not claim.held
         kind, finished = traced.kind, set(patch.get("finish") or ())
         failures = dict(_failures(events, finished))
-        for key in list(in_flight) if not claim.held else finished & in_flight.keys():
+        for key in list(in_flight) if not claim.held or "restart" in patch else finished & in_flight.keys():
             activity, since = in_flight.pop(key)
             if key in failures:
                 activity.set_status(trace.StatusCode.ERROR, failures[key])
@@ -119,6 +119,8 @@ class _Observer:
                 activity = self._tracer.start_span(begun.get("name") or begun["id"], trace.set_span_in_context(span))
                 in_flight[begun["id"]] = activity, time.monotonic()
 
+        if "restart" in patch:
+            span.add_event("restart")
         if wait := patch.get("wait"):
             span.add_event("wait", {"on": wait["on"]})
         elif park := patch.get("park"):

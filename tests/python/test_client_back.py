@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from noeta_pg import App, AsyncClient, Client, InvalidArgument, NoetaError, TaskEnded, TaskFailed, WaitTimeout, Worker
 from noeta_pg.cli import main
+from noeta_pg.cli._conversation import _Sitting
 from noeta_pg.cli._filters import past_moment
 from noeta_pg.client import _back, _filters
 from noeta_pg.console import _shapes, create_app
@@ -272,3 +273,19 @@ async def test_http_passes_the_verbs_on_in_the_name_of_its_user(dsn, db):
         await post("/tasks/n/call", 504, name="add", data=2, timeout=0)
         async with Worker(app, dsn):
             assert await post("/tasks/n/call", name="add", data=2) == {"value": 3}
+
+
+async def test_a_chat_goes_on_past_an_end_that_was_retried(dsn, db):
+    ended(db, "t")
+    async with AsyncClient(dsn) as client:
+        await client.retry("t")
+        sitting = _Sitting(client, await client.task("t"), streams=False)
+        following = asyncio.create_task(sitting._follow())
+        await sitting._catch_up()
+        assert (sitting.ended, following.done()) == (False, False)
+        db.execute(
+            "select noeta.append(task_id, epoch, patch => %s) from noeta.claim('w', 't')",
+            [json.dumps({"end": {"outcome": "completed"}})],
+        )
+        await following
+        assert (sitting.ended, sitting.status) == (True, 0)

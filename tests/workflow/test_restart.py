@@ -25,7 +25,7 @@ async def test_no_signal_is_lost_or_reordered_and_the_past_can_be_pruned(app, ds
         if waits_between and len(seen) % 10 == 5:
             await ctx.sleep(0.01)
             prune(checked)
-        name, n = await ctx.receive("odd", "even")
+        _, n = await ctx.receive("odd", "even")
         if n < 40:
             await ctx.restart([*seen, n])
         return [seen, await ctx.message(), await ctx.signal("other")]

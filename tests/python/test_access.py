@@ -18,13 +18,13 @@ from tests.support.running import running
 
 READ = {"schema_version", "watch", "transcript", "usage", "matches_wake", "next_due", "check"}
 READ |= {"queue_channel", "worker_channel", "request_channel"}
-SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many", "offer"}
+SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many", "offer", "label"}
 FUNCTIONS = {
     "nobody": set(),
     "reader": READ,
     "sender": SEND,
-    "approver": SEND | {"answer", "resume"},
-    "worker": SEND | {"claim", "take", "append", "append_many", "renew", "stream", "sweep"},
+    "approver": SEND | {"answer", "resume", "retry", "retry_many", "fork", "fork_many"},
+    "worker": SEND | {"claim", "take", "append", "append_many", "renew", "stream", "sweep", "leave"},
 }
 OWNERS_ALONE = {"grant_access", "revoke_access", "prune"}
 

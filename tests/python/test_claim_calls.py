@@ -150,7 +150,9 @@ async def test_a_stopping_worker_gives_its_grace_to_a_task_that_waits_for_its_ro
 @pytest.mark.parametrize("has_own_handler", [False, True])
 async def test_claims_wait_for_the_disk_only_on_a_worker_with_a_handler_of_the_users(dsn, monkeypatch, has_own_handler):
     app, asked, arguments = app_with() if has_own_handler else App(), set(), Ask.arguments
-    monkeypatch.setattr(Ask, "arguments", lambda ask, durable: asked.add(durable) or arguments(ask, durable))
+    monkeypatch.setattr(
+        Ask, "arguments", lambda ask, durable, code: asked.add(durable) or arguments(ask, durable, code)
+    )
 
     @app.workflow
     async def nothing(ctx):

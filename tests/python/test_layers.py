@@ -14,7 +14,7 @@ LAYERS = [
     {"_threads"},
     {"errors", "_files", "_steps"},
     {"_durations", "_json", "_dsn", "_migration"},
-    {"_codec"},
+    {"_codec", "_retry"},
     {"_types"},
     {"_failure", "client", "_handler"},
     {"schema"},

@@ -4268,6 +4268,7 @@ begin
     for child in
       select t.* from noeta._state t
       where t.parent_id = id and t.outcome is not null and noeta._first_seq(id, 'child:' || t.task_id) is null
+      order by t.ended_at, t.task_id
     loop
       child.has_children := false;
       child.new_events := array(
@@ -4575,10 +4576,17 @@ begin
     select from noeta._standing(task_id, task.log_from, task.seq + 1) r where r.type = 'InboxClosed'
   );
 
-  -- A worker that does not fold the log gets the inputs of its last attempt again.
+  -- A worker that does not fold the log gets the inputs of its last attempt again. A stop did not end an attempt.
   task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
     select e.seq from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' order by e.seq desc limit 1
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' and not (
+      e.data = '{"on": "message", "only": true}' and exists (
+        select from noeta._event notice
+        where notice.task_id = e.task_id and notice.seq = e.seq - 1 and notice.type = 'core/notice'
+          and notice.data ->> 'origin' = 'system' and notice.data ? 'reason'
+      )
+    )
+    order by e.seq desc limit 1
   ), task.log_from));
 
   insert into noeta._timer (task_id, name, fire_at, text, set_seq)
@@ -5268,7 +5276,9 @@ begin
   end if;
 
   if task.outcome is null and (parent.outcome is not null or parent.cancel_seq is not null) and not exists (
-    select from noeta._inbox i where i.task_id = task.task_id and i.item @> '{"type": "Cancel", "turn_only": false}'
+    select from noeta._inbox i
+    where i.task_id = task.task_id and i.seq > (select noeta._taken_before(task.task_id, noeta._judged_from(task)))
+      and i.item @> '{"type": "Cancel", "turn_only": false}'
   ) then
     return query select 'cancel_cascades', format('its parent %s is over, and it has had no Cancel', parent.task_id);
   elsif task.outcome is not null and parent.outcome is null
@@ -5403,10 +5413,11 @@ $$;
 create or replace function noeta._delete(task_ids text[]) returns void
 language plpgsql as $$
 begin
+  -- First, because a prune that trims a task's past holds these rows while it deletes the others.
+  delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._event e where e.task_id = any(task_ids);
   delete from noeta._inbox i where i.task_id = any(task_ids);
   delete from noeta._published p where p.task_id = any(task_ids);
-  delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
 end

@@ -19,10 +19,17 @@ begin
     select from noeta._standing(task_id, task.log_from, task.seq + 1) r where r.type = 'InboxClosed'
   );
 
-  -- A worker that does not fold the log gets the inputs of its last attempt again.
+  -- A worker that does not fold the log gets the inputs of its last attempt again. A stop did not end an attempt.
   task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
     select e.seq from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' order by e.seq desc limit 1
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' and not (
+      e.data = '{"on": "message", "only": true}' and exists (
+        select from noeta._event notice
+        where notice.task_id = e.task_id and notice.seq = e.seq - 1 and notice.type = 'core/notice'
+          and notice.data ->> 'origin' = 'system' and notice.data ? 'reason'
+      )
+    )
+    order by e.seq desc limit 1
   ), task.log_from));
 
   insert into noeta._timer (task_id, name, fire_at, text, set_seq)

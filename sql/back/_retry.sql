@@ -65,6 +65,7 @@ begin
     for child in
       select t.* from noeta._state t
       where t.parent_id = id and t.outcome is not null and noeta._first_seq(id, 'child:' || t.task_id) is null
+      order by t.ended_at, t.task_id
     loop
       child.has_children := false;
       child.new_events := array(

@@ -10,7 +10,9 @@ begin
   end if;
 
   if task.outcome is null and (parent.outcome is not null or parent.cancel_seq is not null) and not exists (
-    select from noeta._inbox i where i.task_id = task.task_id and i.item @> '{"type": "Cancel", "turn_only": false}'
+    select from noeta._inbox i
+    where i.task_id = task.task_id and i.seq > (select noeta._taken_before(task.task_id, noeta._judged_from(task)))
+      and i.item @> '{"type": "Cancel", "turn_only": false}'
   ) then
     return query select 'cancel_cascades', format('its parent %s is over, and it has had no Cancel', parent.task_id);
   elsif task.outcome is not null and parent.outcome is null

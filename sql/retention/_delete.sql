@@ -2,10 +2,11 @@
 create function noeta._delete(task_ids text[]) returns void
 language plpgsql as $$
 begin
+  -- First, because a prune that trims a task's past holds these rows while it deletes the others.
+  delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._event e where e.task_id = any(task_ids);
   delete from noeta._inbox i where i.task_id = any(task_ids);
   delete from noeta._published p where p.task_id = any(task_ids);
-  delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
 end

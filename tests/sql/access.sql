@@ -19,6 +19,17 @@ select is(pg_temp.with_only('approver'), 'answer start watch', 'an approver also
 select lives_ok($$select noeta._check_approver('t', '{"role": "pg_monitor"}')$$, 'by any route');
 select is(pg_temp.with_only('worker'), 'claim start watch', 'a worker claims, and does not answer');
 select refuses($$noeta._check_approver('t', '{"role": "pg_monitor"}')$$, '42501', 'by any route');
+select results_eq(
+  $$select access, array(
+      select proname::text collate "default" from pg_proc
+      where pronamespace = 'noeta'::regnamespace and proname ~ '^(retry|fork|label|leave)'
+        and has_function_privilege('pg_monitor', oid, 'execute') and granted is not null
+      order by proname
+    ) from unnest('{reader,sender,approver,worker}'::text[]) access, pg_temp.with_only(access) granted$$,
+  $$values ('reader', '{}'::text[]), ('sender', '{label}'), ('approver', '{fork,fork_many,label,retry,retry_many}'),
+    ('worker', '{label,leave}')$$,
+  'only an approver sends a task back, and only a worker leaves'
+);
 select ok(has_table_privilege('pg_monitor', 'noeta.tasks', 'select'), 'views can be read');
 select ok(not has_table_privilege('pg_monitor', 'noeta._task', 'select'), 'and tables cannot');
 

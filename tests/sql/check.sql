@@ -144,4 +144,26 @@ select is(
   'heir cancel_cascades, heir numbering', 'with a root, it reads that tree alone'
 );
 
+do $$ begin
+  perform running('back'), spawn('back', 'back/kid'), step('back', 0, 'pay'), noeta.cancel('back'), pull('back');
+  perform give_up('back/kid'), give_up('back'), noeta.retry('back'), regrab('back'), noeta.say('back', 'hi'), pull('back');
+  perform running('loop'), noeta.say('loop', 'old'), pull('loop'), step('loop', 0, 'pay');
+  perform put('loop', '{"restart": {}}'), noeta.say('loop', 'new'), pull('loop'), step('loop', 0, 'pay');
+  perform noeta.fork('loop', 9, 'copy'), regrab('loop'), noeta.prune('0');
+end $$;
+select is(after('select', id), null, id || ' is sound after going back or restarting')
+from unnest('{back,loop,copy}'::text[]) id;
+select is(after(replace(corruption, '$id', quote_literal(id)), id), id || ' ' || broken, format('%s: %s', id, broken))
+from unnest('{back,loop,copy}'::text[]) id, (values
+  ('update noeta._task set inbox_seq = inbox_seq + 1 where task_id = $id', 'numbering'),
+  ('update noeta._task set seq = seq + 1 where task_id = $id', 'numbering'),
+  ($$update noeta._inbox set item = item || '{"message": "?"}' where task_id = $id$$, 'taken_once'),
+  ($$select step($id, 0, 'pay')$$, 'no_silent_repeat'),
+  ($$select wait($id, '{"on": "message"}'), slip_in($id, '{"type": "Say", "message": "m"}')$$, 'no_lost_wake')
+) c (corruption, broken);
+select is(
+  after($$update noeta._task set cancel_seq = 1 where task_id = 'back'$$, 'back'), 'back/kid cancel_cascades',
+  'a Cancel that a retry made void does not count as the next one'
+);
+
 select * from finish();

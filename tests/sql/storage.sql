@@ -28,5 +28,9 @@ select is_empty(
     except select attname from pg_attribute where attrelid = 'noeta._state'::regclass$$,
   'and the state has all that is stored'
 );
+select results_eq(
+  $$select log_from, closed from noeta._task where task_id in ('closed', 'log_from') order by task_id$$,
+  $$values (1::bigint, true), (7, false)$$, 'a restart''s seq and a closed inbox are among those fields'
+);
 
 select * from finish();

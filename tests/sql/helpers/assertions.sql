@@ -19,3 +19,9 @@ $$;
 create function refuses_patch(id text, patch jsonb, code text, promise text) returns text language sql as $$
   select refuses(format('put(%L, %L)', id, patch), code, promise)
 $$;
+
+-- The call raises 22023, with a message that matches this.
+create function refuses_with(call text, message text) returns text language sql as $$
+  select throws_matching('select ' || call, '^task \S+: .*' || message, 'refuses: ' || message)
+  || e'\n' || refuses(call, '22023', 'as a bad argument')
+$$;

@@ -100,3 +100,30 @@ create function crash(id text) returns jsonb language sql as $$
   select skip_ahead('30 s');
   select grab(id);
 $$;
+
+-- Claims a task that may have gone back or restarted, which keeps it from workers of protocol 1.
+create function regrab(id text) returns jsonb language sql as $$
+  select to_jsonb(c) from noeta.claim('w', id, options => '{"protocol": 2}') c
+$$;
+
+create function give_up(id text, ending jsonb default '{}') returns jsonb language sql as $$
+  select put(id, jsonb_build_object('end', '{"outcome": "failed"}' || ending))
+$$;
+
+-- Logs a workflow's record of an operation.
+create function note(id text, type text, op int, name text, data jsonb default '{}') returns jsonb language sql as $$
+  select put(id, '{}', jsonb_build_array(jsonb_build_object(
+    'type', type, 'data', jsonb_build_object('op', op, 'on', 'step', 'name', name) || data
+  )))
+$$;
+
+create function step(id text, op int, name text, outcome jsonb default '{"result": 1}') returns jsonb language sql as $$
+  select note(id, 'StepStarted', op, name, '{"effect": true}');
+  select note(id, 'StepFinished', op, name, outcome);
+$$;
+
+-- Creates and claims a child as a workflow does, with a record of it.
+create function spawn_as(parent text, op int, id text) returns jsonb language sql as $$
+  select note(parent, 'ChildSpawned', op, 'k', jsonb_build_object('on', 'spawn', 'child_id', id));
+  select spawn(parent, id);
+$$;

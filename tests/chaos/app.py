@@ -59,6 +59,54 @@ async def lookout(ctx, below=1):
     await ctx.message()
 
 
+@app.workflow
+async def till(ctx, got):
+    """Restarts after every fifth signal, replies to calls, and closes while its sender is still sending."""
+    for _ in range(5):
+        got = [*got, await ctx.signal("coin")]
+    if len(got) < 15:
+        await ctx.restart(got)
+    call = await ctx.next_call("count")
+    await call.reply(len(got))
+    return got + [data for _, data in await ctx.close_inbox()]
+
+
+def bank():
+    if not ledger.is_open(current_step().task_id):
+        raise ValueError("the bank is shut")
+
+
+@app.workflow
+async def refund(ctx, lines):
+    """It fails until the bank is open, with signals both used and unread, and is then retried and forked."""
+    got = [await ctx.signal("line")]
+    await ctx.step("reserve", effect)
+    await ctx.step("bank", bank, retry_safe=True)
+    got += [await ctx.signal("line") for _ in range(lines - 1)]
+    await ctx.step("repay", effect)
+    return got
+
+
+@app.workflow
+async def relay(ctx, count):
+    """Sends numbers to a detached task, which outlives it, and maps over them."""
+    listener = await ctx.spawn(sink, count, detached=True)
+    for n in range(count):
+        await ctx.send(listener, "n", n)
+    return await ctx.map(double, range(count), window=2)
+
+
+@app.workflow
+async def sink(ctx, count):
+    return [await ctx.signal("n") for _ in range(count)] + await ctx.close_inbox()
+
+
+@app.workflow
+async def double(ctx, n):
+    await ctx.step("double", effect)
+    return 2 * n
+
+
 class Tally(Handler):
     """Takes many signals, with snapshots and a named timer, and ends with their data."""
 

@@ -8,6 +8,7 @@ import itertools
 from collections import Counter, defaultdict
 
 from tests.chaos import ledger
+from tests.chaos.stories import STARTED_BY
 
 _RETRIES = """
 select task_id, epoch from noeta.events
@@ -29,6 +30,8 @@ class Checker:
             self._kernel,
             self._receipts,
             self._results,
+            self._going_back,
+            self._relays,
             self._repeats,
             self._approvals,
             self._endings,
@@ -52,9 +55,11 @@ class Checker:
             query = "select outcome, result from noeta.tasks where task_id = %s"
             outcome, result = self._db.execute(query, [story.task_id]).fetchone() or (None, None)
             sent = [item for _, _, item in story.receipts]
-            if story.kind in ("order", "tally") and outcome == "completed":
+            if story.kind in ("order", "tally", "till", "refund") and outcome == "completed":
                 if result != [item["data"] for item in sent]:
                     yield "seen_once", story.task_id, "its result is not what was sent to it"
+                if story.kind == "till" and story.over and story.replies != [15]:
+                    yield "seen_once", story.task_id, f"its call had the replies {story.replies}"
             elif story.kind == "clerk" and story.over:
                 yield from self._conversation(story, [item["message"] for item in sent if item["type"] == "Say"])
             elif story.over and outcome == "cancelled" and not story.cancelled_early:
@@ -71,6 +76,31 @@ class Checker:
         for role, text, data in entries:
             if data.get("outcome") == "failed" and not (role == "tool" and data["name"] == "Agent"):
                 yield "ends", story.task_id, f"a {role} failed: {text}"
+
+    def _result(self, task_id):
+        query = "select result from noeta.tasks where task_id = %s and outcome = 'completed'"
+        return (self._db.execute(query, [task_id]).fetchone() or [None])[0]
+
+    def _going_back(self):
+        """A retry finishes the work, and a fork has the same past without doing it again."""
+        for story in self._stories:
+            if story.kind == "refund" and story.over:
+                fork = f"{story.task_id}-fork"
+                for task_id in (story.task_id, fork):
+                    if self._result(task_id) != list(range(story.input)):
+                        yield "seen_once", task_id, "it went back, and its result is not what was sent"
+                if any(effect["task_id"] == fork and effect["key"] != "repay" for effect in self._effects):
+                    yield "no_silent_repeat", fork, "it ran an effect of its past again"
+
+    def _relays(self):
+        for story in self._stories:
+            if story.kind == "relay" and story.over:
+                numbers = list(range(story.input))
+                if self._result(story.task_id) != [2 * n for n in numbers]:
+                    yield "seen_once", story.task_id, "its map did not give each child's result in order"
+                sinks = self._db.execute(STARTED_BY, [story.task_id]).fetchall()
+                if [self._result(sink) for (sink,) in sinks] != [numbers]:
+                    yield "exactly_once", story.task_id, "one detached task did not get each of its signals once"
 
     def _repeats(self):
         """An effect runs again only in a later claim, after a retry was ordered. A transaction never does."""

@@ -28,7 +28,7 @@ async def run(server, network, folder, faketime, seed, names, faults_wanted, del
             stack.callback(close)
 
         client = await stack.enter_async_context(AsyncClient(wires[0].dsn))
-        stories = Stories(seed, client)
+        stories = Stories(seed, client, wires[0].dsn, folder)
         faults = Faults(Random(seed), names, server, network, hosts, wires[0])
         group = await stack.enter_async_context(asyncio.TaskGroup())
 

@@ -1,6 +1,7 @@
 """The senders. A story starts one task, sends to it, keeps a receipt for each item, and waits for its end."""
 
 import asyncio
+import contextlib
 import itertools
 from dataclasses import dataclass, field
 from random import Random
@@ -8,8 +9,25 @@ from random import Random
 import psycopg
 
 from noeta_pg import TaskEnded
+from tests.chaos import ledger
 
 AT_ONCE = 24
+KINDS = ["order", "tally", "clerk", "plain", "till", "refund", "order", "tally", "relay"]
+#: A cancel at any moment would leave these with no known result to check.
+NEVER_CANCELLED = ("refund", "relay")
+
+STARTED_BY = "select task_id from noeta.events where seq = 1 and data ->> 'started_by' = %s"
+_RETRY = """
+select noeta.retry(task_id) from noeta.tasks t
+where task_id = %s and not exists (select from noeta.events e where e.task_id = t.task_id and e.type = 'TaskRetried')
+"""
+_REPLIES = """
+select data -> 'value' from noeta.events where task_id = %s and type = 'Replied' and (data ->> 'to')::bigint = %s
+"""
+_FORK = """
+select noeta.fork(task_id, min(seq), task_id || '-fork') from noeta.events
+where task_id = %s and type = 'StepStarted' and data ->> 'name' = 'repay' group by task_id
+"""
 
 
 @dataclass
@@ -20,6 +38,9 @@ class Story:
     receipts: list = field(default_factory=list)
     cancelled_early: bool = False
     over: bool = False
+    input: object = None
+    #: What its call got back.
+    replies: list | None = None
 
 
 async def persist(call, *arguments, **keywords):
@@ -32,11 +53,11 @@ async def persist(call, *arguments, **keywords):
 
 
 class Stories:
-    def __init__(self, seed, client):
+    def __init__(self, seed, client, dsn, folder):
         self.told = []
         self.deliveries = 0
         self.winding_down = False
-        self._seed, self._client = seed, client
+        self._seed, self._client, self._dsn, self._folder = seed, client, dsn, folder
         self._numbers = itertools.count(1)
 
     async def run(self):
@@ -48,11 +69,11 @@ class Stories:
 
     async def _tell(self, number):
         dice = Random(f"{self._seed} {number}")
-        kind = ["order", "tally", "clerk", "plain", "order", "tally"][number % 6]
+        kind = KINDS[number % len(KINDS)]
         self.told.append(story := Story(f"{kind}-{number}", kind))
         sending = asyncio.ensure_future(getattr(self, f"_{kind}")(story, dice))
         try:
-            if dice.random() < 0.15:
+            if kind not in NEVER_CANCELLED and dice.random() < 0.15:
                 await asyncio.wait([sending], timeout=dice.uniform(0.5, 3))
                 await self._until(story, lambda task: True)
                 story.cancelled_early = True
@@ -100,7 +121,41 @@ class Stories:
         await self._until(story, _is_idle)
         await persist(self._client.cancel, story.task_id)
 
+    async def _till(self, story, dice):
+        await self._start(story, [])
+        seq = None
+        with contextlib.suppress(TaskEnded):  # It closes its inbox at some point after the call.
+            for n in range(60):
+                await asyncio.sleep(dice.uniform(0, 0.04))
+                await self._send(story, {"type": "External", "name": "coin", "data": n})
+                if n == 16:
+                    seq = await persist(self._client.signal, story.task_id, "count", None, "call")
+        await self._until(story, lambda task: False)
+        story.replies = [value for (value,) in await persist(self._sql, _REPLIES, story.task_id, seq)]
+
+    async def _refund(self, story, dice):
+        await self._start(story, lines := dice.randint(2, 5))
+        await self._send(story, *({"type": "External", "name": "line", "data": n} for n in range(lines)))
+        await self._until(story, lambda task: False)
+        ledger.open_for(self._folder, story.task_id)
+        with contextlib.suppress(psycopg.errors.InvalidParameterValue):  # An attempt that was cut off got there first.
+            await persist(self._sql, _RETRY, story.task_id)
+        await self._until(story, lambda task: False)
+        await persist(self._sql, _FORK, story.task_id)
+        await self._until(Story(f"{story.task_id}-fork", story.kind), lambda task: False)
+
+    async def _relay(self, story, dice):
+        await self._start(story, dice.randint(3, 6))
+        await self._until(story, lambda task: False)
+        for (sink,) in await persist(self._sql, STARTED_BY, story.task_id):
+            await self._until(Story(sink, "sink"), lambda task: False)
+
+    async def _sql(self, query, *arguments):
+        async with await psycopg.AsyncConnection.connect(self._dsn, autocommit=True) as conn:
+            return await (await conn.execute(query, arguments)).fetchall()
+
     async def _start(self, story, input=None):
+        story.input = input
         await persist(self._client.start, story.kind, input, story.task_id)
 
     async def _send(self, story, *items, wake=True):

@@ -1,8 +1,8 @@
 """The app's workflows alone. A worker that serves nothing else does not wait for the disk when it claims."""
 
 from noeta_pg import App
-from tests.chaos.app import lookout, order, parcel
+from tests.chaos.app import double, lookout, order, parcel, refund, relay, sink, till
 
 app = App()
-for workflow in (order, parcel, lookout):
+for workflow in (order, parcel, lookout, till, refund, relay, sink, double):
     app.add(workflow)

@@ -638,7 +638,7 @@ begin
     task.has_requests := false;
   end if;
 
-  task := noeta._log(noeta._land(noeta._close_wait(task)), 'TaskRestarted', noeta._payload(
+  task := noeta._log(noeta._land(noeta._give_up_wait(task)), 'TaskRestarted', noeta._payload(
     id, 'the input', jsonb_build_object(
       'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key
     )
@@ -2112,7 +2112,7 @@ listed under `events`, are refused, except for `core/notice`.
 | `labels` | an object to merge into the task''s labels. Lists show the label `title` |
 | `publish` | an object to merge into the task''s `published`, which may come to 64 KiB |
 | `close_inbox` | `true`: from now on messages and signals are refused, as if the task had ended. `take` then gets the last |
-| `restart` | `{"input", "unread"}`: log `TaskRestarted`, from which every later holder reads. The claim goes on, without its timers, requests and snapshot. `unread` maps a signal''s name, or `""` for messages, to the first and last seq of those that were taken and not yet used, which stay in `noeta.inbox` |
+| `restart` | `{"input", "unread"}`: log `TaskRestarted`, from which every later holder reads. The claim goes on, without its timers, requests and snapshot. `unread` maps a signal''s name, or `""` for messages, to the first and last seq of those that were taken and not yet used, which stay in `noeta.inbox`. It can no longer wait on a child whose end it had taken |
 | `protocol` | keep the task, from now on, from workers that `claim` with a lower one. They would misread its log |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
 | `wait` | `{"on", "ids", "until", "detail", "only", "cleanup"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
@@ -2410,7 +2410,7 @@ begin
 
   -- A stopped task has been adopted, and the holder's code fits.
   if task.stopped is not null and (events <> '[]' or jsonb_strip_nulls(patch) ?| '{begin,restart,wait,end}') then
-    task := noeta._close_wait(task);
+    task := noeta._give_up_wait(task);
     task.stopped := null;
     perform noeta._tell('requests', '', id);
   end if;
@@ -3046,6 +3046,9 @@ begin
   end if;
   if awaited && '{children,group}' then
     perform noeta._check_children(id, wait);
+    if task.log_from > 1 then
+      perform noeta._check_unheard(task, wait);
+    end if;
     task := noeta._await_children(task, wait);
   end if;
   return task;
@@ -3149,6 +3152,17 @@ begin
   task.blockers := null;
   task.met_seq := null;
   task.woken := false;
+  return task;
+end
+$$;
+
+-- sql/waits/_give_up_wait.sql
+-- Closes a held task's wait, if it has one, though nothing has met it. Any waking item that is untaken then counts.
+create or replace function noeta._give_up_wait(task noeta._state) returns noeta._state
+language plpgsql stable as $$
+begin
+  task := noeta._close_wait(task);
+  task.woken := exists (select from noeta._inbox i where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake);
   return task;
 end
 $$;
@@ -3457,11 +3471,40 @@ begin
         null::noeta._state
       );
     else
+      -- A fork has heard of the ends of its original's children. A second end under one of those ids would be a repeat.
+      if task.taken_seq > 0 then
+        if noeta._first_seq(task.task_id, 'child:' || (child ->> 'task_id')) is not null
+          and not exists (select from noeta._task t where t.task_id = child ->> 'task_id') then
+          raise 'task %: cannot create child %: its past has a child with that id', task.task_id, child ->> 'task_id'
+            using errcode = '22023';
+        end if;
+      end if;
       perform noeta._create_task(child, task);
       task.has_children := true;
     end if;
   end loop;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
+end
+$$;
+
+-- sql/children/_check_unheard.sql
+-- Refuses a wait on a child whose end the task took before its restart: prune may delete that while the wait needs it.
+create or replace function noeta._check_unheard(task noeta._state, wait jsonb) returns void
+language plpgsql stable as $$
+declare
+  -- A restart in this very append is not in the log yet.
+  through bigint := coalesce((
+    select (e.data -> 'through')::bigint from noeta._event e where e.task_id = task.task_id and e.seq = task.log_from
+  ), task.taken_seq);
+  heard text;
+begin
+  select id into heard
+  from jsonb_array_elements(noeta._arms(wait)) arm, jsonb_array_elements_text(arm -> 'ids') id
+  where arm ->> 'on' = 'children' and noeta._first_seq(task.task_id, 'child:' || id) <= through
+  limit 1;
+  if found then
+    raise 'task %: cannot wait on %, whose end it took before it restarted', task.task_id, heard using errcode = '22023';
+  end if;
 end
 $$;
 
@@ -4201,8 +4244,8 @@ comment on function noeta.fork_many is
 order. One that is refused has its `error_code` and `error`, and does not hold the others back.';
 
 -- sql/back/_retry.sql
--- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named that
--- none of them has.
+-- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named
+-- that none of them has.
 --
 -- The log is only added to. TaskRetried makes void the records of every operation from "from_op" on, and of the earlier
 -- ones in "again"; the Cancel; and the ends of the "children" that go back too.
@@ -4415,7 +4458,8 @@ declare
 begin
   for task in
     select t.task_id, clock_timestamp() + least(t.ended_at - noeta._now(), '0 s') + interval '3 s' as until
-    from noeta._task t where t.task_id = any(task_ids) and t.has_children and t.outcome <> 'completed'
+    from noeta._task t
+    where t.task_id = any(task_ids) and t.parent_id is null and t.has_children and t.outcome <> 'completed'
   loop
     while clock_timestamp() < task.until and noeta._ended_tree(task.task_id, null, 'infinity') is null loop
       perform pg_sleep(0.05);

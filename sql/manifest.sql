@@ -156,6 +156,7 @@
 \ir waits/_due_at.sql
 \ir waits/_settle.sql
 \ir waits/_close_wait.sql
+\ir waits/_give_up_wait.sql
 
 -- Requests: approvals and questions
 \ir requests/_set_requests.sql
@@ -172,6 +173,7 @@
 -- Children
 \ir children/_spawn.sql
 \ir children/_check_children.sql
+\ir children/_check_unheard.sql
 \ir children/_await_children.sql
 \ir children/_recount_groups.sql
 \ir children/_report_ends.sql

@@ -7,7 +7,8 @@ declare
 begin
   for task in
     select t.task_id, clock_timestamp() + least(t.ended_at - noeta._now(), '0 s') + interval '3 s' as until
-    from noeta._task t where t.task_id = any(task_ids) and t.has_children and t.outcome <> 'completed'
+    from noeta._task t
+    where t.task_id = any(task_ids) and t.parent_id is null and t.has_children and t.outcome <> 'completed'
   loop
     while clock_timestamp() < task.until and noeta._ended_tree(task.task_id, null, 'infinity') is null loop
       perform pg_sleep(0.05);

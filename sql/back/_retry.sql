@@ -1,5 +1,5 @@
--- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named that
--- none of them has.
+-- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named
+-- that none of them has.
 --
 -- The log is only added to. TaskRetried makes void the records of every operation from "from_op" on, and of the earlier
 -- ones in "again"; the Cancel; and the ends of the "children" that go back too.

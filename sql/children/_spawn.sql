@@ -49,6 +49,14 @@ begin
         null::noeta._state
       );
     else
+      -- A fork has heard of the ends of its original's children. A second end under one of those ids would be a repeat.
+      if task.taken_seq > 0 then
+        if noeta._first_seq(task.task_id, 'child:' || (child ->> 'task_id')) is not null
+          and not exists (select from noeta._task t where t.task_id = child ->> 'task_id') then
+          raise 'task %: cannot create child %: its past has a child with that id', task.task_id, child ->> 'task_id'
+            using errcode = '22023';
+        end if;
+      end if;
       perform noeta._create_task(child, task);
       task.has_children := true;
     end if;

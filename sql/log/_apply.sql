@@ -12,7 +12,7 @@ begin
 
   -- A stopped task has been adopted, and the holder's code fits.
   if task.stopped is not null and (events <> '[]' or jsonb_strip_nulls(patch) ?| '{begin,restart,wait,end}') then
-    task := noeta._close_wait(task);
+    task := noeta._give_up_wait(task);
     task.stopped := null;
     perform noeta._tell('requests', '', id);
   end if;

@@ -37,7 +37,7 @@ listed under `events`, are refused, except for `core/notice`.
 | `labels` | an object to merge into the task''s labels. Lists show the label `title` |
 | `publish` | an object to merge into the task''s `published`, which may come to 64 KiB |
 | `close_inbox` | `true`: from now on messages and signals are refused, as if the task had ended. `take` then gets the last |
-| `restart` | `{"input", "unread"}`: log `TaskRestarted`, from which every later holder reads. The claim goes on, without its timers, requests and snapshot. `unread` maps a signal''s name, or `""` for messages, to the first and last seq of those that were taken and not yet used, which stay in `noeta.inbox` |
+| `restart` | `{"input", "unread"}`: log `TaskRestarted`, from which every later holder reads. The claim goes on, without its timers, requests and snapshot. `unread` maps a signal''s name, or `""` for messages, to the first and last seq of those that were taken and not yet used, which stay in `noeta.inbox`. It can no longer wait on a child whose end it had taken |
 | `protocol` | keep the task, from now on, from workers that `claim` with a lower one. They would misread its log |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
 | `wait` | `{"on", "ids", "until", "detail", "only", "cleanup"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |

@@ -29,7 +29,7 @@ begin
     task.has_requests := false;
   end if;
 
-  task := noeta._log(noeta._land(noeta._close_wait(task)), 'TaskRestarted', noeta._payload(
+  task := noeta._log(noeta._land(noeta._give_up_wait(task)), 'TaskRestarted', noeta._payload(
     id, 'the input', jsonb_build_object(
       'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key
     )

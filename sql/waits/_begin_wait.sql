@@ -42,6 +42,9 @@ begin
   end if;
   if awaited && '{children,group}' then
     perform noeta._check_children(id, wait);
+    if task.log_from > 1 then
+      perform noeta._check_unheard(task, wait);
+    end if;
     task := noeta._await_children(task, wait);
   end if;
   return task;

@@ -58,6 +58,8 @@ select is(story('again'), 'TaskCreated TaskRestarted TaskForked', 'what came bef
 select has(task('again'), '{"input": 2}', 'and the input is the restart''s');
 select is(noeta.prune('0'), 3::bigint, 'the originals are pruned');
 select is(story('heard'), 'TaskCreated ChildSpawned InputTaken TaskForked', 'alone');
+do $$ begin perform regrab('p'); end $$;
+select refuses_with($$spawn('heard', 'kid')$$, 'its past has a child with that id');
 select refuses_with($$noeta.fork('loop', 4)$$, 'its log before seq 4 has been pruned');
 
 select is_empty('select * from noeta.check()', 'all is sound');

@@ -14,7 +14,8 @@ create or replace function noeta._notify(channel text, payload text) returns voi
 language plpgsql as $$ begin raise notice 'notify % %', channel, payload; end $$
 """
 _STORED = " union all ".join(
-    f"select t::text as row from noeta.{table} t" for table in ("_task", "_event", "_inbox", "_request", "_timer")
+    f"select t::text as row from noeta.{table} t"
+    for table in ("_task", "_event", "_inbox", "_request", "_timer", "_published", "_restarted")
 )
 _EPOCH = re.compile(r"\b\d{16}\b")
 

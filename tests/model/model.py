@@ -3,6 +3,7 @@
 The kernel notes whether a wait is met as each item arrives. This works it out afresh from the inbox whenever asked.
 """
 
+import copy
 from dataclasses import dataclass, field, replace
 
 LEASE = 30
@@ -67,10 +68,17 @@ class Task:
     wakes: int = 0
     timers: dict[str, int] = field(default_factory=dict)
     requests: dict[str, Request] = field(default_factory=dict)
+    labels: dict[str, int] = field(default_factory=dict)
+    closed: bool = False
+    ended_at: int | None = None
+    void: int = 0  # How long the inbox was at its last retry.
+    consumed: int = 0  # How much it had taken when it last waited or restarted.
+    restarts: list[tuple[int, int]] = field(default_factory=list)  # When, and how much it had taken.
+    trimmed: int = 0  # How many of those have no log before them.
 
     @property
     def cancelled_at(self):
-        return next((seq for seq, item in enumerate(self.inbox, 1) if item.full), None)
+        return next((seq for seq, item in enumerate(self.inbox, 1) if item.full and seq > self.void), None)
 
     @property
     def unread(self):
@@ -88,6 +96,16 @@ class Task:
     @property
     def awaits_resume(self):
         return "resume" in self.in_doubt.values()
+
+    def report_of(self, child):
+        """The seq of the item that tells of a child's end, unless that is void."""
+        return next((seq for seq, item in enumerate(self.inbox, 1) if item.dedupe_key == f"child:{child.id}"), None)
+
+    def heard_before_restart(self, child):
+        return bool(self.restarts) and 0 < (self.report_of(child) or 0) <= self.restarts[-1][1]
+
+    def forget_keys(self, seqs):
+        self.inbox = [replace(item, dedupe_key=None) if n in seqs else item for n, item in enumerate(self.inbox, 1)]
 
     def meets(self, seq, item):
         if self.wait is None:
@@ -162,9 +180,11 @@ class Model:
         keys = [earlier.dedupe_key for earlier in task.inbox] if task else []
         if item.dedupe_key and item.dedupe_key in keys:
             return keys.index(item.dedupe_key) + 1
-        if task is None or task.outcome:
+        if task is None or task.outcome or (task.closed and item.type in ("Say", "External") and not item.resume):
             if missing_ok:
                 return None
+            if item.from_task:
+                raise Refused("NT010" if task else "NT009")
             raise Refused("NT002" if task else "NT001")
         if item.resume and not task.stopped:
             raise Refused("22023")
@@ -192,6 +212,44 @@ class Model:
 
     def cancel(self, id, full):
         return self.send(id, Item("Cancel", full=full), missing_ok=id in self.tasks)
+
+    def label(self, id, labels):
+        if id not in self.tasks:
+            raise Refused("NT001")
+        self.tasks[id].labels |= labels
+
+    def retry(self, id):
+        task = self.tasks.get(id)
+        if task is None or task.parent or task.outcome not in ("failed", "cancelled"):
+            raise Refused("22023" if task else "NT001")
+        self._retry(task)
+
+    def fork(self, id, past, new_id):
+        """`past` is a copy of the task, as it was when its log ended at the point."""
+        source = self.tasks[id]
+        if len(past.restarts) < source.trimmed or (past.cancelled_at and past.cancelled_at <= past.taken):
+            raise Refused("22023")
+        fork = self.tasks[new_id] = Task(new_id, unattended=source.unattended, labels=dict(source.labels))
+        fork.inbox, fork.taken, fork.void = source.inbox[: past.taken], past.taken, past.void
+        fork.read = fork.consumed = past.consumed
+        fork.timers, fork.wakes = dict(past.timers), past.wakes
+        fork.restarts, fork.trimmed = copy.copy(past.restarts), len(past.restarts)
+        return new_id
+
+    def prune(self, age):
+        """Return whether there was anything to do."""
+        cutoff = self.now - age
+        done = [self._delete(task, cutoff) for task in list(self.tasks.values()) if task.parent is None]
+        for task in list(self.tasks.values()):
+            if (old := sum(at <= cutoff for at, _ in task.restarts)) > task.trimmed:
+                task.trimmed, read = old, set(range(1, task.restarts[old - 1][1] + 1))
+                heard = [child for child in self.children(task) if task.report_of(child) in read]
+                task.forget_keys(read - {task.report_of(child) for child in heard if not self._delete(child, cutoff)})
+                done.append(True)
+        return any(done)
+
+    def tree(self, task):
+        return [task, *(below for child in self.children(task) for below in self.tree(child))]
 
     # Workers
 
@@ -255,9 +313,13 @@ class Model:
             task.timers = {name: at for name, at in {**task.timers, timer[0]: timer[1]}.items() if at is not None}
         if withdraw:
             task.close_requests(0, but=set(task.requests) - {withdraw})
+        task.closed |= how.pop("close_inbox", False)
+        if how.pop("restart", False):
+            self._restart(task)
         self._hand_back(task, **how)
         if deliver:
-            self.send(*deliver, missing_ok=True)
+            to, item, required = deliver
+            self.send(to, item, missing_ok=not required)
         self._after_end(task)
         return {"status": task.status, **(self._news(task) if task.lease else {})}
 
@@ -324,11 +386,50 @@ class Model:
                 raise Refused("NT007")
         task.in_flight[activity], task.doubt_until[activity] = effect, until
 
-    def _spawn(self, task, id, group):
+    def _spawn(self, task, id, group, detached, must_be_new):
         if task.cancelled_at:
             raise Refused("NT007")
-        if self.tasks.setdefault(id, Task(id, task.id, group, task.unattended)).parent != task.id:
+        if must_be_new and id in self.tasks:
             raise Refused("22023")
+        if detached:
+            self.tasks.setdefault(id, Task(id))
+        elif id not in self.tasks and task.report_of(Task(id)):
+            raise Refused("22023")
+        elif self.tasks.setdefault(id, Task(id, task.id, group, task.unattended)).parent != task.id:
+            raise Refused("22023")
+
+    def _restart(self, task):
+        if task.cancelled_at:
+            raise Refused("NT007")
+        if task.closed or task.in_doubt:
+            raise Refused("22023")
+        task.timers, task.requests, task.in_flight, task.wait, task.stopped_at = {}, {}, {}, None, None
+        task.status, task.seals, task.wakes, task.read, task.consumed = "running", 0, 0, task.taken, task.taken
+        task.restarts.append((self.now, task.taken))
+
+    def _retry(self, task):
+        children = sorted(self.children(task), key=lambda child: child.id)
+        if not all(child.outcome for child in children):
+            raise Refused("22023")
+        for child in children:
+            if child.outcome != "completed" and not task.heard_before_restart(child):
+                self._retry(child)
+                task.forget_keys({task.report_of(child)})
+        task.taken = task.void = len(task.inbox)
+        task.status, task.outcome, task.ended_at, task.read = "ready", None, None, task.consumed
+        task.closed = task.cleaned_up = task.interrupted = False
+        task.stopped = task.stopped_at = None
+        task.in_doubt, task.in_flight, task.seals = {}, {}, 0
+        for child in sorted((child for child in children if child.outcome), key=lambda child: child.ended_at):
+            self._report(child)
+
+    def _delete(self, top, cutoff):
+        tree = self.tree(top)
+        if not all(task.outcome and task.ended_at <= cutoff for task in tree):
+            return False
+        for task in tree:
+            del self.tasks[task.id]
+        return True
 
     def _hand_back(self, task, wait=None, keep=False, park=False, end=None, if_drained=False, release=False):
         if end:
@@ -362,10 +463,12 @@ class Model:
                 raise Refused("22023")
             task.requests[name].until = wait.until
         task.close_requests(0, but=asked)
-        if {id for on, ids in wait.arms if on == "children" for id in ids} - {c.id for c in self.children(task)}:
+        awaitable = {child.id for child in self.children(task) if not task.heard_before_restart(child)}
+        if {id for on, ids in wait.arms if on == "children" for id in ids} - awaitable:
             raise Refused("22023")
 
         task.status, task.wait, task.read, task.kept, task.kept_lost = "waiting", wait, task.taken, keep, False
+        task.consumed = task.taken
         if not keep:
             task.lease, task.in_flight = None, {}
         if not task.in_flight:
@@ -382,18 +485,16 @@ class Model:
         self._settle(task)
 
     def _end(self, task, outcome):
-        task.status, task.outcome, task.lease, task.wait, task.timers, task.requests = (
-            "ended",
-            outcome,
-            None,
-            None,
-            {},
-            {},
-        )
+        """Its timers are out of sight from here, but a retry or a fork has them again."""
+        task.status, task.outcome, task.ended_at, task.wait, task.requests = "ended", outcome, self.now, None, {}
+        task.drop_claim()
+
+    def _report(self, task):
+        self.send(task.parent, Item("ChildEnded", task.id, dedupe_key=f"child:{task.id}"), missing_ok=True)
 
     def _after_end(self, task):
         if task.outcome:
-            self.send(task.parent, Item("ChildEnded", task.id), missing_ok=True)
+            self._report(task)
             self._cancel_children(task)
 
     def _cancel_children(self, task):

@@ -19,6 +19,7 @@ from tests.model.both_paths import PLAIN, BothPaths
 EFFORT = int(os.environ.get("NOETA_EFFORT", "1"))
 TESTS = Path(__file__).parents[1]
 DOCUMENTED = set(re.findall(r"^\| `(\w{5})` \|", (TESTS.parent / "docs" / "guarantees.md").read_text(), re.MULTILINE))
+DOCUMENTED |= set(re.findall(r"`(NT\d{3})`", (TESTS.parent / "docs" / "sql-reference.md").read_text()))
 
 
 class Raw(str):
@@ -54,11 +55,25 @@ select waiting('kept', '{"on": "input"}', '10 s', keep => true);
 select running('ended'), complete('ended');
 select running('plain'), running('busy'), begin_effect('busy'), waiting('listening', '{"on": "signal", "ids": ["s"]}');
 select ready('fresh'), noeta.say('fresh', 'early'), noeta.watch('fresh'), noeta.watch('plain');
+select running('failed'), step('failed', 0, 'pay'), set_timer('failed', 't', '1 h'), spawn_as('failed', 1, 'lost');
+select step('lost', 0, 'ship', '{"error": {}}'), give_up('lost'), pull('failed'), give_up('failed');
+select running('looping'), noeta.say('looping', 'old'), pull('looping'), put('looping', '{"restart": {"input": 1}}');
+select running('shut'), put('shut', '{"close_inbox": true, "wait": {"on": "signal", "ids": ["s"], "only": true}}');
+select running('misfit'), put('misfit', '{"park": {"reason": "code_changed", "code": "old"}}');
+select noeta.claim('w', 'held', kinds => '{k}', options => '{"code": "new"}');
+"""
+NEWEST = '{"protocol": 2}'
+# Whatever a log holds, going back over it works or is refused. Any other error comes through these.
+GO_BACK = """
+select error from noeta.retry_many(array(select task_id from noeta.tasks where outcome <> 'completed'))
+union all
+select error from noeta.fork_many('{held,busy,looping}', 'pay')
 """
 
 TEXTS = [
     *("", " ", "'; --", "%s", "\\", "é" * 256, "x" * 513, "x" * 9000, "😀", "\x1b[2J", "null", "0", "-1", "a\nb"),
     *("answer:ok", "child:child", "timer:t:1", "asking", "stopped", "held", "child", "kept", "ended", "public"),
+    *("failed", "lost", "looping", "shut", "misfit", "listening", "pay", "ship", "code_changed", "TaskRetried"),
 ]
 TIMES = [
     *("0001-01-01T00:00:00Z", "0001-01-01T00:00:00+15", "9999-12-31T23:59:59.999999999-15:59", "2030-02-30T00:00Z"),
@@ -102,6 +117,9 @@ def valid_calls(epochs):
         {"type": "Compacted", "data": {"summary": "s", "through": 1}},
         {"type": "core/notice", "data": {"origin": "system", "text": "t"}},
         {"type": "StepStarted", "data": {"op": 1, "effect": False}},
+        {"type": "StepFinished", "data": {"op": 1, "on": "step", "name": "pay", "error": {"traceback": "t"}}},
+        {"type": "ChildSpawned", "data": {"op": 2, "on": "spawn", "name": "k", "child_id": "child", "detached": True}},
+        {"type": "InboxClosed", "data": {"op": 3}},
     ]
     on_children = [{"on": "children", "ids": ["child"]}, {"on": "group", "ids": ["g"]}, {"on": "timer", "until": SOON}]
     patches = [
@@ -115,6 +133,12 @@ def valid_calls(epochs):
         {"wait": {"on": "signal", "ids": ["s"], "until": SOON, "detail": {}, "only": False}},
         {"park": {"reason": "r", "text": "t", "in_doubt": [{"id": "1", "in_doubt_until": "message"}], "cleanup": True}},
         {"protocol": 2, "wait": {"on": "timer", "until": SOON, "cleanup": True}},
+        {"restart": {"input": [1], "unread": {"s": [1, 2], "": [1, 1]}}, "publish": {"done": 1}, "release": True},
+        {"close_inbox": True, "publish": {"done": {"of": 2}}},
+        {"children": [{"task_id": "new", "kind": "k", "detached": True, "must_be_new": True}]},
+        {"deliver": [{"task_id": "listening", "item": items[2][1], "required": True}]},
+        {"park": {"reason": "code_changed", "text": "t", "code": "old"}},
+        {"end": {"outcome": "failed", "fault": {"calls": 2, "ops": [1], "handled": ["child"]}}},
         {"end": {"outcome": "completed", "unread": [1]}},
         {"end": {"outcome": "failed", "result": 1, "error": {"message": "m"}, "usage": usage, "if_drained": False}},
     ]
@@ -157,6 +181,18 @@ def valid_calls(epochs):
         *(("append", "held", epochs["held"], [], patch) for patch in patches),
         *(("append", "held", epochs["held"], events, patch) for patch in ({}, patches[3], patches[-1])),
         *(("append_many", [{**held, "events": events[:1], "patch": p}, child_ends], False) for p in patches[1::2]),
+        ("append", "looping", epochs["looping"], events, {"end": {"outcome": "failed", "fault": {"calls": 4}}}),
+        ("append", "busy", epochs["busy"], events, {"end": {"outcome": "failed", "error": {"traceback": "t"}}}),
+        *(("retry", "failed", step, "u") for step in (None, "pay", "ship", "1")),
+        ("retry_many", "{failed}", "pay", "u"),
+        ("fork", "failed", 4, "copy", "u"),
+        ("fork", "looping", 4, None, None),
+        ("fork_many", "{failed}", "pay", "u"),
+        ("label", "held", {"title": "x", "n": 1}),
+        ("signal", "shut", "s", 1, None, True, True),
+        ("claim", "w", "misfit", 5, "30 s", "{k}", {"protocol": 2, "code": "new"}),
+        ("next_due", "misfit", "{k}", {"code": "new"}),
+        ("leave", "new"),
         ("stream", chunks),
         ("matches_wake", ASKING, items[4][1]),
         ("matches_wake", {"on": "timer", "until": SOON}, {"type": "TimerFired", "fire_at": SOON}),
@@ -250,13 +286,15 @@ class Fuzzer:
         return outcomes
 
     def all_still_works(self):
-        for _ in range(2):
+        for first in (True, False):
             for view in ("tasks", "events", "inbox", "requests", "timers", "queues"):
                 self.db.execute(f"select * from noeta.{view}").fetchall()
             self.db.execute("select noeta.usage(task_id), t.* from noeta.tasks, noeta.transcript(task_id) t").fetchall()
             assert self.db.execute("select * from noeta.check()").fetchall() == []
             self.db.execute("select skip_ahead('2 h')")
-            self.db.execute("select c.* from noeta.queues, noeta.claim('w', queue, 100) c").fetchall()
+            if first:
+                self.db.execute(GO_BACK)
+            self.db.execute("select c.* from noeta.queues, noeta.claim('w', queue, 100, options => %s) c", [NEWEST])
 
 
 @pytest.fixture
@@ -275,7 +313,7 @@ def test_the_fuzzer_starts_from_a_valid_call_of_every_function(fuzzer):
             assert fuzzer.call(name, arguments) == {None}, fuzzer.made[-1]
 
 
-@pytest.mark.timeout(120 * EFFORT)
+@pytest.mark.timeout(240 * EFFORT)
 def test_a_damaged_call_is_refused_as_documented_or_leaves_all_in_order(fuzzer):
     outcomes = Counter()
     for number in range(1, 200 * EFFORT + 1):

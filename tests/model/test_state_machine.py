@@ -8,6 +8,7 @@ NOETA_EFFORT=50 runs fifty times as many histories, and new ones each time.
 import copy
 import os
 import random
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -29,16 +30,26 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 SHOWN = """
 select
   t.task_id, t.status, t.outcome, t.stopped, t.cancelled, t.lease_until, t.inbox_seq, t.inbox_read_seq, t.epoch,
+  t.seq, t.labels, t.parent_id,
   t.wait is not null as waits, case when t.status = 'waiting' then t.ready_at end as due,
   array(select r.request_id from noeta.requests r where r.task_id = t.task_id order by 1) as requests,
   array(select m.name from noeta.timers m where m.task_id = t.task_id order by 1) as timers,
   array(select a ->> 'id' from jsonb_array_elements(t.in_doubt) a order by 1) as in_doubt,
-  (select count(*) from noeta.events e where e.task_id = t.task_id and e.type = 'TaskWoken') as wakes
+  (
+    select count(*) from noeta.events e where e.task_id = t.task_id and e.type = 'TaskWoken' and e.seq > all(
+      select r.seq from noeta.events r where r.task_id = t.task_id and r.type = 'TaskRestarted'
+    )
+  ) as wakes
 from noeta.tasks t
 """
-TABLES = ("_task", "_event", "_inbox", "_request", "_timer")
+ANY = object()  # Any outcome but a refusal.
+TABLES = ("_task", "_event", "_inbox", "_request", "_timer", "_restarted")
+#: What some history must get done, or the rules for it prove nothing.
+DEEDS = ("retry", "fork", "label", "trim", "restart", "close_inbox", "detached", "NT009", "NT010")
 
 IDS = ("a", "b", "c", "d", "e")
+CHILD = ("task_id", "group", "detached", "must_be_new")
+OUTCOMES = ("completed", "failed", "cancelled")
 SIGNALS = ("x", "y")
 REQUESTS = ("approval-1", "approval-2", "question-1")
 
@@ -68,10 +79,13 @@ def patch_json(*, begin=None, finish=None, child=None, timer=None, withdraw=None
     return {
         "begin": begin and [dict(zip(("id", "effect", "cleanup", "in_doubt_until"), begin, strict=True))],
         "finish": finish and [finish],
-        "children": child and [{"task_id": child[0], "kind": "k", "queue": child[0], "group": child[1]}],
+        "children": child and [{"kind": "k", "queue": child[0], **dict(zip(CHILD, child, strict=True))}],
         "timers": timer and [{"name": timer[0], "at": iso(timer[1])}],
         "withdraw": withdraw and [withdraw],
-        "deliver": deliver and [{"task_id": deliver[0], "item": item_json(deliver[1]), "wake": deliver[1].wake}],
+        "deliver": deliver
+        and [{"task_id": deliver[0], "item": item_json(deliver[1]), "wake": deliver[1].wake, "required": deliver[2]}],
+        "close_inbox": how.get("close_inbox"),
+        "restart": how.get("restart") and {"input": 1},
         "wait": how.get("wait") and wait_json(how["wait"]),
         "keep": how.get("keep"),
         "park": how.get("park") and {"reason": "asked"},
@@ -86,11 +100,14 @@ def summary(item):
 
 
 class Kernel(RuleBasedStateMachine):
-    def __init__(self, db, paths):
+    def __init__(self, db, paths, done):
         super().__init__()
-        self.db, self.paths = db, paths
+        self.db, self.paths, self.done = db, paths, done
         self.model = Model()
         self.epochs = {}
+        #: For each task, a copy of its model as it was when its log ended at each seq.
+        self.pasts = {}
+        self.forks = 0
         db.execute("; ".join(f"truncate noeta.{table}" for table in TABLES) + "; reset test.now")
 
     def both(self, in_model, query, *arguments):
@@ -111,11 +128,16 @@ class Kernel(RuleBasedStateMachine):
             got = got["error_code"]
         if isinstance(got, dict) and "inputs" in got:
             got["inputs"] = [summary(item) for item in got["inputs"]]
-        if isinstance(got, dict) and isinstance(expected, dict):
+        if isinstance(got, dict) and expected is ANY:
+            got = ANY
+        elif isinstance(got, dict) and isinstance(expected, dict):
             got = {key: got[key] for key in expected}
         elif isinstance(got, dict) and len(got) == 1:
             [got] = got.values()
         assert got == expected, call
+        if self.model is before:
+            self.done[got] += 1
+        return self.model is not before
 
     def chance(self, odds):
         return self.dice.random() < odds
@@ -185,10 +207,80 @@ class Kernel(RuleBasedStateMachine):
         item = Item("Say", resume=True, settles=activity)
         self.both(lambda m: m.send(id, item), "resume(%s, activity => %s)", id, activity)
 
+    def label(self):
+        id, labels = self.dice.choice(IDS), {self.dice.choice("kl"): self.dice.randrange(3)}
+        self.done["label"] += self.both(lambda m: m.label(id, labels) or ANY, "label(%s, %s)", id, Jsonb(labels))
+
+    @rule()
+    def go_back(self):
+        """One rule for all of these, or they would crowd out the work that they need."""
+        self.work()
+        self.agree()
+        possible = [self.retry, self.prune, self.fail_and_retry, self.fail_and_retry, *[self.fork] * (self.forks < 2)]
+        if self.is_held():
+            possible += [self.restart_and_prune, self.close_and_send]
+        self.dice.choice(possible)()
+        self.agree()
+        self.work()
+
+    def close_and_send(self):
+        id, stale, epoch = self.holder()
+        self.apply(id, stale, epoch, {"close_inbox": True})
+        self.agree()
+        for to in (id, "nobody"):
+            self.apply(*self.holder(), {"deliver": (to, Item("Say", from_task=True), self.chance(0.7))})
+
+    def retry(self):
+        id = self.pick(lambda task: task.outcome in ("failed", "cancelled") and not task.parent, IDS)
+        if id in self.model.tasks and not all(task.outcome for task in self.model.tree(self.model.tasks[id])):
+            self.move_clock(10)  # Or the call would wait for them.
+        self.done["retry"] += self.both(lambda m: m.retry(id) or ANY, "retry(%s)", id)
+
+    def fail_and_retry(self):
+        """A whole tree ends, in any order, and goes back."""
+        tree = self.model.tree(self.model.tasks[self.pick(lambda task: not task.parent and not task.outcome)])
+        for id in self.dice.sample([task.id for task in tree], len(tree)):
+            self.claim_one(id)
+            self.agree()
+            self.apply(id, False, self.epochs[id][-1], {"end": self.dice.choice(OUTCOMES), "if_drained": False})
+            self.agree()
+        self.retry()
+
+    def restart_and_prune(self):
+        self.apply(*self.holder(), {"restart": True})
+        self.agree()
+        self.work()
+        self.agree()
+        self.prune()
+
+    def fork(self):
+        id, new_id = self.pick(lambda task: task.claims), f"fork-{self.forks}"
+        seq, past = self.dice.choice([each for each in self.pasts[id].items() if each[0] > 1] or [(0, None)])
+        if past and self.both(lambda m: m.fork(id, past, new_id), "fork(%s, %s, %s)", id, seq + 1, new_id):
+            self.forks += 1
+            self.done["fork"] += 1
+            # It has the original's queue and epoch, and the model wants each task in a queue of its own.
+            self.db.execute("update noeta._task set queue = task_id where task_id = %s", [new_id])
+            self.epochs[new_id] = self.epochs[id][-1:]
+
+    def prune(self):
+        age = self.dice.choice([0, 0, 20])
+        trimmed = {task.id: task.trimmed for task in self.model.tasks.values()}
+        note(f"at {self.model.now}: prune {age}")
+        count = self.db.execute("select noeta.prune(%s)", [timedelta(seconds=age)]).fetchone()["prune"]
+        assert bool(count) == self.model.prune(age)
+        self.done["trim"] += len(self.those(lambda task: task.trimmed > trimmed[task.id] and not task.outcome))
+        for id in set(trimmed) - set(self.model.tasks):
+            del self.epochs[id], self.pasts[id]
+        if not self.model.tasks:
+            self.start()
+
     @rule()
     def claim(self):
-        id = self.pick(lambda task: not task.outcome and not self.model.holds(task))
-        self.both(lambda m: m.claim(id), "claim('w', %s)", id)
+        self.claim_one(self.pick(lambda task: not task.outcome and not self.model.holds(task)))
+
+    def claim_one(self, id):
+        self.both(lambda m: m.claim(id), """claim('w', %s, options => '{"protocol": 2}')""", id)
 
     @rule()
     def work(self):
@@ -199,6 +291,8 @@ class Kernel(RuleBasedStateMachine):
             if self.is_held():
                 self.dice.choice([self.append, self.append, self.append_plainly, self.send, self.take])()
                 self.agree()
+        if self.chance(0.15):
+            self.label()
 
     @rule()
     def crash(self):
@@ -226,8 +320,12 @@ class Kernel(RuleBasedStateMachine):
         id, stale, epoch = self.holder()
         patch = self.changes()
         patch |= self.hand_back(self.model.tasks[id], patch.get("child"))
+        self.apply(id, stale, epoch, patch)
+
+    def apply(self, id, stale, epoch, patch):
         query = """append(%s, %s, '[{"type": "E"}]', %s)"""
-        self.both(lambda m: m.append(id, stale, **patch), query, id, epoch, Jsonb(patch_json(**patch)))
+        if self.both(lambda m: m.append(id, stale, **patch), query, id, epoch, Jsonb(patch_json(**patch))):
+            self.done.update([*patch, *(["detached"] if "child" in patch and patch["child"][2] else [])])
 
     @precondition(lambda self: self.those(lambda task: task.lease))
     @rule()
@@ -260,17 +358,23 @@ class Kernel(RuleBasedStateMachine):
             Item("Cancel", full=self.chance(0.5), from_task=True),
         ]
         timer, until = self.dice.choice("tu"), self.dice.choice([None, "resume", "message"])
+        deaf = self.those(lambda task: task.outcome or task.closed)
         possible = {
             "begin": (0.3, (self.dice.choice("12"), self.chance(0.5), self.chance(0.5), until)),
             "finish": (0.1, self.dice.choice("12")),
-            "child": (0.35, (self.dice.choice(IDS[2:]), self.dice.choice([None, "g", "g"]))),
+            "child": (
+                0.35,
+                (self.dice.choice(IDS[2:]), self.dice.choice([None, "g", "g"]), self.chance(0.15), self.chance(0.1)),
+            ),
             # No two timers are due at the same time: "t" is on an odd second, and all else on even ones.
             "timer": (
                 0.2,
                 (timer, self.dice.choice([None, *(self.model.now + n + (timer == "t") for n in (0, 10, 40))])),
             ),
             "withdraw": (0.05, self.dice.choice(REQUESTS)),
-            "deliver": (0.15, (self.dice.choice(IDS), self.dice.choice(sent))),
+            "deliver": (0.2, (self.dice.choice([*IDS, *deaf * 3]), self.dice.choice(sent), self.chance(0.4))),
+            "close_inbox": (0.05, True),
+            "restart": (0.1, True),
         }
         changes = {key: value for key, (odds, value) in possible.items() if self.chance(odds)}
         if "begin" in changes and changes["begin"][0] == changes.get("finish"):
@@ -280,7 +384,7 @@ class Kernel(RuleBasedStateMachine):
     def hand_back(self, task, new_child):
         how = self.dice.choices(["stay", "wait", "park", "end", "release"], [4, 10, 1, 6 if task.parent else 1, 1])[0]
         if how == "end":
-            return {"end": self.dice.choice(["completed", "failed", "cancelled"]), "if_drained": self.chance(0.5)}
+            return {"end": self.dice.choice(OUTCOMES), "if_drained": self.chance(0.5)}
         if how != "wait":
             return {} if how == "stay" else {how: True}
         if task.wait and self.chance(0.3):
@@ -315,6 +419,8 @@ class Kernel(RuleBasedStateMachine):
             if epoch > epochs[-1]:
                 epochs.append(epoch)
             row["claims"] = len(epochs) - 1
+            if (seq := row.pop("seq")) not in self.pasts.setdefault(id, {}):
+                self.pasts[id][seq] = copy.deepcopy(self.model.tasks.get(id))
         assert shown == {
             task.id: {
                 "status": task.status,
@@ -328,7 +434,9 @@ class Kernel(RuleBasedStateMachine):
                 "waits": task.wait is not None,
                 "due": moment(task.due) if task.status == "waiting" else None,
                 "requests": self.model.open_requests(task),
-                "timers": sorted(task.timers),
+                "timers": [] if task.outcome else sorted(task.timers),
+                "labels": task.labels,
+                "parent_id": task.parent,
                 "in_doubt": sorted(task.in_doubt),
                 "wakes": task.wakes,
             }
@@ -337,7 +445,7 @@ class Kernel(RuleBasedStateMachine):
         assert self.db.execute("select * from noeta.check()").fetchall() == []
 
 
-@pytest.mark.timeout(120 * EFFORT)
+@pytest.mark.timeout(240 * EFFORT)
 def test_the_kernel_does_what_its_model_does(db):
     db.execute(CLOCK.read_text())
     chosen = settings(
@@ -349,6 +457,7 @@ def test_the_kernel_does_what_its_model_does(db):
         phases=[Phase.generate],  # Seeds do not shrink.
         suppress_health_check=list(HealthCheck),
     )
-    paths = BothPaths(db)
-    run(lambda: Kernel(db, paths), settings=chosen)
+    paths, done = BothPaths(db), Counter()
+    run(lambda: Kernel(db, paths, done), settings=chosen)
+    assert all(done[deed] for deed in DEEDS), done
     assert all(paths.used[name] >= 5 for name in PLAIN), paths.used

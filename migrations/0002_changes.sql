@@ -670,8 +670,8 @@ end
 $$;
 
 comment on function noeta.label is
-'Merges a JSON object into the labels of a task, alive or ended, and returns them all. It neither wakes the task nor adds
-to its log.';
+'Merges a JSON object into the labels of a task, alive or ended, and returns them all. It neither wakes the task nor
+adds to its log.';
 
 -- sql/tasks/_publish.sql
 -- Merges values into those that a task shows. They are not on its row, which every wake would then copy.
@@ -946,7 +946,8 @@ end
 $$;
 
 -- sql/inbox/_check_deliveries.sql
--- Checks a JSON array of deliveries. One that a task sends fails for a missing or ended receiver only if it is required.
+-- Checks a JSON array of deliveries. One that a task sends fails for a missing or ended receiver only if it is
+-- required.
 create or replace function noeta._check_deliveries(deliveries jsonb, from_task text) returns noeta._delivery[]
 language plpgsql stable as $$
 declare
@@ -4118,8 +4119,8 @@ end
 $$;
 
 comment on function noeta.retry is
-'Makes a failed or cancelled root task go on under the same id, and returns the seq of its `TaskRetried`. It goes on from
-the step that failed, or from `from_step`, which is a step''s name, a child''s kind, or the `op` number of either.
+'Makes a failed or cancelled root task go on under the same id, and returns the seq of its `TaskRetried`. It goes on
+from the step that failed, or from `from_step`, which is a step''s name, a child''s kind, or the `op` number of either.
 Earlier steps stand, and so do the signals, messages and answers that it had. Failed and cancelled children that it
 needs are retried with it, and a `from_step` that it does not have is looked for in them.
 
@@ -4424,8 +4425,8 @@ end
 $$;
 
 -- sql/back/_needed_children.sql
--- The children that failed or were cancelled, and whose results a task will want if it goes on from "from_op". Those that
--- it had dealt with, cancelled, or heard of before it restarted are not among them.
+-- The children that failed or were cancelled, and whose results a task will want if it goes on from "from_op". Those
+-- that it had dealt with, cancelled, or heard of before it restarted are not among them.
 create or replace function noeta._needed_children(task noeta._state, from_op numeric, handled jsonb) returns text[]
 language plpgsql stable as $$
 begin
@@ -4659,7 +4660,7 @@ language sql stable as $$
 $$;
 
 -- sql/deploys/_pass_on.sql
--- Hands back a task whose log does not fit its holder's code. It stops only if no worker is left that has yet to try it.
+-- Hands back a task whose log does not fit its holder's code. It stops only if every live worker has tried it.
 -- Otherwise it waits as it did, with its requests open, for one of those to adopt it. In case they go away first, it
 -- falls due after a while, and the question is asked again.
 create or replace function noeta._pass_on(task noeta._state, code text, notice text, cleanup boolean, now timestamptz)
@@ -4798,8 +4799,8 @@ end
 $$;
 
 comment on function noeta.leave is
-'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this call,
-it counts as gone 15 seconds after its last claim.';
+'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this
+call, it counts as gone 15 seconds after its last claim.';
 
 -- sql/conversations/transcript.sql
 create or replace function noeta.transcript(task_id text, after_seq bigint default 0)
@@ -5122,7 +5123,8 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 | `end_reported` | a live task has had `ChildEnded` from each child that has ended |';
 
 -- sql/invariants/_judged_from.sql
--- Where a task last began or went back. Its promises are checked from there, since they were given up for what is before.
+-- Where a task last began or went back. Its promises are checked from there, since they were given up for what is
+-- before.
 create or replace function noeta._judged_from(task noeta._state) returns bigint
 language plpgsql stable as $$
 begin
@@ -5414,8 +5416,8 @@ end
 $$;
 
 -- sql/retention/_trim_past.sql
--- Deletes what came before a task's restart at this seq: the log, the items that it had read, and the children whose ends
--- it had heard of. Returns how many tasks those were. Nothing reads these rows any more, so the task is not locked.
+-- Deletes what came before a task's restart at this seq: the log, the items that it had read, and the children whose
+-- ends it had heard of. Returns how many tasks those were. Nothing reads these rows now, so the task is not locked.
 create or replace function noeta._trim_past(task_id text, restart_seq bigint, cutoff timestamptz) returns int
 language plpgsql as $$
 declare
@@ -5515,7 +5517,8 @@ select e.task_id, e.seq, e.type, e.data, e.epoch, e.at
 from noeta._event e;
 
 comment on view noeta.events is
-'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
+'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes
+these types:
 
 | `type` | `data` |
 |---|---|

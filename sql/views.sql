@@ -45,7 +45,8 @@ select e.task_id, e.seq, e.type, e.data, e.epoch, e.at
 from noeta._event e;
 
 comment on view noeta.events is
-'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
+'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes
+these types:
 
 | `type` | `data` |
 |---|---|

@@ -1,5 +1,5 @@
--- The children that failed or were cancelled, and whose results a task will want if it goes on from "from_op". Those that
--- it had dealt with, cancelled, or heard of before it restarted are not among them.
+-- The children that failed or were cancelled, and whose results a task will want if it goes on from "from_op". Those
+-- that it had dealt with, cancelled, or heard of before it restarted are not among them.
 create function noeta._needed_children(task noeta._state, from_op numeric, handled jsonb) returns text[]
 language plpgsql stable as $$
 begin

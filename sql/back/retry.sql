@@ -23,8 +23,8 @@ end
 $$;
 
 comment on function noeta.retry is
-'Makes a failed or cancelled root task go on under the same id, and returns the seq of its `TaskRetried`. It goes on from
-the step that failed, or from `from_step`, which is a step''s name, a child''s kind, or the `op` number of either.
+'Makes a failed or cancelled root task go on under the same id, and returns the seq of its `TaskRetried`. It goes on
+from the step that failed, or from `from_step`, which is a step''s name, a child''s kind, or the `op` number of either.
 Earlier steps stand, and so do the signals, messages and answers that it had. Failed and cancelled children that it
 needs are retried with it, and a `from_step` that it does not have is looked for in them.
 

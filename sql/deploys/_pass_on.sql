@@ -1,4 +1,4 @@
--- Hands back a task whose log does not fit its holder's code. It stops only if no worker is left that has yet to try it.
+-- Hands back a task whose log does not fit its holder's code. It stops only if every live worker has tried it.
 -- Otherwise it waits as it did, with its requests open, for one of those to adopt it. In case they go away first, it
 -- falls due after a while, and the question is asked again.
 create function noeta._pass_on(task noeta._state, code text, notice text, cleanup boolean, now timestamptz)

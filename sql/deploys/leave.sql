@@ -6,5 +6,5 @@ end
 $$;
 
 comment on function noeta.leave is
-'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this call,
-it counts as gone 15 seconds after its last claim.';
+'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this
+call, it counts as gone 15 seconds after its last claim.';

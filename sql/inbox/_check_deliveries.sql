@@ -1,4 +1,5 @@
--- Checks a JSON array of deliveries. One that a task sends fails for a missing or ended receiver only if it is required.
+-- Checks a JSON array of deliveries. One that a task sends fails for a missing or ended receiver only if it is
+-- required.
 create function noeta._check_deliveries(deliveries jsonb, from_task text) returns noeta._delivery[]
 language plpgsql stable as $$
 declare

@@ -1,4 +1,5 @@
--- Where a task last began or went back. Its promises are checked from there, since they were given up for what is before.
+-- Where a task last began or went back. Its promises are checked from there, since they were given up for what is
+-- before.
 create function noeta._judged_from(task noeta._state) returns bigint
 language plpgsql stable as $$
 begin

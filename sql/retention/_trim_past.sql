@@ -1,5 +1,5 @@
--- Deletes what came before a task's restart at this seq: the log, the items that it had read, and the children whose ends
--- it had heard of. Returns how many tasks those were. Nothing reads these rows any more, so the task is not locked.
+-- Deletes what came before a task's restart at this seq: the log, the items that it had read, and the children whose
+-- ends it had heard of. Returns how many tasks those were. Nothing reads these rows now, so the task is not locked.
 create function noeta._trim_past(task_id text, restart_seq bigint, cutoff timestamptz) returns int
 language plpgsql as $$
 declare

@@ -14,5 +14,5 @@ end
 $$;
 
 comment on function noeta.label is
-'Merges a JSON object into the labels of a task, alive or ended, and returns them all. It neither wakes the task nor adds
-to its log.';
+'Merges a JSON object into the labels of a task, alive or ended, and returns them all. It neither wakes the task nor
+adds to its log.';

@@ -391,10 +391,10 @@ class Model:
             raise Refused("NT007")
         if must_be_new and id in self.tasks:
             raise Refused("22023")
+        if not detached and id not in self.tasks and task.report_of(Task(id)):
+            raise Refused("22023")
         if detached:
             self.tasks.setdefault(id, Task(id))
-        elif id not in self.tasks and task.report_of(Task(id)):
-            raise Refused("22023")
         elif self.tasks.setdefault(id, Task(id, task.id, group, task.unattended)).parent != task.id:
             raise Refused("22023")
 

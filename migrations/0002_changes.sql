@@ -730,7 +730,7 @@ begin
     task.has_requests := false;
   end if;
 
-  task := noeta._log(noeta._land(noeta._close_wait(task)), 'TaskRestarted', noeta._payload(
+  task := noeta._log(noeta._land(noeta._give_up_wait(task)), 'TaskRestarted', noeta._payload(
     id, 'the input', jsonb_build_object(
       'input', restart -> 'input', 'unread', unread, 'through', task.taken_seq, 'concurrency', task.concurrency_key,
       'tenant', task.tenant, 'context', task.context
@@ -763,8 +763,8 @@ end
 $$;
 
 comment on function noeta.label is
-'Merges a JSON object into the labels of a task, alive or ended, and returns them all. It neither wakes the task nor adds
-to its log.';
+'Merges a JSON object into the labels of a task, alive or ended, and returns them all. It neither wakes the task nor
+adds to its log.';
 
 -- sql/tasks/_publish.sql
 -- Merges values into those that a task shows. They are not on its row, which every wake would then copy.
@@ -1039,7 +1039,8 @@ end
 $$;
 
 -- sql/inbox/_check_deliveries.sql
--- Checks a JSON array of deliveries. One that a task sends fails for a missing or ended receiver only if it is required.
+-- Checks a JSON array of deliveries. One that a task sends fails for a missing or ended receiver only if it is
+-- required.
 create or replace function noeta._check_deliveries(deliveries jsonb, from_task text) returns noeta._delivery[]
 language plpgsql stable as $$
 declare
@@ -2328,7 +2329,7 @@ listed under `events`, are refused, except for `core/notice`.
 | `labels` | an object to merge into the task''s labels. Lists show the label `title` |
 | `publish` | an object to merge into the task''s `published`, which may come to 64 KiB |
 | `close_inbox` | `true`: from now on messages and signals are refused, as if the task had ended. `take` then gets the last |
-| `restart` | `{"input", "unread"}`: log `TaskRestarted`, from which every later holder reads. The claim goes on, without its timers, requests and snapshot. `unread` maps a signal''s name, or `""` for messages, to the first and last seq of those that were taken and not yet used, which stay in `noeta.inbox` |
+| `restart` | `{"input", "unread"}`: log `TaskRestarted`, from which every later holder reads. The claim goes on, without its timers, requests and snapshot. `unread` maps a signal''s name, or `""` for messages, to the first and last seq of those that were taken and not yet used, which stay in `noeta.inbox`. It can no longer wait on a child whose end it had taken |
 | `protocol` | keep the task, from now on, from workers that `claim` with a lower one. They would misread its log |
 | `snapshot` | the fold of the log through these `events`, but not the kernel''s records of this append |
 | `wait` | `{"on", "ids", "until", "detail", "only", "cleanup"}`, or `{"on": "any", "of": [...]}`: log `Waiting` and hand the task back |
@@ -2627,7 +2628,7 @@ begin
 
   -- A stopped task has been adopted, and the holder's code fits.
   if task.stopped is not null and (events <> '[]' or jsonb_strip_nulls(patch) ?| '{begin,restart,wait,end}') then
-    task := noeta._close_wait(task);
+    task := noeta._give_up_wait(task);
     task.stopped := null;
     perform noeta._tell('requests', '', id);
   end if;
@@ -3271,6 +3272,9 @@ begin
   end if;
   if awaited && '{children,group}' then
     perform noeta._check_children(id, wait);
+    if task.log_from > 1 then
+      perform noeta._check_unheard(task, wait);
+    end if;
     task := noeta._await_children(task, wait);
   end if;
   return task;
@@ -3374,6 +3378,17 @@ begin
   task.blockers := null;
   task.met_seq := null;
   task.woken := false;
+  return task;
+end
+$$;
+
+-- sql/waits/_give_up_wait.sql
+-- Closes a held task's wait, if it has one, though nothing has met it. Any waking item that is untaken then counts.
+create or replace function noeta._give_up_wait(task noeta._state) returns noeta._state
+language plpgsql stable as $$
+begin
+  task := noeta._close_wait(task);
+  task.woken := exists (select from noeta._inbox i where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake);
   return task;
 end
 $$;
@@ -3674,12 +3689,41 @@ begin
       child := child - '{detached,must_be_new}'::text[];
     end if;
 
+    -- A fork has heard of the ends of its original's children. A second end under one of those ids would be a repeat.
+    if task.taken_seq > 0 and not is_detached then
+      if noeta._first_seq(task.task_id, 'child:' || (child ->> 'task_id')) is not null
+        and not exists (select from noeta._task t where t.task_id = child ->> 'task_id') then
+        raise 'task %: cannot create child %: its past has a child with that id', task.task_id, child ->> 'task_id'
+          using errcode = '22023';
+      end if;
+    end if;
     perform noeta._create_task(
       case when is_detached then child - 'group' else child end, case when not is_detached then task end, task
     );
     task.has_children := task.has_children or not is_detached;
   end loop;
   return case when task.wait_seq is null then task else noeta._recount_groups(task) end;
+end
+$$;
+
+-- sql/children/_check_unheard.sql
+-- Refuses a wait on a child whose end the task took before its restart: prune may delete that while the wait needs it.
+create or replace function noeta._check_unheard(task noeta._state, wait jsonb) returns void
+language plpgsql stable as $$
+declare
+  -- A restart in this very append is not in the log yet.
+  through bigint := coalesce((
+    select (e.data -> 'through')::bigint from noeta._event e where e.task_id = task.task_id and e.seq = task.log_from
+  ), task.taken_seq);
+  heard text;
+begin
+  select id into heard
+  from jsonb_array_elements(noeta._arms(wait)) arm, jsonb_array_elements_text(arm -> 'ids') id
+  where arm ->> 'on' = 'children' and noeta._first_seq(task.task_id, 'child:' || id) <= through
+  limit 1;
+  if found then
+    raise 'task %: cannot wait on %, whose end it took before it restarted', task.task_id, heard using errcode = '22023';
+  end if;
 end
 $$;
 
@@ -4466,8 +4510,8 @@ end
 $$;
 
 comment on function noeta.retry is
-'Makes a failed or cancelled root task go on under the same id, and returns the seq of its `TaskRetried`. It goes on from
-the step that failed, or from `from_step`, which is a step''s name, a child''s kind, or the `op` number of either.
+'Makes a failed or cancelled root task go on under the same id, and returns the seq of its `TaskRetried`. It goes on
+from the step that failed, or from `from_step`, which is a step''s name, a child''s kind, or the `op` number of either.
 Earlier steps stand, and so do the signals, messages and answers that it had. Failed and cancelled children that it
 needs are retried with it, and a `from_step` that it does not have is looked for in them.
 
@@ -4593,8 +4637,8 @@ comment on function noeta.fork_many is
 order. One that is refused has its `error_code` and `error`, and does not hold the others back.';
 
 -- sql/back/_retry.sql
--- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named that
--- none of them has.
+-- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named
+-- that none of them has.
 --
 -- The log is only added to. TaskRetried makes void the records of every operation from "from_op" on, and of the earlier
 -- ones in "again"; the Cancel; and the ends of the "children" that go back too.
@@ -4660,6 +4704,7 @@ begin
     for child in
       select t.* from noeta._state t
       where t.parent_id = id and t.outcome is not null and noeta._first_seq(id, 'child:' || t.task_id) is null
+      order by t.ended_at, t.task_id
     loop
       child.has_children := false;
       child.new_events := array(
@@ -4772,8 +4817,8 @@ end
 $$;
 
 -- sql/back/_needed_children.sql
--- The children that failed or were cancelled, and whose results a task will want if it goes on from "from_op". Those that
--- it had dealt with, cancelled, or heard of before it restarted are not among them.
+-- The children that failed or were cancelled, and whose results a task will want if it goes on from "from_op". Those
+-- that it had dealt with, cancelled, or heard of before it restarted are not among them.
 create or replace function noeta._needed_children(task noeta._state, from_op numeric, handled jsonb) returns text[]
 language plpgsql stable as $$
 begin
@@ -4806,7 +4851,8 @@ declare
 begin
   for task in
     select t.task_id, clock_timestamp() + least(t.ended_at - noeta._now(), '0 s') + interval '3 s' as until
-    from noeta._state t where t.task_id = any(task_ids) and t.has_children and t.outcome <> 'completed'
+    from noeta._state t
+    where t.task_id = any(task_ids) and t.parent_id is null and t.has_children and t.outcome <> 'completed'
   loop
     while clock_timestamp() < task.until and noeta._ended_tree(task.task_id, null, 'infinity') is null loop
       perform pg_sleep(0.05);
@@ -4974,10 +5020,17 @@ begin
     raise 'task %: another task has its unique key now', task_id using errcode = '22023';
   end if;
 
-  -- A worker that does not fold the log gets the inputs of its last attempt again.
+  -- A worker that does not fold the log gets the inputs of its last attempt again. A stop did not end an attempt.
   task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
     select e.seq from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' order by e.seq desc limit 1
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' and not (
+      e.data = '{"on": "message", "only": true}' and exists (
+        select from noeta._event notice
+        where notice.task_id = e.task_id and notice.seq = e.seq - 1 and notice.type = 'core/notice'
+          and notice.data ->> 'origin' = 'system' and notice.data ? 'reason'
+      )
+    )
+    order by e.seq desc limit 1
   ), task.log_from));
 
   insert into noeta._timer (task_id, name, fire_at, text, set_seq)
@@ -5006,7 +5059,7 @@ language sql stable as $$
 $$;
 
 -- sql/deploys/_pass_on.sql
--- Hands back a task whose log does not fit its holder's code. It stops only if no worker is left that has yet to try it.
+-- Hands back a task whose log does not fit its holder's code. It stops only if every live worker has tried it.
 -- Otherwise it waits as it did, with its requests open, for one of those to adopt it. In case they go away first, it
 -- falls due after a while, and the question is asked again.
 create or replace function noeta._pass_on(task noeta._state, code text, notice text, cleanup boolean, now timestamptz)
@@ -5146,8 +5199,8 @@ end
 $$;
 
 comment on function noeta.leave is
-'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this call,
-it counts as gone 15 seconds after its last claim.';
+'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this
+call, it counts as gone 15 seconds after its last claim.';
 
 -- sql/conversations/transcript.sql
 create or replace function noeta.transcript(task_id text, after_seq bigint default 0)
@@ -5710,7 +5763,8 @@ from the logs and inboxes, takes no lock, and holds one snapshot for as long as 
 | `end_reported` | a live task has had `ChildEnded` from each child that has ended |';
 
 -- sql/invariants/_judged_from.sql
--- Where a task last began or went back. Its promises are checked from there, since they were given up for what is before.
+-- Where a task last began or went back. Its promises are checked from there, since they were given up for what is
+-- before.
 create or replace function noeta._judged_from(task noeta._state) returns bigint
 language plpgsql stable as $$
 begin
@@ -5908,7 +5962,9 @@ begin
   end if;
 
   if task.outcome is null and (parent.outcome is not null or parent.cancel_seq is not null) and not exists (
-    select from noeta._inbox i where i.task_id = task.task_id and i.item @> '{"type": "Cancel", "turn_only": false}'
+    select from noeta._inbox i
+    where i.task_id = task.task_id and i.seq > (select noeta._taken_before(task.task_id, noeta._judged_from(task)))
+      and i.item @> '{"type": "Cancel", "turn_only": false}'
   ) then
     return query select 'cancel_cascades', format('its parent %s is over, and it has had no Cancel', parent.task_id);
   elsif task.outcome is not null and parent.outcome is null
@@ -6000,8 +6056,8 @@ end
 $$;
 
 -- sql/retention/_trim_past.sql
--- Deletes what came before a task's restart at this seq: the log, the items that it had read, and the children whose ends
--- it had heard of. Returns how many tasks those were. Nothing reads these rows any more, so the task is not locked.
+-- Deletes what came before a task's restart at this seq: the log, the items that it had read, and the children whose
+-- ends it had heard of. Returns how many tasks those were. Nothing reads these rows now, so the task is not locked.
 create or replace function noeta._trim_past(task_id text, restart_seq bigint, cutoff timestamptz) returns int
 language plpgsql as $$
 declare
@@ -6043,11 +6099,12 @@ $$;
 create or replace function noeta._delete(task_ids text[]) returns void
 language plpgsql as $$
 begin
+  -- First, because a prune that trims a task's past holds these rows while it deletes the others.
+  delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._event e where e.task_id = any(task_ids);
   delete from noeta._inbox i where i.task_id = any(task_ids);
   delete from noeta._label l where l.task_id = any(task_ids);
   delete from noeta._published p where p.task_id = any(task_ids);
-  delete from noeta._restarted r where r.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
 end
@@ -6108,7 +6165,8 @@ where case when (select noeta.current_tenant()) is null then true else
 end;
 
 comment on view noeta.events is
-'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
+'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes
+these types:
 
 | `type` | `data` |
 |---|---|

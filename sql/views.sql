@@ -52,7 +52,8 @@ where case when (select noeta.current_tenant()) is null then true else
 end;
 
 comment on view noeta.events is
-'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes these types:
+'Every task''s log, numbered from 1 with no gaps, unless what came before a restart has been pruned. The kernel writes
+these types:
 
 | `type` | `data` |
 |---|---|

@@ -24,10 +24,17 @@ begin
     raise 'task %: another task has its unique key now', task_id using errcode = '22023';
   end if;
 
-  -- A worker that does not fold the log gets the inputs of its last attempt again.
+  -- A worker that does not fold the log gets the inputs of its last attempt again. A stop did not end an attempt.
   task.inbox_read_seq := noeta._taken_before(task_id, coalesce((
     select e.seq from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' order by e.seq desc limit 1
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'Waiting' and not (
+      e.data = '{"on": "message", "only": true}' and exists (
+        select from noeta._event notice
+        where notice.task_id = e.task_id and notice.seq = e.seq - 1 and notice.type = 'core/notice'
+          and notice.data ->> 'origin' = 'system' and notice.data ? 'reason'
+      )
+    )
+    order by e.seq desc limit 1
   ), task.log_from));
 
   insert into noeta._timer (task_id, name, fire_at, text, set_seq)

@@ -41,6 +41,14 @@ begin
       child := child - '{detached,must_be_new}'::text[];
     end if;
 
+    -- A fork has heard of the ends of its original's children. A second end under one of those ids would be a repeat.
+    if task.taken_seq > 0 and not is_detached then
+      if noeta._first_seq(task.task_id, 'child:' || (child ->> 'task_id')) is not null
+        and not exists (select from noeta._task t where t.task_id = child ->> 'task_id') then
+        raise 'task %: cannot create child %: its past has a child with that id', task.task_id, child ->> 'task_id'
+          using errcode = '22023';
+      end if;
+    end if;
     perform noeta._create_task(
       case when is_detached then child - 'group' else child end, case when not is_detached then task end, task
     );

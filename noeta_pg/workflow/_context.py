@@ -15,6 +15,7 @@ from noeta_pg._handler import Handler
 from noeta_pg._retry import Retry
 from noeta_pg._types import Shape, TaskId
 from noeta_pg.errors import InvalidArgument
+from noeta_pg.workflow import _remarks
 from noeta_pg.workflow._children import ChildOptions, Children
 from noeta_pg.workflow._digests import digest_of
 from noeta_pg.workflow._logger import TaskLogger
@@ -63,6 +64,10 @@ class Context:
     @functools.cached_property
     def _children(self) -> Children:
         return Children(self._replay, self._values, self.task_id)
+
+    @functools.cached_property
+    def _patches(self) -> _remarks.Patches:
+        return _remarks.Patches(self._replay)
 
     # Steps
 
@@ -171,7 +176,7 @@ class Context:
 
     def notify(self, text: str) -> Awaitable[None]:
         """Log a notice for people. Awaiting it is optional."""
-        return self._replay.notify(checked_text("a notice", text))
+        return _remarks.notify(self._replay, checked_text("a notice", text))
 
     async def _request(
         self, on: str, prompt: str, detail: dict[str, Any], timeout: When | None, name: str | None
@@ -329,19 +334,19 @@ class Context:
 
     def publish(self, /, **values: Any) -> None:
         """Show these values, beside any earlier ones, in the task's `published`."""
-        self._replay.publish(self._values.dump(values, "what is published"))
+        _remarks.publish(self._replay, self._values.dump(values, "what is published"))
 
     def label(self, /, **labels: Any) -> None:
         """Merge these into the task's labels."""
-        self._replay.label(_json.stored(_types.plain(labels, "the labels")))
+        _remarks.label(self._replay, _json.stored(_types.plain(labels, "the labels")))
 
     def now(self) -> datetime:
         """The time, by the database's clock, at which the function first came here."""
-        return datetime.fromisoformat(self._replay.mark("now", self._replay.now))
+        return datetime.fromisoformat(_remarks.mark(self._replay, "now", self._replay.now))
 
     def uuid(self) -> UUID:
         """A random UUID, which is the same on every replay."""
-        return UUID(self._replay.mark("uuid", lambda: str(uuid4())))
+        return UUID(_remarks.mark(self._replay, "uuid", lambda: str(uuid4())))
 
     def patched(self, name: str) -> bool:
         """Return False if the task came past here before the code had this call, and otherwise True.
@@ -349,7 +354,7 @@ class Context:
         A task that was told False is told so by other calls with this name too, until it comes to the first one anew.
         """
         caller = sys._getframe(1)
-        return self._replay.patched(checked_text("a patch's name", name), (caller.f_code, caller.f_lasti))
+        return self._patches.has(checked_text("a patch's name", name), (caller.f_code, caller.f_lasti))
 
     @functools.cached_property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:

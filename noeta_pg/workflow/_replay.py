@@ -66,8 +66,8 @@ class Replay:
             first = self.preamble = {"rules": RULES, "began": now()}
         #: The seq of the event that has the input.
         self.began: int = journal[0][1].get("seq", 1)
-        self._past = Past(journal)
-        self.places = Places(journal) if self._past.has_gone_back else None
+        self.past = Past(journal)
+        self.places = Places(journal) if self.past.has_gone_back else None
         self._setbacks: list[Setback] = []
         self.rules: int = first.get("rules", 1)
         self.loop = WorkflowLoop(self._start_timer, first.get("began"))  # type: ignore[abstract]
@@ -98,10 +98,10 @@ class Replay:
     def _handled(self) -> dict[int, BaseException]:
         return {}
 
-    @functools.cached_property
-    def _unpatched(self) -> dict[str, object]:
-        """By a patch's name: the line of code at which the function was first told that it does not have it."""
-        return {}
+    @property
+    def calls(self) -> int:
+        """How many the function has made, which is the number of its next."""
+        return len(self._ops)
 
     def input(self) -> Any:
         return fresh(self._journal[0][1]["input"])
@@ -187,7 +187,7 @@ class Replay:
 
     def is_live(self) -> bool:
         """Whether the code that is running has, as far as the log shows, not run before."""
-        return self._position > self._past.reached and not (self._dropped or self.is_rehearsal)
+        return self._position > self.past.reached and not (self._dropped or self.is_rehearsal)
 
     def fault(self, error: BaseException | None) -> dict[str, Any]:
         return fault(self._setbacks, error, self._ops, self.open_ops())
@@ -225,9 +225,9 @@ class Replay:
         return fresh(result) if type(result) in _MUTABLE else result
 
     def add(self, op: _O) -> _O:
-        self._require_own_code()
-        while len(self._ops) in self._past.notices:  # The code no longer has it.
-            self._ops.append(None)
+        self.require_own_code()
+        while len(self._ops) in self.past.notices:  # The code no longer has it.
+            self.pass_over_notice()
         op.number, op.future = len(self._ops), asyncio.Future(loop=self.loop)
         if self._dropped:  # A `finally` block, run as the function is dropped. It will wait on this in vain.
             return op
@@ -267,49 +267,11 @@ class Replay:
             await self.winding.refuse(str(op))
         return await self.outcome(self.add(op))
 
-    def notify(self, text: str) -> asyncio.Future[None]:
-        """Code may add and remove notices. One that the log has gone past without takes no number."""
-        self._require_own_code()
-        if len(self._ops) > self._past.last_op:
-            self.resolve(notice := self.add(Notice(text, len(text))))
-            return notice.future
-        if len(self._ops) in self._past.notices:
-            self._ops.append(None)
-        done: asyncio.Future[None] = asyncio.Future(loop=self.loop)
-        done.set_result(None)
-        return done
-
-    def mark(self, what: str, draw: Callable[[], Any]) -> Any:
-        """Return the value that the log has for this place, or else draw one and log it."""
-        self._require_own_code()
-        if logged := self._past.marks(what, len(self._ops)):
-            return logged.popleft()
-        value = draw()
-        self._posted().marks.append({"what": what, "before": len(self._ops), "value": value})
-        return value
-
-    def patched(self, name: str, line: object) -> bool:
-        self._require_own_code()
-        what, number = f"patch {name}", len(self._ops)
-        has_passed = number <= self._past.last_op and not self._past.marks(what, number)
-        if not has_passed and self.mark(what, lambda: self._unpatched.get(name, line) == line):
-            self._unpatched.pop(name, None)
-            return True
-        self._unpatched.setdefault(name, line)
-        return False
-
-    def publish(self, values: dict[str, Any]) -> None:
-        """Each replay publishes all over again, and the kernel writes only what has changed."""
-        self._posted().published.update(values)
-
-    def label(self, labels: dict[str, Any]) -> None:
-        """Not again in a replay, since a client may have changed them."""
-        outbox = self._posted()
-        if self.is_live():
-            outbox.labels.append((len(self._ops), labels))
+    def pass_over_notice(self) -> None:
+        self._ops.append(None)
 
     async def restart(self, input: Any) -> NoReturn:
-        self._require_own_code()
+        self.require_own_code()
         if self.inbox.is_closed:
             raise InvalidArgument("a task cannot restart with its inbox closed")
         await self.winding.refuse("restart")
@@ -341,15 +303,9 @@ class Replay:
                 self._handled[id(error)] = error
                 self._setbacks.append(Setback(self._position, op.number, None, error))
 
-    def _require_own_code(self) -> None:
+    def require_own_code(self) -> None:
         if asyncio._get_running_loop() is not self.loop and not self._dropped:
             raise RuntimeError("ctx works only in its workflow's own code, not inside a step")
-
-    def _posted(self) -> Outbox:
-        self._require_own_code()
-        if self.outbox is None:
-            self.outbox = Outbox()
-        return self.outbox
 
     def _is_met(self, op: Wait) -> bool:
         """Whether a call needs nothing more from outside the task."""

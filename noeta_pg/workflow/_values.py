@@ -7,6 +7,7 @@ from typing import Any
 from noeta_pg import _json, _types
 from noeta_pg._types import Shape
 from noeta_pg.errors import InvalidArgument
+from noeta_pg.workflow._remarks import mark
 from noeta_pg.workflow._replay import Replay
 from noeta_pg.workflow._stored import Stored
 
@@ -49,7 +50,7 @@ class Values:
         if shape.is_settled(data, what):
             return value
         # A default was drawn, such as an id or a time.
-        return shape.load(self._replay.mark(what, lambda: shape.dump(value, what)), what)
+        return shape.load(mark(self._replay, what, lambda: shape.dump(value, what)), what)
 
 
 def _has_float(data: Any) -> bool:

@@ -1,0 +1,68 @@
+"""What a function says without waiting: marks, patches, notices, progress and labels. Code may add and remove these."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from noeta_pg.workflow._ops import Notice
+from noeta_pg.workflow._outbox import Outbox
+from noeta_pg.workflow._replay import Replay
+
+
+def mark(replay: Replay, what: str, draw: Callable[[], Any]) -> Any:
+    """Return the value that the log has for this place, or else draw one and log it."""
+    replay.require_own_code()
+    if logged := replay.past.marks(what, replay.calls):
+        return logged.popleft()
+    value = draw()
+    _outbox(replay).marks.append({"what": what, "before": replay.calls, "value": value})
+    return value
+
+
+class Patches:
+    def __init__(self, replay: Replay) -> None:
+        self._replay = replay
+        #: By a patch's name: the line of code at which the function was first told that it does not have it.
+        self._unpatched: dict[str, object] = {}
+
+    def has(self, name: str, line: object) -> bool:
+        replay, what = self._replay, f"patch {name}"
+        replay.require_own_code()
+        has_passed = replay.calls <= replay.past.last_op and not replay.past.marks(what, replay.calls)
+        if not has_passed and mark(replay, what, lambda: self._unpatched.get(name, line) == line):
+            self._unpatched.pop(name, None)
+            return True
+        self._unpatched.setdefault(name, line)
+        return False
+
+
+def notify(replay: Replay, text: str) -> asyncio.Future[None]:
+    """A notice that the log has gone past without takes no number."""
+    replay.require_own_code()
+    if replay.calls > replay.past.last_op:
+        replay.resolve(notice := replay.add(Notice(text, len(text))))
+        return notice.future
+    if replay.calls in replay.past.notices:
+        replay.pass_over_notice()
+    done: asyncio.Future[None] = asyncio.Future(loop=replay.loop)
+    done.set_result(None)
+    return done
+
+
+def publish(replay: Replay, values: dict[str, Any]) -> None:
+    """Each replay publishes all over again, and the kernel writes only what has changed."""
+    _outbox(replay).published.update(values)
+
+
+def label(replay: Replay, labels: dict[str, Any]) -> None:
+    """Not again in a replay, since a client may have changed them."""
+    outbox = _outbox(replay)
+    if replay.is_live():
+        outbox.labels.append((replay.calls, labels))
+
+
+def _outbox(replay: Replay) -> Outbox:
+    replay.require_own_code()
+    if replay.outbox is None:
+        replay.outbox = Outbox()
+    return replay.outbox

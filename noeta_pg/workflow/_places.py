@@ -18,6 +18,7 @@ Void = list[Any]
 
 _STEPS = ("step", "transaction")
 _REQUESTS = ("approval", "question")
+_PLACED = (*_STEPS, *_REQUESTS, "spawn")
 
 
 def voided(journal: list[Entry], records: list[Entry]) -> list[Void]:
@@ -30,20 +31,18 @@ def voided(journal: list[Entry], records: list[Entry]) -> list[Void]:
     }
     calls: dict[int, Void] = {}
     for _, data in records:
-        if data.get("on") in (*_STEPS, *_REQUESTS, "spawn"):
+        if data.get("on") in _PLACED:
             first = [data["on"], data["name"], data.get("digest"), _place(data), data["op"]]
             call = calls.setdefault(data["op"], first)
             if "result" in data or ("child_id" in data and "skipped" not in data) or str(data["op"]) in settled:
                 call[3] = None
-    earlier: list[Void] = next((data["void"] for kind, data in reversed(journal) if kind == "TaskRetried"), [])
-    used = {None, *map(_place, _firsts(journal).values())}
-    return [calls[number] for number in sorted(calls)] + [call for call in earlier if call[3] not in used]
+    return [calls[number] for number in sorted(calls)] + Places(journal).not_taken()
 
 
 class Places:
     def __init__(self, journal: list[Entry]) -> None:
         self._logged = _firsts(journal)
-        self._used = set(map(_place, self._logged.values()))
+        self._used = {_place(data) for data in self._logged.values() if data.get("on") in _PLACED}
         self._inherited: dict[int, str] = {}
         self._seq: int | None = None
         void: list[Void] = []
@@ -54,9 +53,13 @@ class Places:
             elif kind == "TaskForked":
                 self._inherited = {d["op"]: d["child_id"] for kind, d in journal[:index] if kind == "ChildSpawned"}
 
+        self._void = [list(call) for call in void]
+        self._taken: set[int] = set()
+        #: The names of the steps that the last retry left standing.
+        self._standing = {(data.get("on"), data.get("name")) for data in _firsts(journal[:since]).values()}
         self._alike: dict[tuple[str, str, str | None], deque[Void]] = {}
         self._steps: dict[tuple[str, str], dict[int, Void]] = {}
-        for call in map(list, void):
+        for call in self._void:
             on, name, digest, _, number = call
             self._alike.setdefault((on, name, digest), deque()).append(call)
             if on in _STEPS:
@@ -74,22 +77,27 @@ class Places:
         place = self._take(number, on, name, digest)
         return f"{number}.{self._seq}" if place is None or place in self._used else place
 
+    def not_taken(self) -> list[Void]:
+        """Also those that have no place to give, or their successors would take another's."""
+        return [call for call in self._void if id(call) not in self._taken]
+
     def inherited_child(self, number: int) -> str | None:
         """The id of a child that was started by the task of which this is a fork."""
         return self._inherited.get(number)
 
     def _take(self, number: int, on: str, name: str, digest: str | None) -> str | None:
         alike = self._alike.get((on, name, digest))
-        call = alike.popleft() if alike else self._changed(number, self._steps.get((on, name), {}), digest)
-        if call is None:
+        call = alike.popleft() if alike else self._changed(number, (on, name), digest)
+        if call is None or id(call) in self._taken:
             return None
+        self._taken.add(id(call))
         place: str | None = call[3]
-        call[3] = None
         return place
 
-    def _changed(self, number: int, steps: dict[int, Void], digest: str | None) -> Void | None:
+    def _changed(self, number: int, step: tuple[str, str], digest: str | None) -> Void | None:
         """A step whose digest has changed is still known if no other had its name, or by its number and its data."""
-        if len(steps) == 1:
+        steps = self._steps.get(step, {})
+        if len(steps) == 1 and step not in self._standing:
             return next(iter(steps.values()))
         call = steps.get(number)
         return call if call and data_in(call[2] or "") == data_in(digest or "") else None

@@ -1,12 +1,16 @@
 """What a function says without waiting: marks, patches, notices, progress and labels. Code may add and remove these."""
 
 import asyncio
-from collections.abc import Callable
+import contextvars
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from noeta_pg.workflow._ops import Notice
 from noeta_pg.workflow._outbox import Outbox
 from noeta_pg.workflow._replay import Replay
+
+#: As `Patches._unpatched`, for the running branch. It may be half way along the old path when another takes the new.
+_in_branch: contextvars.ContextVar[Mapping[str, object]] = contextvars.ContextVar("noeta_pg.unpatched")
 
 
 def mark(replay: Replay, what: str, draw: Callable[[], Any]) -> Any:
@@ -29,10 +33,16 @@ class Patches:
         replay, what = self._replay, f"patch {name}"
         replay.require_own_code()
         has_passed = replay.calls <= replay.past.last_op and not replay.past.marks(what, replay.calls)
-        if not has_passed and mark(replay, what, lambda: self._unpatched.get(name, line) == line):
+        own = _in_branch.get({})
+        first = own.get(name) or self._unpatched.get(name, line)
+        if not has_passed and mark(replay, what, lambda: first == line):
             self._unpatched.pop(name, None)
+            if name in own:
+                _in_branch.set({each: own[each] for each in own if each != name})
             return True
-        self._unpatched.setdefault(name, line)
+        if name not in own and first == line:
+            self._unpatched[name] = line
+            _in_branch.set({**own, name: line})
         return False
 
 

@@ -1,5 +1,7 @@
 """Code changes under live tasks, and two versions of it run side by side."""
 
+import asyncio
+
 import pytest
 
 from noeta_pg import App
@@ -165,3 +167,27 @@ async def test_a_task_that_no_code_fitted_goes_on_when_some_does_and_each_worker
                 assert len(replays) == 2
                 await run.answer("t", request.request_id, "allow")
                 assert await run.result("t") is True
+
+
+async def test_each_branch_keeps_to_what_it_was_told_of_a_patch(app, dsn):
+    is_deployed = False
+
+    async def branch(ctx, name):
+        await ctx.signal(f"begin {name}")
+        first = is_deployed and ctx.patched("new way")
+        await ctx.signal(f"end {name}")
+        return [first, is_deployed and ctx.patched("new way")]
+
+    @app.workflow
+    async def flow(ctx):
+        return await asyncio.gather(branch(ctx, "old"), branch(ctx, "new"))
+
+    async with running(app, dsn) as run:
+        await run.start(flow, task_id="t")
+        await run.signal("t", "begin old")
+        await run.logged("t", "WaitStarted", 3)
+        await run.waiting("t")
+        is_deployed = True
+        for name in ("begin new", "end old", "end new"):
+            await run.signal("t", name)
+        assert await run.result("t") == [[False, False], [True, True]]

@@ -44,7 +44,7 @@ class Children:
         given = {name: value for name, value in options.items() if value is not None}
         return {
             "kind": checked_text("a child's kind", getattr(kind, "kind", kind)),
-            "input": self._values.dump(input, "a child's input", getattr(kind, "input_shape", None)),
+            "input": self._values.input_for(kind, input, "a child's input"),
             "queue": None,
             "unattended": False,
             **_json.stored(given, "a child's options"),
@@ -60,7 +60,7 @@ class Children:
         await replay.winding.refuse(describe("spawn", child["kind"]))
         op = replay.add(Spawn(child["kind"], child, self._digest(child["input"]), len(marshal.dumps(child["input"]))))
         inherited = replay.places and replay.places.inherited_child(op.number)
-        child["task_id"] = child_id = chosen_id or inherited or stable_id(self._task_id, op.place or op.number)
+        child["task_id"] = child_id = inherited or chosen_id or stable_id(self._task_id, op.place or op.number)
         if detached:
             child["detached"] = True
             self._detached.add(child_id)

@@ -13,7 +13,7 @@ from noeta_pg import _json, _types
 from noeta_pg._durations import When, checked
 from noeta_pg._handler import Handler
 from noeta_pg._retry import Retry
-from noeta_pg._types import Shape, TaskId
+from noeta_pg._types import TaskId
 from noeta_pg.errors import InvalidArgument
 from noeta_pg.workflow import _remarks
 from noeta_pg.workflow._children import ChildOptions, Children
@@ -54,12 +54,12 @@ class Call(Generic[T]):
 class Context:
     """The first argument of a workflow function. Each call is recorded, and gives the same outcome on every replay."""
 
-    def __init__(self, replay: Replay, task_id: str, values: Values, input_shape: Shape | None) -> None:
+    def __init__(self, replay: Replay, task_id: str, values: Values, workflow: "Workflow | None") -> None:
         self.task_id = task_id
         self._replay = replay
         self._rules = replay.rules
         self._values = values
-        self._input_shape = input_shape
+        self._workflow = workflow
 
     @functools.cached_property
     def _children(self) -> Children:
@@ -184,7 +184,7 @@ class Context:
         op = Wait(on, prompt if name is None else checked_text("a request's name", name), _limit(timeout), detail, {})
         if name is not None:
             op.alias = prompt
-        if name is not None or (self._replay.rules > 1 and detail.keys() != {"prompt"}):
+        if name is not None or ((self._rules > 1 or self._replay.places) and detail.keys() != {"prompt"}):
             op.digest = digest_of((detail,), {})
         return await self._replay.wait(op)
 
@@ -234,9 +234,10 @@ class Context:
     async def restart(self, input: Any = None) -> NoReturn:
         """Begin the function again with this input, under the same id, and with the signals and messages still unread.
 
-        Replays start from there. `finally` blocks run first, as they would for an exception.
+        Replays start from there. `finally` blocks run first, as they would for an exception, and meanwhile other
+        branches are given no more signals or messages.
         """
-        await self._replay.restart(self._values.dump(input, "the input", self._input_shape))
+        await self._replay.restart(self._values.input_for(self._workflow, input, "the input"))
 
     async def _signal(self, names: Sequence[str], timeout: When | None, annotation: Any) -> tuple[str, int, Any]:
         shape = None if annotation is None else _types.shape_of(annotation)
@@ -351,7 +352,7 @@ class Context:
     def patched(self, name: str) -> bool:
         """Return False if the task came past here before the code had this call, and otherwise True.
 
-        A task that was told False is told so by other calls with this name too, until it comes to the first one anew.
+        A branch that was told False is told so by other calls with this name too, until it comes to the first anew.
         """
         caller = sys._getframe(1)
         return self._patches.has(checked_text("a patch's name", name), (caller.f_code, caller.f_lasti))

@@ -101,8 +101,8 @@ class Driver:
             await self._append()
         elif replay.unlogged and any(op.number in opened.all for op in self._outgoing()):
             await self._append()  # The function goes on from their records.
-        elif replay.closing and replay.closing.number in opened.all:
-            await self._close_inbox(replay.closing)
+        elif replay.closing and (closing := [op for op in replay.closing if op.number in opened.all]):
+            await self._close_inbox(closing[0])
         elif steps and (unknown := [step for step in steps if step.started and not step.retry_safe]):
             await self._stop_in_doubt(unknown)
         elif steps and not claim.draining:
@@ -380,8 +380,10 @@ class Driver:
             await self._append(restart=restart)
             self._attempts = self._declared = None
             return await self._replay_afresh(self._replay.inbox.carried_over())
+        await self._replay.inbox.read_all()
         end = _ending.ending(self._replay, cut_short_by)
-        await self._append(end=end)
+        cut_off = () if end["outcome"] == "completed" else _ending.cut_off(self._replay, self._journal)
+        await self._append(*cut_off, end=end)
         return _ending.report(self._claim.task_id, self._replay, end)
 
     async def _stop_in_doubt(self, steps: list[Step]) -> None:

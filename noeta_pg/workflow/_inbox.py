@@ -2,7 +2,8 @@
 
 import heapq
 from collections import deque
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
 from noeta_pg.workflow._ops import Wait
 
@@ -10,6 +11,21 @@ from noeta_pg.workflow._ops import Wait
 Key = tuple[str, str]
 
 _FROM_SENDERS = ("signal", "message")
+
+# In seqs. A wake reads of a backlog about as much as the function uses.
+_FIRST_PAGE = 64
+_LARGEST_PAGE = 8192
+
+Spans = dict[str, list[int]]
+Read = Callable[[Spans], Awaitable[list[dict[str, Any]]]]
+
+
+class _Backlog(NamedTuple):
+    """Stands for items that a restart carried over, and that are still in the database. None is older than its seq."""
+
+    last: int
+    page: int
+    read: Read
 
 
 class Inbox:
@@ -33,11 +49,21 @@ class Inbox:
 
     def receive(self, item: dict[str, Any]) -> None:
         """Put in an External or a Say."""
-        seq = item["seq"]
-        if (name := item.get("name")) is None:
-            self.put(("message", ""), seq, (None, seq, item["message"]))
-        else:
-            self.put(("signal", name), seq, (name, seq, item["data"]))
+        self.put(_key(item.get("name")), item["seq"], _value(item))
+
+    def carry(self, spans: Spans, read: Read) -> None:
+        for name, (first, last) in spans.items():
+            self.put(_key(name), first, _Backlog(last, _FIRST_PAGE, read))
+
+    async def read_on(self) -> None:
+        """Read more of the backlog at which `next_match` has stopped."""
+        _, key = heapq.heappop(self.ripe)
+        await self._read(key, 0)
+
+    async def read_all(self) -> None:
+        for key, items in self._items.items():
+            for place in [place for place, (_, value) in enumerate(items) if type(value) is _Backlog]:
+                await self._read(key, place, is_whole=True)
 
     def listen(self, key: Key, op: Wait) -> None:
         if (listening := self._listening.get(key)) is None:
@@ -46,17 +72,26 @@ class Inbox:
         if items := self._items.get(key):
             heapq.heappush(self.ripe, (items[0][0], key))
 
+    def stop_listening(self) -> None:
+        """Give no signal or message to the calls that are waiting now."""
+        for (sort, _), listening in self._listening.items():
+            if sort in _FROM_SENDERS:
+                listening.clear()
+
     def has(self, key: Key) -> bool:
         return bool(self._items.get(key))
 
     def next_match(self) -> tuple[Wait, Any] | None:
-        """Take out the oldest item that a call waits for, and that call."""
+        """Take out the oldest item that a call waits for, and that call. If it has yet to be read, stay `ripe`."""
         while self.ripe:
             seq, key = heapq.heappop(self.ripe)
             items, listening = self._items[key], self._listening[key]
             while listening and listening[0].future.done():
                 listening.popleft()
             if items and listening and items[0][0] == seq:
+                if type(items[0][1]) is _Backlog:
+                    heapq.heappush(self.ripe, (seq, key))
+                    return None
                 match = listening.popleft(), items.popleft()[1]
                 if items and listening:
                     heapq.heappush(self.ripe, (items[0][0], key))
@@ -64,14 +99,14 @@ class Inbox:
         return None
 
     def unread(self) -> list[int]:
-        """The seqs of the signals and messages that no call has had."""
+        """The seqs of the signals and messages that no call has had. This and `close` need `read_all` first."""
         if not any(self._items.values()):
             return []
         return [seq for items in self._unread().values() for seq, _ in items]
 
-    def spans(self) -> dict[str, list[int]]:
-        """By name, the first and last of those."""
-        return {name: [items[0][0], items[-1][0]] for (_, name), items in self._unread().items()}
+    def spans(self) -> Spans:
+        """By name, the seqs between which those are."""
+        return {name: [items[0][0], _last(*items[-1])] for (_, name), items in self._unread().items()}
 
     def carried_over(self) -> "Inbox":
         """Hand them to a new inbox, however many they are, at no cost."""
@@ -88,5 +123,32 @@ class Inbox:
             items.clear()
         return values
 
+    async def _read(self, key: Key, place: int, is_whole: bool = False) -> None:
+        items = self._items[key]
+        first, backlog = items[place]
+        last = backlog.last if is_whole else min(backlog.last, first + backlog.page - 1)
+        page = [(item["seq"], _value(item)) for item in await backlog.read({key[1]: [first, last]})]
+        if last < backlog.last:
+            page.append((last + 1, backlog._replace(page=min(backlog.page * 2, _LARGEST_PAGE))))
+        items.rotate(-place)
+        items.popleft()
+        items.extendleft(reversed(page))
+        items.rotate(place)
+        if items and self._listening.get(key):
+            heapq.heappush(self.ripe, (items[0][0], key))
+
     def _unread(self) -> dict[Key, deque[tuple[int, Any]]]:
         return {key: items for key, items in self._items.items() if items and key[0] in _FROM_SENDERS}
+
+
+def _key(name: str | None) -> Key:
+    return ("signal", name) if name else ("message", "")
+
+
+def _value(item: dict[str, Any]) -> tuple[str | None, int, Any]:
+    name = item.get("name")
+    return name, item["seq"], item["message" if name is None else "data"]
+
+
+def _last(seq: int, value: Any) -> int:
+    return value.last if type(value) is _Backlog else seq

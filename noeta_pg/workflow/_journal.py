@@ -40,20 +40,27 @@ def _retried(journal: list[Entry], retry: Event) -> list[Entry]:
     """The journal as if what the retry makes void had never happened."""
     from_op, again, children = retry.data["from_op"], set(retry.data["again"]), set(retry.data["children"])
     standing, void = journal[:1], list[Entry]()
+    unlogged = [("StepStarted", step) for kind, data in journal if kind == "StepsCutOff" for step in data["steps"]]
     if first := first_record(journal):
         standing.append(("Rules", {"rules": first.get("rules", 1), "began": first.get("began")}))
     for kind, data in journal[1:]:
         if isinstance(data, dict) and "op" in data:
             (void if data["op"] >= from_op or data["op"] in again else standing).append((kind, data))
         elif not (
-            kind in ("Rules", "Waited", "TaskEnded", "TaskRetried", "StepAttemptAbandoned")
-            or (kind == "Marked" and data["before"] >= from_op)
+            kind in ("Rules", "Waited", "TaskEnded", "TaskRetried", "StepAttemptAbandoned", "StepsCutOff")
+            or (kind == "Marked" and _is_drawn_again(data, from_op))
             or (kind == "Cancel" and not data["turn_only"])
             or (kind == "ChildEnded" and data["child_id"] in children)
             or (kind == "Say" and "resume" in data and _settles_only(data["resume"], from_op, again))
         ):
             standing.append((kind, data))
-    return [*standing, ("TaskRetried", {"seq": retry.seq, "void": voided(journal, void)})]
+    return [*standing, ("TaskRetried", {"seq": retry.seq, "void": voided(journal + unlogged, void + unlogged)})]
+
+
+def _is_drawn_again(mark: dict[str, Any], from_op: int) -> bool:
+    """The defaults of an input or a signal belong to what came before them, and any other mark to what follows."""
+    leads = mark["what"] in ("now", "uuid") or mark["what"].startswith("patch ")
+    return bool(mark["before"] >= from_op if leads else mark["before"] > from_op)
 
 
 def _settles_only(choice: dict[str, Any], from_op: int, again: set[int]) -> bool:

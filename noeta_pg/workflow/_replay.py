@@ -41,8 +41,8 @@ class Restart(BaseException):
 class Replay:
     #: The input with which the function has asked to begin again.
     next_input: tuple[Any] | None = None
-    #: The call of `close_inbox` that the driver is to carry out.
-    closing: Op | None = None
+    #: The calls of `close_inbox` that the log does not show yet.
+    closing: tuple[Op, ...] = ()
     #: How many are under way of the maps that would cost too much to replay at each child's end.
     long_maps = 0
     outbox: Outbox | None = None
@@ -131,6 +131,8 @@ class Replay:
                 self.loop.logged_time = data
             elif kind == "TimerFired":
                 await self._timer_fired(data)
+            elif kind == "InboxClosed":
+                await self._inbox_closed(data)
             elif kind == "Cancel":
                 if not data["turn_only"]:
                     self.set_back(None, None)
@@ -172,9 +174,14 @@ class Replay:
                 self.set_back(None, None)
             if (is_over or winding.is_held_back) and await winding.go_on(self.main, self.open_ops()):
                 continue
-            if not self.inbox.ripe or (is_over and not winding.has_begun) or not (match := self.inbox.next_match()):
+            if not self.inbox.ripe or (is_over and not winding.has_begun):
                 return
-            self.resolve(*match)
+            if match := self.inbox.next_match():
+                self.resolve(*match)
+            elif self.inbox.ripe:
+                await self.inbox.read_on()
+            else:
+                return
 
     def open_ops(self) -> Collection[Op]:
         """The operations that the function is blocked on."""
@@ -184,6 +191,9 @@ class Replay:
         step = self._ops[number]
         assert isinstance(step, Step)
         return step
+
+    def unlogged_steps(self) -> list[Step]:
+        return [op for op in self._ops if isinstance(op, Step) and not op.logged]
 
     def is_live(self) -> bool:
         """Whether the code that is running has, as far as the log shows, not run before."""
@@ -241,7 +251,7 @@ class Replay:
         if isinstance(op, Step):
             return op
         if isinstance(op, Close):
-            self.closing = op
+            self.closing += (op,)
             return op
         self.unlogged[op.number] = op
         if isinstance(op, Wait):
@@ -261,7 +271,7 @@ class Replay:
         return outcome
 
     async def wait(self, op: Wait) -> Any:
-        if self.inbox.is_closed and op.on in ("signal", "message"):
+        if self.inbox.is_closed and op.on in ("signal", "message") and not self._is_met(op):
             raise InvalidArgument(f"the inbox is closed, so {op} would never come")
         if self.winding.cancel and not self._is_met(op):
             await self.winding.refuse(str(op))
@@ -278,6 +288,7 @@ class Replay:
         if asyncio.current_task() is not self.main and not self.next_input:
             self.main.cancel()  # It may never await this branch.
         self.next_input = (input,)
+        self.inbox.stop_listening()  # The input is settled, so what another branch read now would be lost.
         raise Restart
 
     async def does_not_fit(self, reason: str) -> None:
@@ -299,7 +310,7 @@ class Replay:
         op.is_in_handler = True
         self.winding.note(op, handled)
         for error in handled:
-            if id(error) not in self._handled:
+            if id(error) not in self._handled and not isinstance(error, Restart):
                 self._handled[id(error)] = error
                 self._setbacks.append(Setback(self._position, op.number, None, error))
 
@@ -329,6 +340,8 @@ class Replay:
 
     def _listen(self, op: Wait) -> None:
         if op.on in ("signal", "message"):
+            if self.next_input and not op.is_in_handler and asyncio.current_task() is not self.main:
+                return
             for name in op.signals or ("",):
                 self.inbox.listen((op.on, name), op)
         elif op.on in ("approval", "question"):
@@ -428,10 +441,12 @@ class Replay:
         op.is_refused = True
         self.resolve(op, error=_refusal(data["code"], data["message"]))
 
-    def _inbox_closed(self, data: dict[str, Any]) -> None:
+    async def _inbox_closed(self, data: dict[str, Any]) -> None:
         op = self._logged(data)
-        self.closing = None
+        self.closing = tuple(each for each in self.closing if each is not op)
+        self.inbox.is_closed = True
         if not op.future.done():
+            await self.inbox.read_all()
             self.resolve(op, self.inbox.close())
 
     def _notice(self, data: dict[str, Any]) -> None:
@@ -494,7 +509,6 @@ _APPLY = {
     "Sent": Replay._sent,
     "Replied": Replay._sent,
     "Refused": Replay._refused,
-    "InboxClosed": Replay._inbox_closed,
     "core/notice": Replay._notice,
     "External": Replay._signal,
     "Answer": Replay._answer,

@@ -25,6 +25,11 @@ class Values:
             return shape.dump(value, what)
         return _json.stored(_types.plain(value, what) if self.is_typed else value, what)
 
+    def input_for(self, kind: Any, input: Any, what: str) -> Any:
+        """A workflow whose input has a default may be given none."""
+        shape = getattr(kind, "input_shape", None)
+        return None if shape and input is None and not kind._needs_input else self.dump(input, what, shape)
+
     async def result(self, shape: Shape, data: Any, what: str) -> Any:
         """A step's or a child's. It fitted when it was logged, so if it does not now, the code has changed."""
         try:

@@ -108,11 +108,10 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
         if inbox is None:
             inbox = Inbox()
             if spans := journal[0][1].get("unread"):
-                for item in await stored.unread(spans):
-                    inbox.receive(item)
+                inbox.carry(spans, stored.unread)
         replay = Replay(journal, lambda: iso(now()), inbox)
         values = Values(replay, stored, self._typed)
-        ctx = Context(replay, stored.task_id, values, self.input_shape)
+        ctx = Context(replay, stored.task_id, values, self)
         replay.start(self._call_typed(ctx, values, replay.input()) if self._typed else self._call(ctx, replay.input()))
         return replay
 

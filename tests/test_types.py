@@ -1,8 +1,11 @@
 """Typed workflows, on a worker."""
 
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 from uuid import UUID, uuid4
 
 import pytest
@@ -159,3 +162,84 @@ async def test_an_untyped_app_ignores_annotations(dsn):
 
     async with running(app, dsn) as run:
         assert await run.result(await run.start(sell, {"total": "plenty"})) == [{"total": "plenty"}, "list"]
+
+
+async def test_drawn_defaults_and_digits_outlast_a_retry_a_fork_and_a_restart(app, dsn, db):
+    seen, is_down = [], True
+
+    def ship():
+        if is_down:
+            raise ConnectionError
+
+    @app.workflow
+    async def file(ctx, receipt: Receipt):
+        seen.append(receipt)
+        if len(seen) == 3:
+            return
+        await ctx.step("charge", int)
+        await ctx.step("ship", ship)
+        if ctx.task_id == "t":
+            await ctx.restart(receipt)
+
+    db.execute("select noeta.start('file', %s::jsonb, 't')", [f'{{"total": {DIGITS}}}'])
+    async with running(app, dsn) as run:
+        with pytest.raises(TaskFailed):
+            await run.result("t")
+        is_down = False
+        db.execute("select noeta.retry('t', 'charge')")
+        await run.result("t", 3)
+        await run.result(db.execute("select noeta.fork('t', 3) as id").fetchone()["id"])
+    assert seen == [seen[0]] * 4
+    assert str(seen[-1].total) == DIGITS
+
+
+async def test_an_input_that_has_a_default_may_be_left_out_of_a_spawn_and_a_restart(app, dsn):
+    @app.workflow
+    async def count(ctx, most: int = 3) -> int:
+        return most if most == 3 else await ctx.restart()
+
+    @app.workflow
+    async def parent(ctx):
+        return await ctx.join([await ctx.spawn(count), await ctx.spawn(count, 5)])
+
+    async with running(app, dsn) as run:
+        assert await run.result(await run.start(parent)) == [3, 3]
+
+
+CHECKED = """
+from typing import Any, assert_type
+
+from noeta_pg import App, Context
+
+app = App(typed=True)
+
+def count(text: str) -> int: return 0
+async def fetch(n: int) -> bytes: return b""
+def save(conn: Any, n: int) -> float: return 0
+
+@app.workflow
+async def child(ctx: Context, n: int) -> str: return ""
+
+async def parent(ctx: Context) -> None:
+    assert_type(await ctx.step("a", count, "x", retries=2), int)
+    assert_type(await ctx.step("a", fetch, 1), bytes)
+    assert_type(await ctx.transaction("a", save, 1), float)
+    assert_type(await ctx.options().step("a", count, "x"), int)
+    assert_type(await ctx.options().step("a", fetch, n=1), bytes)
+    assert_type(await ctx.options().transaction("a", save, 1), float)
+    assert_type(await ctx.join(await ctx.spawn(child, 1)), str)
+    assert_type(await ctx.join([await ctx.spawn(child, 1, priority=1)]), list[str])
+    assert_type(await ctx.join(await ctx.spawn("child", 1)), Any)
+    assert_type(await ctx.map(child, [1], window=2), list[str])
+    assert_type(await ctx.signal("a", type=int), int)
+    assert_type((await ctx.next_call("a", type=int)).data, int)
+    await ctx.options().step("a", count, 1)  # type: ignore
+"""
+
+
+@pytest.mark.timeout(600)
+def test_mypy_follows_the_types_through_steps_and_children(tmp_path):
+    (program := tmp_path / "program.py").write_text(CHECKED, encoding="utf-8")
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", program]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -6,10 +6,11 @@ import itertools
 import json
 import random
 import sys
+from collections import defaultdict
 
 import anyio
 
-from noeta_pg import Event
+from noeta_pg import Event, current_step
 from noeta_pg.workflow import Context, _journal
 from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._replay import Replay
@@ -17,13 +18,29 @@ from noeta_pg.workflow._stored import Stored
 from noeta_pg.workflow._values import Values
 
 
+class Outage(Exception):
+    pass
+
+
+#: By task: the number and key of each call of `price`, and which call below 1000 (the rest are clean-up) fails.
+calls, outages = defaultdict(list), {}
+
+
 async def price(number):
+    step = current_step()
+    calls[step.task_id].append((number, step.idempotency_key))
+    if number < 1000 and outages.get(step.task_id) == sum(each < 1000 for each, _ in calls[step.task_id]) - 1:
+        raise Outage
     await asyncio.sleep(number % 3 / 1000)
     return f"price of {number}"
 
 
 async def refuse(number):
     raise LookupError(number)
+
+
+async def echo(ctx, number):
+    return number
 
 
 class Program:
@@ -38,6 +55,7 @@ class Program:
 
     def grow(self, dice, numbers, depth):
         leaves = [self.step, self.step, self.closure, self.failure, self.sleep, self.signal, self.locked, self.pages]
+        leaves += [self.marks, self.marks, self.child, self.map, self.send]
         forks = [self.in_turn, self.gather, self.as_completed, self.wait_all, self.wait_each, self.group, self.any_io]
         if depth == 0 or (depth < 2 and dice.random() < 0.4):
             return dice.choice(leaves), next(numbers)
@@ -71,6 +89,23 @@ class Program:
     async def signal(self, number):
         self.trace.append(["heard", await self.ctx.signal("ab"[number % 2]), 0])
         return [number]
+
+    async def marks(self, number):
+        drawn = [str(self.ctx.uuid()), self.ctx.now().isoformat(), self.ctx.patched("ab"[number % 2])]
+        self.ctx.publish(number=number)
+        self.ctx.notify("drawn")
+        self.trace.append(["drawn", drawn, 0])
+        return await self.step(number)
+
+    async def child(self, number):
+        return [await self.ctx.join(await self.ctx.spawn("echo", number))]
+
+    async def map(self, number):
+        return await self.ctx.map("echo", [number, number + 3000, number], window=2)
+
+    async def send(self, number):
+        await self.ctx.send(self.ctx.task_id, f"own {number}", number)
+        return [(await self.ctx.receive(f"own {number}", "never"))[1]]
 
     async def locked(self, number):
         async with self.lock:
@@ -120,12 +155,14 @@ class Program:
             finally:
                 await self.step(2000 + number)
 
-        with contextlib.suppress(ExceptionGroup):
+        try:
             async with asyncio.TaskGroup() as group:  # It cancels its tasks in the order of a set.
                 for number in range(3):
                     group.create_task(hold(number))
                 results = await self.gather(nodes)
                 raise LookupError
+        except* LookupError:
+            pass
         return results
 
     async def any_io(self, nodes):
@@ -153,13 +190,13 @@ async def program(ctx, input, made=None):
     return {"numbers": sorted(numbers), "trace": this.trace}
 
 
-async def replayed(events):
+async def replayed(task_id, events):
     """The trace of a replay of these events."""
     journal, made = [], []
     for type, data in events:
         _journal.extend(journal, Event(type, data))
     replay = Replay(journal, str, Inbox())
-    ctx = Context(replay, "t", Values(replay, Stored("t", None), False), None)
+    ctx = Context(replay, task_id, Values(replay, Stored(task_id, None), False), None)
     replay.start(program(ctx, replay.input(), made))
     try:
         await replay.catch_up()
@@ -169,4 +206,4 @@ async def replayed(events):
 
 
 if __name__ == "__main__":
-    json.dump([asyncio.run(replayed(events)) for events in json.load(sys.stdin)], sys.stdout)
+    json.dump([asyncio.run(replayed(*log)) for log in json.load(sys.stdin)], sys.stdout)

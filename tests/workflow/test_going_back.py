@@ -473,3 +473,64 @@ async def test_a_fork_in_the_middle_of_an_effect_asks_a_person(app, dsn, checked
         with refused("another task has that id"):
             await sql(checked, "select noeta.fork('t', 2, 'f')")
     assert world.calls == ["charge"]
+
+
+async def test_a_fork_keeps_a_child_that_was_named_after_the_original(app, dsn, checked):
+    @app.workflow
+    async def child(ctx):
+        return ctx.task_id
+
+    @app.workflow
+    async def order(ctx):
+        return await ctx.step("ship", str, await ctx.join(await ctx.spawn(child, task_id=f"{ctx.task_id}-pack")))
+
+    async with running(app, dsn) as run:
+        await run.result(await run.start(order, task_id="t"))
+        fork = await sql(checked, "select new_task_id from noeta.fork_many('{t}', 'ship')")
+        assert (await run.task_once(fork, lambda task: task.stopped or task.outcome)).result == "t-pack"
+
+
+async def test_a_step_that_failed_on_the_way_to_a_restart_is_no_saga(app, dsn, checked):
+    world = World("flush")
+
+    @app.workflow
+    async def cycle(ctx, n):
+        if n:
+            return n
+        try:
+            await ctx.restart(1)
+        finally:
+            await world.step(ctx, "unlock")
+            await world.step(ctx, "flush")
+
+    async with running(app, dsn) as run:
+        await run.start(cycle, 0, task_id="t")
+        await failed(run)
+        world.down.clear()
+        await retry(checked)
+        assert await run.result("t") == 1
+    assert world.calls == ["unlock", "flush", "flush"]
+
+
+async def test_a_map_that_is_cancelled_half_way_goes_on_from_there(app, dsn, checked):
+    world = World()
+
+    @app.workflow
+    async def child(ctx, n):
+        await world.step(ctx, str(n))
+        return await ctx.signal("go") if n in (8, 9, 10) else n
+
+    @app.workflow
+    async def parent(ctx):
+        return await ctx.map(child, range(20), window=3)
+
+    async with running(app, dsn) as run:
+        await run.start(parent, task_id="t")
+        spawned = await run.logged("t", "ChildSpawned", 11)
+        await run.cancel("t")
+        await failed(run)
+        await retry(checked)
+        for n in (8, 9, 10):
+            await run.signal(spawned[n]["child_id"], "go", n)
+        assert await run.result("t") == list(range(20))
+    assert len(set(world.keys)) == 20

@@ -66,6 +66,8 @@ class Step(Op):
     attempt = 1
     #: The log has this attempt's start, and no outcome yet.
     started = False
+    #: The log has its result, which may have come after the function stopped waiting for it.
+    has_result = False
 
 
 @dataclass(eq=False)

@@ -416,6 +416,7 @@ class Replay:
         elif "error" in data:
             self.resolve(step, error=_failure.rebuild({**fresh(data["error"]), "step": step.name}))
         elif "result" in data:
+            step.has_result = True
             self.resolve(step, data["result"])
         elif not step.future.done():
             raise CodeChanged(f"the log has {step} cancelled, but the code now waits for it")

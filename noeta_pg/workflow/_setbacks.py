@@ -46,7 +46,7 @@ def _begins_again(op: Op) -> bool:
     """A sleep keeps its time, and a timeout counts afresh."""
     if isinstance(op, Wait):
         return op.is_timeout if is_timer(op) else op.timeout is not None
-    return isinstance(op, Step) or op.is_refused
+    return not op.has_result if isinstance(op, Step) else op.is_refused
 
 
 def _before_the_group_cancelled(setbacks: list[Setback], first: int, ops: Sequence[Op | None]) -> int:

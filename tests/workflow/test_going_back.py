@@ -534,3 +534,25 @@ async def test_a_map_that_is_cancelled_half_way_goes_on_from_there(app, dsn, che
             await run.signal(spawned[n]["child_id"], "go", n)
         assert await run.result("t") == list(range(20))
     assert len(set(world.keys)) == 20
+
+
+async def test_a_step_that_finished_as_its_branch_was_cancelled_is_not_run_again(app, dsn, checked):
+    world = World("ship")
+
+    @app.workflow
+    async def order(ctx):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(world.step(ctx, "ship"))
+            group.create_task(ctx.step("charge", charge))
+
+    async def charge():
+        await asyncio.sleep(0)
+        await world.do("charge")
+
+    async with running(app, dsn) as run:
+        await run.start(order, task_id="t")
+        await failed(run)
+        world.down.clear()
+        await retry(checked)
+        await run.result("t")
+    assert len(set(world.keys_of("charge"))) == 1

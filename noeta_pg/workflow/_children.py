@@ -82,7 +82,8 @@ class Children:
             if not isinstance(child, str) or child not in self._shapes:
                 if isinstance(child, str) and child in self._detached:
                     raise InvalidArgument(f'"{child}" is detached, so it is no child, and cannot be joined')
-                raise InvalidArgument(f"join takes the ids that `await ctx.spawn(...)` returned, not {child!r}")
+                since = " since the task restarted" if replay.began > 1 else ""
+                raise InvalidArgument(f"join takes the ids that `await ctx.spawn(...)` returned{since}, not {child!r}")
         name = hashlib.sha256("\0".join(ids).encode()).hexdigest()[:8]
         limit = None if timeout is None else checked(timeout)
         await replay.wait(Wait("children", name, limit, None, dict.fromkeys(ids)))

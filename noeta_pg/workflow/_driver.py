@@ -33,6 +33,7 @@ class Driver:
     _attempts: Attempts | None = None
     _lingering: Lingering | None = None
     _declared: dict[str, Any] | None = None
+    _has_closed_inbox = False
 
     def __init__(self, replay: Replay, begin: Begin, journal: list[Entry], claim: Claim, may_linger: bool) -> None:
         self._may_linger = may_linger
@@ -307,11 +308,13 @@ class Driver:
 
     async def _close_inbox(self, op: Op) -> None:
         """All that was accepted is in the log before the record that gives it to the function."""
+        if self._has_closed_inbox:
+            return await self._log([opening("InboxClosed", op, unread=self._replay.inbox.spans())], {})
         self._claim._reserve()
         await self._append(close_inbox=True)
         await self._claim.take()
-        self._declared = None
-        await self._log([opening("InboxClosed", op)], {})
+        self._has_closed_inbox, self._declared = True, None
+        return None
 
     async def _find_refused(self) -> None:
         """Announce one operation at a time. If the function has run on past one that is refused, replay it."""

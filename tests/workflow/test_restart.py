@@ -289,3 +289,19 @@ async def test_whichever_append_is_interrupted_each_signal_and_reply_goes_once(a
             assert [row["item"]["data"] for row in sent] == [0, 1, 2], task_id
             assert [reply["value"] for reply in await run.logged(task_id, "Replied")] == [0, 1], task_id
             assert left[task_id] <= 0
+
+
+async def test_a_call_that_close_inbox_returns_is_told_so_while_the_task_goes_on(app, dsn):
+    @app.workflow
+    async def counter(ctx):
+        await ctx.signal("stop")
+        await ctx.close_inbox()
+        await ctx.approve("Archive?")
+
+    async with running(app, dsn) as run:
+        await run.start(counter, task_id="t")
+        call = asyncio.create_task(run.call("t", "add"))
+        await run.task_once("t", lambda task: task.inbox_seq)
+        await run.signal("t", "stop")
+        with pytest.raises(TaskEnded, match="closed its inbox"):
+            await call

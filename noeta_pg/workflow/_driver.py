@@ -33,6 +33,7 @@ class Driver:
     _attempts: Attempts | None = None
     _lingering: Lingering | None = None
     _declared: dict[str, Any] | None = None
+    _has_closed_inbox = False
 
     def __init__(self, replay: Replay, begin: Begin, journal: list[Entry], claim: Claim, may_linger: bool) -> None:
         self._may_linger = may_linger
@@ -101,8 +102,8 @@ class Driver:
             await self._append()
         elif replay.unlogged and any(op.number in opened.all for op in self._outgoing()):
             await self._append()  # The function goes on from their records.
-        elif replay.closing and replay.closing.number in opened.all:
-            await self._close_inbox(replay.closing)
+        elif replay.closing and (closing := [op for op in replay.closing if op.number in opened.all]):
+            await self._close_inbox(closing[0])
         elif steps and (unknown := [step for step in steps if step.started and not step.retry_safe]):
             await self._stop_in_doubt(unknown)
         elif steps and not claim.draining:
@@ -307,11 +308,13 @@ class Driver:
 
     async def _close_inbox(self, op: Op) -> None:
         """All that was accepted is in the log before the record that gives it to the function."""
+        if self._has_closed_inbox:
+            return await self._log([opening("InboxClosed", op, unread=self._replay.inbox.spans())], {})
         self._claim._reserve()
         await self._append(close_inbox=True)
         await self._claim.take()
-        self._declared = None
-        await self._log([opening("InboxClosed", op)], {})
+        self._has_closed_inbox, self._declared = True, None
+        return None
 
     async def _find_refused(self) -> None:
         """Announce one operation at a time. If the function has run on past one that is refused, replay it."""
@@ -380,8 +383,10 @@ class Driver:
             await self._append(restart=restart)
             self._attempts = self._declared = None
             return await self._replay_afresh(self._replay.inbox.carried_over())
+        await self._replay.inbox.read_all()
         end = _ending.ending(self._replay, cut_short_by)
-        await self._append(end=end)
+        cut_off = () if end["outcome"] == "completed" else _ending.cut_off(self._replay, self._journal)
+        await self._append(*cut_off, end=end)
         return _ending.report(self._claim.task_id, self._replay, end)
 
     async def _stop_in_doubt(self, steps: list[Step]) -> None:

@@ -41,8 +41,8 @@ class Restart(BaseException):
 class Replay:
     #: The input with which the function has asked to begin again.
     next_input: tuple[Any] | None = None
-    #: The call of `close_inbox` that the driver is to carry out.
-    closing: Op | None = None
+    #: The calls of `close_inbox` that the log does not show yet.
+    closing: tuple[Op, ...] = ()
     #: How many are under way of the maps that would cost too much to replay at each child's end.
     long_maps = 0
     outbox: Outbox | None = None
@@ -66,8 +66,8 @@ class Replay:
             first = self.preamble = {"rules": RULES, "began": now()}
         #: The seq of the event that has the input.
         self.began: int = journal[0][1].get("seq", 1)
-        self._past = Past(journal)
-        self.places = Places(journal) if self._past.has_gone_back else None
+        self.past = Past(journal)
+        self.places = Places(journal) if self.past.has_gone_back else None
         self._setbacks: list[Setback] = []
         self.rules: int = first.get("rules", 1)
         self.loop = WorkflowLoop(self._start_timer, first.get("began"))  # type: ignore[abstract]
@@ -98,10 +98,10 @@ class Replay:
     def _handled(self) -> dict[int, BaseException]:
         return {}
 
-    @functools.cached_property
-    def _unpatched(self) -> dict[str, object]:
-        """By a patch's name: the line of code at which the function was first told that it does not have it."""
-        return {}
+    @property
+    def calls(self) -> int:
+        """How many the function has made, which is the number of its next."""
+        return len(self._ops)
 
     def input(self) -> Any:
         return fresh(self._journal[0][1]["input"])
@@ -131,6 +131,8 @@ class Replay:
                 self.loop.logged_time = data
             elif kind == "TimerFired":
                 await self._timer_fired(data)
+            elif kind == "InboxClosed":
+                await self._inbox_closed(data)
             elif kind == "Cancel":
                 if not data["turn_only"]:
                     self.set_back(None, None)
@@ -172,9 +174,14 @@ class Replay:
                 self.set_back(None, None)
             if (is_over or winding.is_held_back) and await winding.go_on(self.main, self.open_ops()):
                 continue
-            if not self.inbox.ripe or (is_over and not winding.has_begun) or not (match := self.inbox.next_match()):
+            if not self.inbox.ripe or (is_over and not winding.has_begun):
                 return
-            self.resolve(*match)
+            if match := self.inbox.next_match():
+                self.resolve(*match)
+            elif self.inbox.ripe:
+                await self.inbox.read_on()
+            else:
+                return
 
     def open_ops(self) -> Collection[Op]:
         """The operations that the function is blocked on."""
@@ -185,9 +192,12 @@ class Replay:
         assert isinstance(step, Step)
         return step
 
+    def unlogged_steps(self) -> list[Step]:
+        return [op for op in self._ops if isinstance(op, Step) and not op.logged]
+
     def is_live(self) -> bool:
         """Whether the code that is running has, as far as the log shows, not run before."""
-        return self._position > self._past.reached and not (self._dropped or self.is_rehearsal)
+        return self._position > self.past.reached and not (self._dropped or self.is_rehearsal)
 
     def fault(self, error: BaseException | None) -> dict[str, Any]:
         return fault(self._setbacks, error, self._ops, self.open_ops())
@@ -225,9 +235,9 @@ class Replay:
         return fresh(result) if type(result) in _MUTABLE else result
 
     def add(self, op: _O) -> _O:
-        self._require_own_code()
-        while len(self._ops) in self._past.notices:  # The code no longer has it.
-            self._ops.append(None)
+        self.require_own_code()
+        while len(self._ops) in self.past.notices:  # The code no longer has it.
+            self.pass_over_notice()
         op.number, op.future = len(self._ops), asyncio.Future(loop=self.loop)
         if self._dropped:  # A `finally` block, run as the function is dropped. It will wait on this in vain.
             return op
@@ -241,7 +251,7 @@ class Replay:
         if isinstance(op, Step):
             return op
         if isinstance(op, Close):
-            self.closing = op
+            self.closing += (op,)
             return op
         self.unlogged[op.number] = op
         if isinstance(op, Wait):
@@ -261,61 +271,24 @@ class Replay:
         return outcome
 
     async def wait(self, op: Wait) -> Any:
-        if self.inbox.is_closed and op.on in ("signal", "message"):
+        if self.inbox.is_closed and op.on in ("signal", "message") and not self._is_met(op):
             raise InvalidArgument(f"the inbox is closed, so {op} would never come")
         if self.winding.cancel and not self._is_met(op):
             await self.winding.refuse(str(op))
         return await self.outcome(self.add(op))
 
-    def notify(self, text: str) -> asyncio.Future[None]:
-        """Code may add and remove notices. One that the log has gone past without takes no number."""
-        self._require_own_code()
-        if len(self._ops) > self._past.last_op:
-            self.resolve(notice := self.add(Notice(text, len(text))))
-            return notice.future
-        if len(self._ops) in self._past.notices:
-            self._ops.append(None)
-        done: asyncio.Future[None] = asyncio.Future(loop=self.loop)
-        done.set_result(None)
-        return done
-
-    def mark(self, what: str, draw: Callable[[], Any]) -> Any:
-        """Return the value that the log has for this place, or else draw one and log it."""
-        self._require_own_code()
-        if logged := self._past.marks(what, len(self._ops)):
-            return logged.popleft()
-        value = draw()
-        self._posted().marks.append({"what": what, "before": len(self._ops), "value": value})
-        return value
-
-    def patched(self, name: str, line: object) -> bool:
-        self._require_own_code()
-        what, number = f"patch {name}", len(self._ops)
-        has_passed = number <= self._past.last_op and not self._past.marks(what, number)
-        if not has_passed and self.mark(what, lambda: self._unpatched.get(name, line) == line):
-            self._unpatched.pop(name, None)
-            return True
-        self._unpatched.setdefault(name, line)
-        return False
-
-    def publish(self, values: dict[str, Any]) -> None:
-        """Each replay publishes all over again, and the kernel writes only what has changed."""
-        self._posted().published.update(values)
-
-    def label(self, labels: dict[str, Any]) -> None:
-        """Not again in a replay, since a client may have changed them."""
-        outbox = self._posted()
-        if self.is_live():
-            outbox.labels.append((len(self._ops), labels))
+    def pass_over_notice(self) -> None:
+        self._ops.append(None)
 
     async def restart(self, input: Any) -> NoReturn:
-        self._require_own_code()
+        self.require_own_code()
         if self.inbox.is_closed:
             raise InvalidArgument("a task cannot restart with its inbox closed")
         await self.winding.refuse("restart")
         if asyncio.current_task() is not self.main and not self.next_input:
             self.main.cancel()  # It may never await this branch.
         self.next_input = (input,)
+        self.inbox.stop_listening()  # The input is settled, so what another branch read now would be lost.
         raise Restart
 
     async def does_not_fit(self, reason: str) -> None:
@@ -337,19 +310,13 @@ class Replay:
         op.is_in_handler = True
         self.winding.note(op, handled)
         for error in handled:
-            if id(error) not in self._handled:
+            if id(error) not in self._handled and not isinstance(error, Restart):
                 self._handled[id(error)] = error
                 self._setbacks.append(Setback(self._position, op.number, None, error))
 
-    def _require_own_code(self) -> None:
+    def require_own_code(self) -> None:
         if asyncio._get_running_loop() is not self.loop and not self._dropped:
             raise RuntimeError("ctx works only in its workflow's own code, not inside a step")
-
-    def _posted(self) -> Outbox:
-        self._require_own_code()
-        if self.outbox is None:
-            self.outbox = Outbox()
-        return self.outbox
 
     def _is_met(self, op: Wait) -> bool:
         """Whether a call needs nothing more from outside the task."""
@@ -373,6 +340,8 @@ class Replay:
 
     def _listen(self, op: Wait) -> None:
         if op.on in ("signal", "message"):
+            if self.next_input and not op.is_in_handler and asyncio.current_task() is not self.main:
+                return
             for name in op.signals or ("",):
                 self.inbox.listen((op.on, name), op)
         elif op.on in ("approval", "question"):
@@ -447,6 +416,7 @@ class Replay:
         elif "error" in data:
             self.resolve(step, error=_failure.rebuild({**fresh(data["error"]), "step": step.name}))
         elif "result" in data:
+            step.has_result = True
             self.resolve(step, data["result"])
         elif not step.future.done():
             raise CodeChanged(f"the log has {step} cancelled, but the code now waits for it")
@@ -472,10 +442,12 @@ class Replay:
         op.is_refused = True
         self.resolve(op, error=_refusal(data["code"], data["message"]))
 
-    def _inbox_closed(self, data: dict[str, Any]) -> None:
+    async def _inbox_closed(self, data: dict[str, Any]) -> None:
         op = self._logged(data)
-        self.closing = None
+        self.closing = tuple(each for each in self.closing if each is not op)
+        self.inbox.is_closed = True
         if not op.future.done():
+            await self.inbox.read_all()
             self.resolve(op, self.inbox.close())
 
     def _notice(self, data: dict[str, Any]) -> None:
@@ -538,7 +510,6 @@ _APPLY = {
     "Sent": Replay._sent,
     "Replied": Replay._sent,
     "Refused": Replay._refused,
-    "InboxClosed": Replay._inbox_closed,
     "core/notice": Replay._notice,
     "External": Replay._signal,
     "Answer": Replay._answer,

@@ -7,6 +7,7 @@ from typing import Any
 from noeta_pg import _json, _types
 from noeta_pg._types import Shape
 from noeta_pg.errors import InvalidArgument
+from noeta_pg.workflow._remarks import mark
 from noeta_pg.workflow._replay import Replay
 from noeta_pg.workflow._stored import Stored
 
@@ -23,6 +24,11 @@ class Values:
         if shape:
             return shape.dump(value, what)
         return _json.stored(_types.plain(value, what) if self.is_typed else value, what)
+
+    def input_for(self, kind: Any, input: Any, what: str) -> Any:
+        """A workflow whose input has a default may be given none."""
+        shape = getattr(kind, "input_shape", None)
+        return None if shape and input is None and not kind._needs_input else self.dump(input, what, shape)
 
     async def result(self, shape: Shape, data: Any, what: str) -> Any:
         """A step's or a child's. It fitted when it was logged, so if it does not now, the code has changed."""
@@ -49,7 +55,7 @@ class Values:
         if shape.is_settled(data, what):
             return value
         # A default was drawn, such as an id or a time.
-        return shape.load(self._replay.mark(what, lambda: shape.dump(value, what)), what)
+        return shape.load(mark(self._replay, what, lambda: shape.dump(value, what)), what)
 
 
 def _has_float(data: Any) -> bool:

@@ -4405,6 +4405,9 @@ begin
     select (successor, i.item, i.dedupe_key, i.wake, false, i.sender)::noeta._delivery from noeta._inbox i
     where i.task_id = task.task_id and i.seq = any(seqs) order by i.seq
   ));
+  -- If this task is retried, it must not read them too.
+  update noeta._inbox i set sender = i.sender || jsonb_build_object('handed_to', successor)
+  where i.task_id = task.task_id and i.seq = any(seqs);
   update noeta._unique u set joined_seq = 1, spec = freed.spec
   where u.tenant = freed.tenant and u.kind = freed.kind and u.key = freed.key;
   return jsonb_build_object('to', successor, 'seqs', seqs);
@@ -6195,7 +6198,8 @@ end;
 
 comment on view noeta.inbox is
 'Every task''s inbox, numbered as its log is. An item is `taken` once it is in the log. `sender` has the database
-`role` that sent it and, if a task did, that `task_id`.';
+`role` that sent it and, if a task did, that `task_id`. It has `handed_to` if the item went on to another task with a
+`unique_key`.';
 
 create or replace view noeta.requests as
 select r.task_id, t.root_id, r.request_id, r.kind, r.detail, r.until, r.opened_at

@@ -82,7 +82,8 @@ end;
 
 comment on view noeta.inbox is
 'Every task''s inbox, numbered as its log is. An item is `taken` once it is in the log. `sender` has the database
-`role` that sent it and, if a task did, that `task_id`.';
+`role` that sent it and, if a task did, that `task_id`. It has `handed_to` if the item went on to another task with a
+`unique_key`.';
 
 create view noeta.requests as
 select r.task_id, t.root_id, r.request_id, r.kind, r.detail, r.until, r.opened_at

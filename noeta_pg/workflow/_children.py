@@ -4,10 +4,11 @@ import asyncio
 import hashlib
 import marshal
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import Any, TypedDict
 
 from noeta_pg import _json
-from noeta_pg._durations import When, checked
+from noeta_pg._durations import When, checked, duration
 from noeta_pg._handler import Handler
 from noeta_pg._steps import stable_id
 from noeta_pg._types import Shape, TaskId
@@ -27,6 +28,7 @@ class ChildOptions(TypedDict, total=False):
     priority: int | None
     concurrency: Mapping[str, Any] | None
     labels: Mapping[str, Any] | None
+    timeout: float | timedelta | None
 
 
 class Children:
@@ -42,6 +44,8 @@ class Children:
         if unknown := options.keys() - ChildOptions.__optional_keys__:
             raise InvalidArgument(f"a child has no option {min(unknown)!r}")
         given = {name: value for name, value in options.items() if value is not None}
+        if (timeout := options.get("timeout")) is not None:
+            given["timeout"] = duration(timeout, "timeout").total_seconds()
         return {
             "kind": checked_text("a child's kind", getattr(kind, "kind", kind)),
             "input": self._values.input_for(kind, input, "a child's input"),

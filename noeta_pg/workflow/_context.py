@@ -69,6 +69,17 @@ class Context:
     def _patches(self) -> _remarks.Patches:
         return _remarks.Patches(self._replay)
 
+    @property
+    def tenant(self) -> str | None:
+        """Whose task this is. Its children, and what it does in a transaction, are confined to the same."""
+        tenant: str | None = self._replay.started_with("tenant")
+        return tenant
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """What the task, or the first of its ancestors, was started with as `context`."""
+        return self._replay.started_with("context") or {}
+
     # Steps
 
     @overload
@@ -280,6 +291,7 @@ class Context:
         priority: int | None = None,
         concurrency: Mapping[str, Any] | None = None,
         labels: Mapping[str, Any] | None = None,
+        timeout: float | timedelta | None = None,
         detached: bool = False,
     ) -> str:
         """Start a child task, and return its id. Children still alive when this task ends are cancelled.
@@ -287,7 +299,12 @@ class Context:
         A `detached` task is no child: it is a root, and outlives this one. The other options are those of `start`.
         """
         options = ChildOptions(
-            queue=queue, unattended=unattended, priority=priority, concurrency=concurrency, labels=labels
+            queue=queue,
+            unattended=unattended,
+            priority=priority,
+            concurrency=concurrency,
+            labels=labels,
+            timeout=timeout,
         )
         child = self._children.specify(kind, input, options)
         started: str = await self._children.spawn(child, getattr(kind, "result_shape", None), task_id, detached)

@@ -41,6 +41,9 @@ def _retried(journal: list[Entry], retry: Event) -> list[Entry]:
     from_op, again, children = retry.data["from_op"], set(retry.data["again"]), set(retry.data["children"])
     standing, void = journal[:1], list[Entry]()
     unlogged = [("StepStarted", step) for kind, data in journal if kind == "StepsCutOff" for step in data["steps"]]
+    handed_over = {
+        seq for kind, data in journal if kind == "TaskEnded" for seq in data.get("handed_over", {}).get("seqs", ())
+    }
     if first := first_record(journal):
         standing.append(("Rules", {"rules": first.get("rules", 1), "began": first.get("began")}))
     for kind, data in journal[1:]:
@@ -49,6 +52,7 @@ def _retried(journal: list[Entry], retry: Event) -> list[Entry]:
         elif not (
             kind in ("Rules", "Waited", "TaskEnded", "TaskRetried", "StepAttemptAbandoned", "StepsCutOff")
             or (kind == "Marked" and _is_drawn_again(data, from_op))
+            or (kind in ("External", "Say") and data["seq"] in handed_over)
             or (kind == "Cancel" and not data["turn_only"])
             or (kind == "ChildEnded" and data["child_id"] in children)
             or (kind == "Say" and "resume" in data and _settles_only(data["resume"], from_op, again))

@@ -104,7 +104,10 @@ class Replay:
         return len(self._ops)
 
     def input(self) -> Any:
-        return fresh(self._journal[0][1]["input"])
+        return self.started_with("input")
+
+    def started_with(self, option: str) -> Any:
+        return fresh(self._journal[0][1].get(option))
 
     def start(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         self.main: asyncio.Task[Any] = self.loop.create_task(coroutine)

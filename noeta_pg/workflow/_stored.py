@@ -11,7 +11,7 @@ select i.item || jsonb_build_object('seq', i.seq) as item
 from unnest(%s::bigint[], %s::bigint[]) span (first, last), lateral (
   select * from noeta.inbox i where i.task_id = %s and i.seq between span.first and span.last offset 0
 ) i
-where i.item ->> 'type' in ('External', 'Say') and not i.item ? 'resume'
+where i.item ->> 'type' in ('External', 'Say') and not i.item ? 'resume' and not i.sender ? 'handed_to'
   and i.seq >= (%s::jsonb #> array[coalesce(i.item ->> 'name', ''), '0'])::bigint
 order by i.seq
 """

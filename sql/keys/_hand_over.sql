@@ -19,6 +19,9 @@ begin
     select (successor, i.item, i.dedupe_key, i.wake, false, i.sender)::noeta._delivery from noeta._inbox i
     where i.task_id = task.task_id and i.seq = any(seqs) order by i.seq
   ));
+  -- If this task is retried, it must not read them too.
+  update noeta._inbox i set sender = i.sender || jsonb_build_object('handed_to', successor)
+  where i.task_id = task.task_id and i.seq = any(seqs);
   update noeta._unique u set joined_seq = 1, spec = freed.spec
   where u.tenant = freed.tenant and u.kind = freed.kind and u.key = freed.key;
   return jsonb_build_object('to', successor, 'seqs', seqs);

@@ -22,6 +22,7 @@ GROWTH = [
     "senders",
     "workers",
     "keys",
+    "throttles",
     "agents",
     "compaction",
     "console",

@@ -3940,6 +3940,7 @@ begin
     select old.ctid from noeta._worker old where old.until < clock_timestamp() - interval '1 hour'
     for update skip locked
   ));
+  perform noeta._drop_old_turns(max_tasks);
   perform noeta._drop_dead_text(max_tasks);
   return next;
 end
@@ -4484,6 +4485,173 @@ begin
     count := count + 1;
   end loop;
   return count;
+end
+$$;
+
+-- sql/throttles/tables.sql
+-- A key's recent turns, in two lines. One has the times that callers were told to come back at. The other has those at
+-- which they were let pass, since a caller may come back late, and many at once.
+--
+-- Rows are only added and deleted, so no row is hot, and the newest is found at once whatever old snapshot is open.
+create table noeta._turn (
+  n bigint not null,
+  -- The oldest turn that can still hold a later one back.
+  tail bigint not null,
+  -- When the next may come, and when this one stops counting.
+  next_at timestamptz not null,
+  until timestamptz not null,
+  is_pass boolean not null,
+  key text collate "C" not null,
+  -- The line's cost so far, without this turn and with it.
+  spent_before numeric not null,
+  spent numeric not null,
+  primary key (key, is_pass, n)
+);
+
+create index _turn_until on noeta._turn (until);
+
+create table noeta._pause (
+  key text collate "C" primary key,
+  until timestamptz not null
+);
+
+-- sql/throttles/throttle.sql
+create or replace function noeta.throttle(
+  key text, rate numeric, per interval default '1 s', cost numeric default 1, waited boolean default false
+) returns timestamptz
+language plpgsql as $$
+declare
+  seconds float8 := date_part('epoch', per);
+  now timestamptz;
+  soon timestamptz;
+  turn timestamptz;
+  pass timestamptz;
+begin
+  perform noeta._lock_throttle(key);
+  if (rate between 1e-6 and 1e15) is not true then
+    raise 'throttle %: rate must be more than 0, and at most 1e15', key using errcode = '22023';
+  elsif (seconds between 0.001 and 366 * 86400) is not true then
+    raise 'throttle %: per must be from a millisecond to a year, not %', key, per using errcode = '22023';
+  elsif (cost between 1e-6 and rate) is not true then
+    raise 'throttle %: cost must be more than 0, and no more than the rate', key using errcode = '22023';
+  end if;
+  now := noeta._now();
+  soon := now + interval '100 ms';
+
+  if waited is not true then
+    turn := noeta._reserve_turn(key, false, rate, seconds, cost, now, 'infinity');
+    if turn > soon then
+      return turn;
+    end if;
+  end if;
+  pass := noeta._reserve_turn(key, true, rate, seconds, cost, coalesce(turn, now), soon);
+  if pass > soon and waited then
+    turn := noeta._reserve_turn(key, false, rate, seconds, cost, now, 'infinity');
+  end if;
+  return greatest(turn, pass);
+end
+$$;
+
+comment on function noeta.throttle is
+'Reserves a turn under a limit that all callers share, and returns when it comes. Turns are evenly spaced, and their
+`cost` comes to no more than `rate` in any span of `per`. Commit before you wait: the key is locked until then.
+
+If the time is at most 100 ms away, go ahead when it comes. If it is further off, call again at that time with `waited`,
+and do as the new time says. That holds the limit even if many come back late, or the key has been paused meanwhile.
+
+Keys are shared by all tenants, so a role that is bound to one cannot use them.';
+
+-- sql/throttles/pause_throttle.sql
+create or replace function noeta.pause_throttle(key text, until timestamptz) returns void
+language plpgsql as $$
+begin
+  perform noeta._lock_throttle(key);
+  if until is null then
+    delete from noeta._pause p where p.key = pause_throttle.key;
+  elsif until > noeta._now() + interval '1 year' then
+    raise 'throttle %: it can be paused for a year at most, not until %', key, until using errcode = '22023';
+  else
+    insert into noeta._pause as p (key, until) values (key, until)
+    on conflict on constraint _pause_pkey do update set until = greatest(p.until, excluded.until);
+  end if;
+end
+$$;
+
+comment on function noeta.pause_throttle is
+'Gives no turn under this key before `until`, as after a 429. Turns that were reserved for before then are put off when
+their callers come back. A pause is never shortened. A null `until` ends it, but turns that have been given stay as they
+are, and new ones come after those.';
+
+-- sql/throttles/_reserve_turn.sql
+-- Returns the time of the next turn in one line of a locked key, and takes that turn unless it is after "latest".
+create or replace function noeta._reserve_turn(
+  key text, is_pass boolean, rate numeric, seconds float8, cost numeric, earliest timestamptz, latest timestamptz
+) returns timestamptz
+language plpgsql as $$
+declare
+  last noeta._turn;
+  blocker noeta._turn;
+  total numeric;
+  turn timestamptz;
+begin
+  select t.* into last from noeta._turn t
+  where t.key = _reserve_turn.key and t.is_pass = _reserve_turn.is_pass order by t.n desc limit 1;
+  total := coalesce(last.spent, 0) + cost;
+
+  -- The newest turn that, with all after it and this one, would come to more than the rate.
+  select t.* into blocker from noeta._turn t
+  where t.key = _reserve_turn.key and t.is_pass = _reserve_turn.is_pass and t.n >= last.tail
+    and t.spent >= total - rate
+  order by t.n limit 1;
+
+  turn := greatest(
+    earliest, last.next_at, case when blocker.spent_before < total - rate then blocker.until end,
+    (select p.until from noeta._pause p where p.key = _reserve_turn.key)
+  );
+  if turn > latest then
+    return turn;
+  end if;
+
+  delete from noeta._turn t
+  where t.key = _reserve_turn.key and t.is_pass = _reserve_turn.is_pass and t.n >= last.tail and t.n < blocker.n;
+  -- A caller whose snapshot is older than the last turn meets it here, and gets 40001.
+  insert into noeta._turn (key, is_pass, n, tail, next_at, until, spent_before, spent)
+  values (
+    key, is_pass, coalesce(last.n, 0) + 1, coalesce(blocker.n, last.tail, 1),
+    turn + make_interval(secs => seconds * (cost / rate)::float8), turn + make_interval(secs => seconds),
+    total - cost, total
+  )
+  on conflict do nothing;
+  return turn;
+end
+$$;
+
+-- sql/throttles/_lock_throttle.sql
+-- Checks a throttle's key, and makes the caller the only one to use it until its transaction ends.
+create or replace function noeta._lock_throttle(key text) returns void
+language plpgsql as $$
+begin
+  perform noeta._id(null, 'a throttle''s key', to_jsonb(key));
+  if noeta._scope() is not null and noeta._bound_tenant() is not null then
+    raise 'throttles are shared by all tenants, so a role that is bound to one cannot use them' using errcode = '42501';
+  end if;
+  perform pg_advisory_xact_lock(hashtext('noeta.throttles'), hashtext(key));
+end
+$$;
+
+-- sql/throttles/_drop_old_turns.sql
+-- Forgets turns and pauses that no longer count.
+create or replace function noeta._drop_old_turns(most int) returns void
+language plpgsql as $$
+declare
+  now timestamptz := noeta._now();
+begin
+  delete from noeta._turn t where t.ctid = any(array(
+    select old.ctid from noeta._turn old where old.until < now order by old.until limit most for update skip locked
+  ));
+  delete from noeta._pause p where p.key = any(array(
+    select old.key from noeta._pause old where old.until < now limit most for update skip locked
+  ));
 end
 $$;
 

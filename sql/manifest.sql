@@ -222,6 +222,12 @@
 \ir timeouts/_time_out.sql
 
 -- Throttles
+\ir throttles/tables.sql
+\ir throttles/throttle.sql
+\ir throttles/pause_throttle.sql
+\ir throttles/_reserve_turn.sql
+\ir throttles/_lock_throttle.sql
+\ir throttles/_drop_old_turns.sql
 
 -- Going back: retry and fork
 \ir back/retry.sql

@@ -62,3 +62,9 @@ class Veteran(Handler):
 
 
 app.add(Veteran())
+
+
+@app.workflow
+async def throttled(ctx, rate):
+    await ctx.throttle("provider", rate)
+    return time.time()

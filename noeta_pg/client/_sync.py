@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 from noeta_pg import _forks
 from noeta_pg._json import Json
 from noeta_pg._types import Shape, TaskId
-from noeta_pg.client import _back, _reads, _verbs
+from noeta_pg.client import _back, _reads, _throttles, _verbs
 from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._calling import Caller
@@ -105,6 +105,8 @@ class Client:
     cancel = _method(_verbs.cancel)
     resume = _method(_verbs.resume)
     label = _method(_verbs.label)
+    throttle = _method(_throttles.throttle)
+    pause_throttle = _method(_throttles.pause_throttle)
     retry = _method(_back.retry)
     retry_many = _method(_back.retry_many)
     fork = _method(_back.fork)

@@ -83,6 +83,8 @@ class Courier:
             self._lease.require()
             try:
                 return await self._host.kernel.read(query, arguments)
+            except LockNotAvailable:
+                raise
             except psycopg.Error as error:
                 await self._outlast(error)
 

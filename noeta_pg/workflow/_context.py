@@ -14,8 +14,9 @@ from noeta_pg._durations import When, checked
 from noeta_pg._handler import Handler
 from noeta_pg._retry import Retry
 from noeta_pg._types import TaskId
+from noeta_pg.client._throttles import limit
 from noeta_pg.errors import InvalidArgument
-from noeta_pg.workflow import _remarks
+from noeta_pg.workflow import _remarks, _throttling
 from noeta_pg.workflow._children import ChildOptions, Children
 from noeta_pg.workflow._digests import digest_of
 from noeta_pg.workflow._logger import TaskLogger
@@ -137,6 +138,14 @@ class Context:
         only if it is `retry_safe`.
         """
         return Options(self._replay, self._values, retry, timeout, retry_safe)
+
+    async def throttle(self, key: str, rate: float, per: float | timedelta = 1, cost: float = 1) -> None:
+        """Wait for a turn under a limit that all workers share: at most `rate`, in `cost`, in any span of `per`."""
+        ask = functools.partial(_throttling.ask, self._values.stored, limit(key, rate, per, cost))
+        waited = False
+        while later := await self.step("throttle", ask, waited, retry_safe=True):
+            await self.sleep(datetime.fromisoformat(later["at"]))
+            waited = waited or later["is_turn"]
 
     # People
 

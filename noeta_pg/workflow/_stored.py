@@ -24,7 +24,7 @@ class Stored:
 
     def __init__(self, task_id: str, read: Read | None) -> None:
         self.task_id = task_id
-        self._read = read
+        self.read = read
 
     async def unread(self, spans: dict[str, list[int]]) -> list[dict[str, Any]]:
         """The items that a restart carried over. Its record says only where they are, or a backlog would be copied at
@@ -36,10 +36,10 @@ class Stored:
                 merged[-1][1] = max(merged[-1][1], last)
             else:
                 merged.append([first, last])
-        if not (merged and self._read):
+        if not (merged and self.read):
             return []
         firsts, lasts = map(list, zip(*merged, strict=True))
-        return [row["item"] for row in await self._read(_UNREAD, (firsts, lasts, self.task_id, json.dumps(spans)))]
+        return [row["item"] for row in await self.read(_UNREAD, (firsts, lasts, self.task_id, json.dumps(spans)))]
 
     async def input_text(self, seq: int) -> str | None:
         """As Postgres has it. Reading JSON turns a decimal into a float."""
@@ -49,5 +49,5 @@ class Stored:
         return await self._text(_SIGNAL, seq)
 
     async def _text(self, query: str, seq: int) -> str | None:
-        rows = await self._read(query, (self.task_id, seq)) if self._read else []
+        rows = await self.read(query, (self.task_id, seq)) if self.read else []
         return rows[0]["text"] if rows else None

@@ -13,11 +13,11 @@ from noeta_pg.workflow._stored import Stored
 
 
 class Values:
-    __slots__ = ("_replay", "_stored", "is_typed")
+    __slots__ = ("_replay", "is_typed", "stored")
 
     def __init__(self, replay: Replay, stored: Stored, is_typed: bool) -> None:
         self._replay = replay
-        self._stored = stored
+        self.stored = stored
         self.is_typed = is_typed
 
     def dump(self, value: Any, what: str, shape: Shape | None = None) -> Any:
@@ -38,12 +38,10 @@ class Values:
             await self._replay.does_not_fit(str(misfit))
 
     async def input(self, shape: Shape, data: Any) -> Any:
-        return await self._load(
-            shape, data, "the input", functools.partial(self._stored.input_text, self._replay.began)
-        )
+        return await self._load(shape, data, "the input", functools.partial(self.stored.input_text, self._replay.began))
 
     async def signal(self, shape: Shape, name: str, seq: int, data: Any) -> Any:
-        return await self._load(shape, data, f'signal "{name}"', functools.partial(self._stored.signal_text, seq))
+        return await self._load(shape, data, f'signal "{name}"', functools.partial(self.stored.signal_text, seq))
 
     async def _load(
         self, shape: Shape, data: Any, what: str, read_text: Callable[[], Awaitable[str | None]] | None

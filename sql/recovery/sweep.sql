@@ -31,6 +31,7 @@ begin
     select old.ctid from noeta._worker old where old.until < clock_timestamp() - interval '1 hour'
     for update skip locked
   ));
+  perform noeta._drop_old_turns(max_tasks);
   perform noeta._drop_dead_text(max_tasks);
   return next;
 end

@@ -19,6 +19,7 @@ from tests.support.running import running
 READ = {"schema_version", "watch", "transcript", "usage", "matches_wake", "next_due", "check", "current_tenant"}
 READ |= {"queue_channel", "worker_channel", "request_channel"}
 SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many", "offer", "label"}
+SEND |= {"throttle", "pause_throttle"}
 FUNCTIONS = {
     "nobody": set(),
     "reader": READ,

@@ -1,0 +1,52 @@
+"""A unique key has one task, and a signal that follows a start is seen by one."""
+
+import pytest
+
+
+def start(kernel):
+    return kernel.value("start", "k", queue="q", options={"unique_key": "u"})
+
+
+def start_and_signal(kernel):
+    kernel.signal(task_id := start(kernel))
+    return task_id
+
+
+def holders_of_the_signal(db):
+    query = "select task_id from noeta.inbox join noeta.tasks using (task_id) where status = 'ready'"
+    return [row["task_id"] for row in db.execute(query)]
+
+
+@pytest.mark.parametrize("rollback", [False, True])
+def test_two_starts_make_one_task(race, db, rollback):
+    first, second = race(start, start, rollback=rollback)
+    assert (first != second) == rollback
+    assert db.execute("select task_id from noeta.tasks").fetchall() == [{"task_id": second}]
+
+
+@pytest.mark.parametrize("ends_first", [False, True])
+def test_a_signal_as_the_task_ends_reaches_the_next(race, a, db, ends_first):
+    ending = start(a)
+    claim = a.claim("q")
+    calls = [start_and_signal, lambda kernel: kernel.append(claim, end={"outcome": "completed"})]
+    race(*(reversed(calls) if ends_first else calls))
+    (successor,) = holders_of_the_signal(db)
+    assert successor != ending
+    assert start(a) == successor
+
+
+def test_a_claim_does_not_wait_for_a_locked_task_that_has_timed_out(a, impatient, skip_ahead):
+    a.start("t", timeout=30)
+    skip_ahead(1)
+    with a.conn.transaction():
+        a.signal("t")
+        assert impatient.value("tick", "t") == 0
+    assert impatient.value("tick", "t") == 1
+
+
+def test_two_callers_of_a_throttle_get_different_turns(race):
+    def ask(kernel):
+        return kernel.value("throttle", "k", 1, "1 hour")
+
+    first, second = race(ask, ask)
+    assert (second - first).total_seconds() == 3600

@@ -2143,15 +2143,36 @@ begin
       least(turn.tasks, most - cardinality(admitted)), passed || admitted
     );
     if turn.lane <> 0 then
-      picked := picked[:coalesce((
-        select min(p.n)::int - 1 from unnest(picked) with ordinality p (id, n)
-        where held + p.n > (select t.concurrency_limit from noeta._task t where t.task_id = p.id)
-      ), most)];
+      picked := noeta._within_limit(picked, held, keyed_lines, speaks, admitted);
     end if;
     admitted := admitted || picked;
     admitted_lanes := admitted_lanes || array_fill(turn.lane, array[cardinality(picked)]);
   end loop;
   return admitted;
+end
+$$;
+
+-- sql/scheduling/_within_limit.sql
+-- Those of the tasks just picked from a lane that its limit lets run, when "held" places are taken.
+--
+-- A task that will hold its place must not take that of an earlier one which was only passed over for being locked. It
+-- would keep that one waiting for as long as it lives.
+create or replace function noeta._within_limit(picked text[], held bigint, lines noeta._line[], speaks smallint, admitted text[])
+returns text[]
+language plpgsql as $$
+begin
+  return picked[:coalesce((
+    select min(p.n)::int - 1
+    from unnest(picked) with ordinality p (id, n),
+      lateral (select t.* from noeta._task t where t.task_id = p.id offset 0) task
+    where held + p.n + case when not task.holds then 0 else (
+      select count(*) from unnest(lines) line, lateral (
+        select * from noeta._in_line(task.queue, task.share, task.lane, line, speaks) t
+        where t.task_id <> all(admitted) order by t.priority desc, t.ready_at limit cardinality(picked) + 16
+      ) ahead
+      where (-ahead.priority, ahead.ready_at) < (-task.priority, task.ready_at) and ahead.task_id <> all(picked)
+    ) end > task.concurrency_limit
+  ), cardinality(picked))];
 end
 $$;
 

@@ -61,8 +61,8 @@ _BUILD = """\
 
 _ONE_BATCH = """\
       declare
-        after constant text := (select coalesce(last_key, '') from noeta._migration where version = {version});
-        reached text;
+        after constant pg_catalog.text := (select coalesce(last_key, '') from noeta._migration where version = {version});
+        reached pg_catalog.text;
       begin
         execute $noeta_migration$
 {sql}

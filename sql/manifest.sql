@@ -118,6 +118,7 @@
 \ir scheduling/_move_floor.sql
 \ir scheduling/_pick.sql
 \ir scheduling/_admit.sql
+\ir scheduling/_within_limit.sql
 \ir scheduling/_open_lanes.sql
 \ir scheduling/_open_shares.sql
 \ir scheduling/_lock_lane.sql

@@ -58,10 +58,7 @@ begin
       least(turn.tasks, most - cardinality(admitted)), passed || admitted
     );
     if turn.lane <> 0 then
-      picked := picked[:coalesce((
-        select min(p.n)::int - 1 from unnest(picked) with ordinality p (id, n)
-        where held + p.n > (select t.concurrency_limit from noeta._task t where t.task_id = p.id)
-      ), most)];
+      picked := noeta._within_limit(picked, held, keyed_lines, speaks, admitted);
     end if;
     admitted := admitted || picked;
     admitted_lanes := admitted_lanes || array_fill(turn.lane, array[cardinality(picked)]);

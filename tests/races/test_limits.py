@@ -1,4 +1,4 @@
-"""A unique key has one task, and a signal that follows a start is seen by one."""
+"""Unique keys, timeouts, throttles and held places, when two transactions meet."""
 
 import pytest
 
@@ -50,3 +50,13 @@ def test_two_callers_of_a_throttle_get_different_turns(race):
 
     first, second = race(ask, ask)
     assert (second - first).total_seconds() == 3600
+
+
+@pytest.mark.parametrize(("limit", "claimed"), [(1, []), (2, ["second"])])
+def test_a_task_that_holds_its_place_does_not_take_that_of_a_locked_one(a, impatient, limit, claimed):
+    for task_id in ["first", "second", "third"]:
+        a.start(task_id, "q", concurrency={"key": "k", "limit": limit, "hold": True})
+    with a.conn.transaction():
+        a.signal("first")
+        assert [claim["task_id"] for claim in impatient.claims("q")] == claimed
+    assert [claim["task_id"] for claim in impatient.claims("q")] == ["first"]

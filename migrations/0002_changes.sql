@@ -4414,6 +4414,633 @@ begin
 end
 $$;
 
+-- sql/schedules/tables.sql
+-- A cron expression, as the values that each field allows.
+create type noeta._cron as (
+  minutes int[],
+  hours int[],
+  days int[],       -- -1 is the month's last day, and -2 its last from Monday to Friday.
+  months int[],
+  weekdays int[],   -- 0 is Sunday. Plus 10 times n for the nth in the month, or plus 60 for the last.
+  either boolean,   -- A day need only match one of days and weekdays.
+  fixed boolean     -- It names times of day, each of which comes once whatever the clocks do.
+);
+
+-- One row a schedule. "tenant" is '' for none. A run is created, and struck off here, in one transaction under this
+-- row's lock, which is why it starts exactly once.
+create table noeta._timetable (
+  tenant text collate "C" not null,
+  name text collate "C" not null,
+  kind text collate "C" not null,
+  cron text not null,
+  timezone text not null,
+  input jsonb,
+  queue text collate "C" not null,
+  options jsonb not null,
+  paused boolean not null,
+  changed_by jsonb not null,
+
+  next_at timestamptz,         -- The first time that has not been looked at.
+  owed timestamptz[] not null, -- Earlier times whose runs have yet to start, oldest first.
+  due_at timestamptz,          -- When a claim next has something to do here.
+  last_at timestamptz,
+  last_task_id text collate "C",
+  error text,
+  primary key (tenant, name)
+);
+
+create index _timetable_due on noeta._timetable (queue, due_at) where due_at is not null;
+
+-- sql/schedules/schedule.sql
+create or replace function noeta.schedule(
+  name text, kind text, cron text, timezone text default 'UTC', input jsonb default null, queue text default 'default',
+  options jsonb default '{}'
+) returns timestamptz
+language plpgsql as $$
+declare
+  plan noeta._timetable;
+  old noeta._timetable;
+  now timestamptz := noeta._now();
+begin
+  plan.name := name;
+  plan.kind := kind;
+  plan.cron := cron;
+  plan.timezone := timezone;
+  plan.input := nullif(input, 'null');
+  plan.queue := coalesce(queue, 'default');
+  plan.options := coalesce(nullif(options, 'null'), '{}');
+  plan.owed := '{}';
+  plan.changed_by := noeta._ordered_by(null, null);
+  plan := noeta._check_schedule(plan, now);
+
+  -- Every worker declares its schedules as it starts, so this takes no lock.
+  select s.* into old from noeta._timetable s where s.tenant = plan.tenant and s.name = plan.name;
+  if (old.kind, old.cron, old.timezone, old.input, old.queue, old.options)
+    is not distinct from (plan.kind, plan.cron, plan.timezone, plan.input, plan.queue, plan.options)
+  then
+    return old.next_at;
+  end if;
+
+  -- Locks the row, new or not, and returns it as it was.
+  insert into noeta._timetable as s select (plan).*
+  on conflict on constraint _timetable_pkey do update set paused = s.paused
+  returning s.* into old;
+  now := noeta._now();
+  if plan.options ->> 'paused' is null or plan.options -> 'paused' = old.options -> 'paused' then
+    plan.paused := old.paused;
+  end if;
+  if old.paused or (old.cron, old.timezone, old.options -> 'start_at')
+    is distinct from (plan.cron, plan.timezone, plan.options -> 'start_at')
+  then
+    begin
+      old := noeta._owe(old, now);
+    exception when invalid_parameter_value then
+      -- Its zone has vanished, and this is the repair.
+      old.owed := old.owed || old.next_at;
+      old.owed := array(select at from unnest(old.owed) at where at <= now);
+    end;
+    old.next_at := noeta._first_run(plan, now);
+  end if;
+
+  update noeta._timetable s set
+    kind = plan.kind, cron = plan.cron, timezone = plan.timezone, input = plan.input, queue = plan.queue,
+    options = plan.options
+  where s.tenant = plan.tenant and s.name = plan.name;
+  old.paused := plan.paused;
+  old.changed_by := plan.changed_by;
+  old.error := null;
+  perform noeta._save_schedule(old, now), noeta._notify(noeta._channel('queue', plan.queue), 'due');
+  return case when not old.paused then old.next_at end;
+end
+$$;
+
+comment on function noeta.schedule is
+'Creates or replaces a schedule, and returns the time of its next run, or null if it is paused. Each run is a root task,
+started once, by whichever worker next claims from the queue. It has the label `schedule`, and its context has the time
+that it is for, as `scheduled_for`. Names are per tenant. Setting a schedule again loses no run that is due.
+
+| Option | Meaning |
+|---|---|
+| those of `start` | for each run; but `start_at` is the time before which there is none |
+| `overlap` | `skip`, the default, leaves out a run that falls due before the last has ended. `allow` starts it |
+| `catch_up` | how many of the runs that were missed to start, counting from the latest: from 0 to 1000, by default 1. With `skip` they go one after another. With 0, a run that is a minute late is left out |
+| `paused` | takes effect when it is first given or changes, so that repeating it does not undo `pause_schedule` |';
+
+-- sql/schedules/unschedule.sql
+create or replace function noeta.unschedule(name text, tenant text default null) returns boolean
+language plpgsql as $$
+declare
+  owner text := noeta._schedule_owner(tenant);
+begin
+  delete from noeta._timetable s where s.tenant = owner and s.name = unschedule.name;
+  return found;
+end
+$$;
+
+comment on function noeta.unschedule is
+'Deletes a schedule, and returns whether there was one. Runs that have started go on. `tenant` is by default
+`current_tenant()`.';
+
+-- sql/schedules/pause_schedule.sql
+create or replace function noeta.pause_schedule(
+  name text, paused boolean default true, tenant text default null, on_behalf_of text default null
+) returns timestamptz
+language plpgsql as $$
+declare
+  plan noeta._timetable := noeta._load_schedule(name, tenant);
+  now timestamptz := noeta._now();
+begin
+  if plan.paused <> coalesce(paused, true) then
+    plan.paused := not plan.paused;
+    plan.next_at := case when not plan.paused then noeta._first_run(plan, now) end;
+    plan.changed_by := noeta._ordered_by(null, on_behalf_of);
+    perform noeta._save_schedule(plan, now), noeta._notify(noeta._channel('queue', plan.queue), 'due');
+  end if;
+  return plan.next_at;
+end
+$$;
+
+comment on function noeta.pause_schedule is
+'Pauses a schedule or, with `paused => false`, resumes it, and returns the time of its next run. Runs that fall in a pause
+are never caught up. An unknown name is `NT001`.';
+
+-- sql/schedules/run_schedule.sql
+create or replace function noeta.run_schedule(name text, tenant text default null, on_behalf_of text default null) returns text
+language plpgsql as $$
+declare
+  plan noeta._timetable := noeta._load_schedule(name, tenant);
+  now timestamptz := noeta._now();
+begin
+  if noeta._blocks_since(plan) is null then
+    plan.last_at := now;
+    plan.last_task_id := noeta._create_task(
+      noeta._run_spec(plan, now) || noeta._ordered_by(null, on_behalf_of), null::noeta._state, null::noeta._state
+    );
+    perform noeta._save_schedule(plan, now);
+  end if;
+  return plan.last_task_id;
+end
+$$;
+
+comment on function noeta.run_schedule is
+'Starts a run of a schedule now, even if it is paused, and returns the task''s id. The next run keeps its time. If the last
+run has not ended and `overlap` is `skip`, it starts none, and returns that one''s id. An unknown name is `NT001`.';
+
+-- sql/schedules/next_run.sql
+create or replace function noeta.next_run(cron text, timezone text default 'UTC', after timestamptz default null)
+returns timestamptz
+language plpgsql as $$
+begin
+  if after <> noeta._readable(after) then
+    raise 'after must be within the years 1 to 9999, not %', after using errcode = '22023';
+  end if;
+  return noeta._nearest_run(noeta._read_cron(cron), noeta._zone(timezone), coalesce(after, noeta._now()), true);
+end
+$$;
+
+comment on function noeta.next_run is
+'The first time after `after`, by default now, that a cron expression matches in an IANA time zone; or null if it never
+will. If the minute or the hour begins with `*`, it follows the clocks as they change. Otherwise a time that they repeat
+counts once, and one that they skip comes as they change.';
+
+-- sql/schedules/_check_schedule.sql
+-- Checks all that a schedule is given, by the rules that its runs will meet, and returns it with its tenant and next run.
+create or replace function noeta._check_schedule(plan noeta._timetable, now timestamptz) returns noeta._timetable
+language plpgsql stable as $$
+declare
+  named constant text := '(run)';
+  options jsonb := plan.options;
+  spec jsonb;
+  task noeta._state;
+  hint text;
+begin
+  perform noeta._id(named, 'name', to_jsonb(plan.name)), noeta._id(named, 'kind', to_jsonb(plan.kind)),
+    noeta._id(named, 'queue', to_jsonb(plan.queue)), noeta._printable(named, jsonb_build_array(plan.input, options));
+  perform noeta._object(
+    named, 'options', options,
+    '{overlap,catch_up,paused,start_at,unattended,labels,priority,concurrency,timeout,unique_key,tenant,context}'
+  );
+  perform noeta._field(named, options, 'labels', 'object'), noeta._field(named, options, 'context', 'object'),
+    noeta._field(named, options, 'unattended', 'boolean'), noeta._time(named, 'start_at', options -> 'start_at');
+  if options ->> 'overlap' not in ('skip', 'allow') then
+    raise 'overlap must be "skip" or "allow"' using errcode = '22023';
+  elsif noeta._count(named, 'catch_up', coalesce(nullif(options -> 'catch_up', 'null'), '1')) > 1000 then
+    raise 'catch_up must be from 0 to 1000' using errcode = '22023';
+  end if;
+  plan.paused := noeta._field(named, options, 'paused', 'boolean')::boolean is true;
+  plan.tenant := noeta._schedule_owner(noeta._id(named, 'tenant', options -> 'tenant', false));
+  plan.options := options - 'tenant';
+
+  -- With the longest that a time can be.
+  spec := noeta._run_spec(plan, '2000-01-01 00:00:00.000001Z');
+  perform noeta._payload(named, 'the input', spec), noeta._labels(named, spec -> 'labels'),
+    noeta._tenant_of(task, named, spec, task), noeta._schedule(task, named, spec);
+
+  plan.timezone := noeta._zone(plan.timezone);
+  plan.next_at := noeta._first_run(plan, now);
+  if plan.next_at is null then
+    raise 'cron: "%" never matches: see its day of month and month', plan.cron using errcode = '22023';
+  end if;
+  return plan;
+exception when invalid_parameter_value or program_limit_exceeded then
+  get stacked diagnostics hint = pg_exception_hint;
+  raise 'schedule %: %', left(coalesce(plan.name, '(none)'), 100),
+    concat_ws('. ', replace(sqlerrm, 'task (run): ', ''), nullif(hint, '')) using errcode = sqlstate;
+end
+$$;
+
+-- sql/schedules/_schedule_owner.sql
+-- The tenant whose schedule a caller means, or '' for none.
+create or replace function noeta._schedule_owner(tenant text) returns text
+language plpgsql stable as $$
+declare
+  scope text := noeta._scope();
+begin
+  if tenant <> scope then
+    raise 'the caller is confined to tenant %', scope using errcode = '42501';
+  end if;
+  return coalesce(tenant, scope, '');
+end
+$$;
+
+-- sql/schedules/_load_schedule.sql
+-- Locks a schedule of the caller's, and returns it.
+create or replace function noeta._load_schedule(name text, tenant text) returns noeta._timetable
+language plpgsql as $$
+declare
+  owner text := noeta._schedule_owner(tenant);
+  plan noeta._timetable;
+begin
+  select s.* into plan from noeta._timetable s where s.tenant = owner and s.name = _load_schedule.name for update;
+  if not found then
+    raise 'schedule %: no such schedule', left(name, 512) using errcode = 'NT001';
+  end if;
+  return plan;
+end
+$$;
+
+-- sql/schedules/_save_schedule.sql
+-- Writes how far a locked schedule has got. If runs are owed, a claim looks at it again at "retry_at".
+create or replace function noeta._save_schedule(plan noeta._timetable, retry_at timestamptz) returns void
+language plpgsql as $$
+begin
+  if plan.paused then
+    plan.next_at := null;
+    plan.owed := '{}';
+  end if;
+  update noeta._timetable s set
+    paused = plan.paused, changed_by = plan.changed_by, next_at = plan.next_at, owed = plan.owed,
+    due_at = least(plan.next_at, case when plan.owed <> '{}' then retry_at end),
+    last_at = plan.last_at, last_task_id = plan.last_task_id, error = plan.error
+  where s.tenant = plan.tenant and s.name = plan.name;
+end
+$$;
+
+-- sql/schedules/_first_run.sql
+-- When a schedule that is set or resumed now first runs.
+create or replace function noeta._first_run(plan noeta._timetable, now timestamptz) returns timestamptz
+language plpgsql stable as $$
+begin
+  return noeta._nearest_run(
+    noeta._read_cron(plan.cron), plan.timezone,
+    greatest(now, (plan.options ->> 'start_at')::timestamptz - interval '1 microsecond'), true
+  );
+end
+$$;
+
+-- sql/schedules/_fire_schedules.sql
+-- Starts up to 100 runs, of up to 32 of a queue's due schedules, and counts them. Each schedule has a subtransaction, so
+-- that none can fail a claim; more than 64 of those would slow every session.
+create or replace function noeta._fire_schedules(queue text, now timestamptz) returns int
+language plpgsql as $$
+declare
+  plan noeta._timetable;
+  count int := 0;
+  until timestamptz := clock_timestamp() + interval '100 ms';
+begin
+  for plan in
+    select s.* from noeta._timetable s where s.queue = _fire_schedules.queue and s.due_at <= now
+    order by s.due_at limit 32 for update skip locked
+  loop
+    begin
+      count := count + noeta._fire_schedule(plan, now, 100 - count);
+    exception when others then
+      update noeta._timetable s set
+        due_at = now + case sqlstate when '55P03' then interval '1 s' else interval '1 minute' end,
+        error = case when sqlstate <> '55P03' then sqlerrm end
+      where s.tenant = plan.tenant and s.name = plan.name;
+    end;
+    exit when count >= 100 or clock_timestamp() > until;
+  end loop;
+  return count;
+end
+$$;
+
+-- sql/schedules/_fire_schedule.sql
+-- Starts up to "most" of the runs that a locked schedule owes, and counts them.
+--
+-- It gives up on a lock: a unique key's holder may be locked, or the key half taken, which "skip locked" cannot see.
+create or replace function noeta._fire_schedule(plan noeta._timetable, now timestamptz, most int) returns int
+language plpgsql set lock_timeout = '1ms' as $$
+declare
+  fell_due timestamptz := plan.next_at;
+  owed timestamptz[] := plan.owed;
+  since timestamptz := noeta._blocks_since(plan);
+  count int := 0;
+begin
+  plan := noeta._owe(plan, now);
+  -- A run that is on time is skipped. Those that were missed wait their turn.
+  if since is not null and fell_due > now - interval '1 minute' then
+    plan.owed := owed;
+  end if;
+
+  while since is null and plan.owed <> '{}' and count < most loop
+    plan.last_at := plan.owed[1];
+    plan.owed := plan.owed[2:];
+    plan.last_task_id := noeta._create_task(noeta._run_spec(plan, plan.last_at), null::noeta._state, null::noeta._state);
+    since := noeta._blocks_since(plan);
+    count := count + 1;
+  end loop;
+
+  plan.error := null;
+  -- No task's end pays to look for a schedule. So the schedule looks, less often as the run goes on.
+  perform noeta._save_schedule(plan, case
+    when since is null then now
+    else now + least(greatest((now - since) / 10, interval '1 s'), interval '1 minute')
+  end);
+  return count;
+end
+$$;
+
+-- sql/schedules/_owe.sql
+-- Adds the runs that have fallen due to those owed, and keeps the latest that catch_up allows. It counts back from now,
+-- so a year of missed runs costs no more than those that are kept.
+create or replace function noeta._owe(plan noeta._timetable, now timestamptz) returns noeta._timetable
+language plpgsql stable as $$
+declare
+  catch_up int := coalesce((plan.options ->> 'catch_up')::int, 1);
+  cron noeta._cron;
+  run timestamptz := now + interval '1 microsecond';
+  due timestamptz[] := array[]::timestamptz[];
+begin
+  if plan.next_at <= now then
+    cron := noeta._read_cron(plan.cron);
+    while cardinality(due) < greatest(catch_up, 1) and run > plan.next_at loop
+      -- No earlier than next_at, which stands even if the zone's rules have changed since.
+      run := greatest(plan.next_at, noeta._nearest_run(cron, plan.timezone, run - interval '1 microsecond', false));
+      due := run || due;
+    end loop;
+    plan.next_at := noeta._nearest_run(cron, plan.timezone, now, true);
+  end if;
+  due := plan.owed || due;
+  plan.owed := array(
+    select at from unnest(due[cardinality(due) - greatest(catch_up, 1) + 1:]) at
+    where catch_up > 0 or at > now - interval '1 minute' order by at
+  );
+  return plan;
+end
+$$;
+
+-- sql/schedules/_blocks_since.sql
+-- When the schedule's last run was created, if it has not ended and the next may not overlap it.
+create or replace function noeta._blocks_since(plan noeta._timetable) returns timestamptz
+language plpgsql stable as $$
+begin
+  return (
+    select t.created_at from noeta._task t
+    where t.task_id = plan.last_task_id and t.outcome is null and plan.options ->> 'overlap' is distinct from 'allow'
+  );
+end
+$$;
+
+-- sql/schedules/_run_spec.sql
+-- What _create_task needs for a schedule's run at this time.
+create or replace function noeta._run_spec(plan noeta._timetable, at timestamptz) returns jsonb
+language sql stable as $$
+  select (plan.options - '{overlap,catch_up,paused,start_at}'::text[]) || jsonb_build_object(
+    'kind', plan.kind, 'input', plan.input, 'queue', plan.queue, 'tenant', nullif(plan.tenant, ''),
+    'labels', coalesce(nullif(plan.options -> 'labels', 'null'), '{}') || jsonb_build_object('schedule', plan.name),
+    'context',
+    coalesce(nullif(plan.options -> 'context', 'null'), '{}') || jsonb_build_object('scheduled_for', noeta._iso(at))
+  )
+$$;
+
+-- sql/schedules/_read_cron.sql
+-- Reads a cron expression, as it may have been typed or pasted.
+create or replace function noeta._read_cron(cron text) returns noeta._cron
+language plpgsql immutable as $$
+declare
+  written text := lower(coalesce(cron, '') collate "C");
+  fields text[];
+begin
+  if length(written) > 1000 then
+    raise 'cron: the expression is over the limit of 1000 characters' using errcode = '54000';
+  end if;
+  written := regexp_replace(written, e'[\t-\r \\u00a0\\u2000-\\u200b\\u202f\\u3000\\ufeff]+', ' ', 'g');
+  written := regexp_replace(written, e'[\\u2010-\\u2014\\u2212]', '-', 'g');
+  written := regexp_replace(written, e'^[ "''`\\u2018-\\u201d]+|[ "''`\\u2018-\\u201d]+$', '', 'g');
+  written := regexp_replace(replace(written, '?', '*'), ' ?([,-]) ?', '\1', 'g');
+  fields := string_to_array(case
+    when written = '@hourly' then '0 * * * *'
+    when written in ('@daily', '@midnight') then '0 0 * * *'
+    when written = '@weekly' then '0 0 * * 0'
+    when written = '@monthly' then '0 0 1 * *'
+    when written in ('@yearly', '@annually') then '0 0 1 1 *'
+    else written
+  end, ' ');
+  if cardinality(fields) <> 5 then
+    raise 'cron: "%" must have five fields: minute, hour, day of month, month and day of week', left(written, 100)
+      using errcode = '22023',
+      hint = 'Leave out seconds, year, zone and command. Or write @hourly, @daily, @weekly, @monthly or @yearly.';
+  end if;
+
+  return (
+    noeta._cron_field('minute', fields[1], 0, 59),
+    noeta._cron_field('hour', fields[2], 0, 23),
+    noeta._cron_field('day of month', fields[3], 1, 31),
+    noeta._cron_field(
+      'month', fields[4], 1, 12,
+      '{january,february,march,april,may,june,july,august,september,october,november,december}'
+    ),
+    noeta._cron_field('day of week', fields[5], 0, 7, '{sunday,monday,tuesday,wednesday,thursday,friday,saturday}'),
+    fields[3] not like '*%' and fields[5] not like '*%',
+    fields[1] not like '*%' and fields[2] not like '*%'
+  )::noeta._cron;
+end
+$$;
+
+-- sql/schedules/_cron_field.sql
+-- Returns the values that one field of a cron expression, in lower case, allows.
+create or replace function noeta._cron_field(what text, field text, low int, high int, names text[] default '{}') returns int[]
+language plpgsql immutable as $$
+declare
+  term text;
+  parts text[];
+  first int;
+  last int;
+  allowed int[] := array[]::int[];
+begin
+  foreach term in array string_to_array(field, ',') loop
+    if what = 'day of month' and term in ('l', 'lw') then
+      allowed := allowed || -length(term);
+      continue;
+    end if;
+
+    parts := regexp_match(term, '^(?:[*]|([0-9]{1,4}|[a-z]+)(?:-([0-9]{1,4}|[a-z]+))?)(?:/([0-9]{1,4})|(l|#[1-5]))?$');
+    first := case when term like '*%' then low else noeta._cron_value(parts[1], low, names) end;
+    last := case
+      when parts[2] is not null then noeta._cron_value(parts[2], low, names)
+      when parts[1] is null or parts[3] is not null then high
+      else first
+    end;
+    if what = 'day of week' and last = 0 and first > 0 then
+      last := 7;
+    end if;
+
+    if parts is null or (first between low and high and last between low and high) is not true
+      or (parts[4] is not null and (what <> 'day of week' or first <> last))
+    then
+      raise 'cron: the % must be from % to %, or a list, range or step of those, not "%"',
+        what, low, high || case when names <> '{}' then ' or a name' else '' end, left(term, 40) using errcode = '22023';
+    elsif first > last then
+      raise 'cron: the % has a range that runs backwards, "%"', what, term
+        using errcode = '22023', hint = format('Write %s-%s,%s-%s.', first, high, low, last);
+    elsif parts[3]::int not between 1 and high - low + 1 then
+      raise 'cron: the step of the % must be from 1 to %, not "%"', what, high - low + 1, term
+        using errcode = '22023', hint = 'A step counts within its own field, so it cannot span the next.';
+    end if;
+
+    allowed := allowed || array(
+      select case what when 'day of week' then n % 7 else n end
+        + case parts[4] when 'l' then 60 else coalesce(substr(parts[4], 2)::int * 10, 0) end
+      from generate_series(first, last, coalesce(parts[3]::int, 1)) n
+    );
+  end loop;
+  return array(select distinct n from unnest(allowed) n order by n);
+end
+$$;
+
+-- A number, or a name or its first three letters or more. Null for anything else.
+create or replace function noeta._cron_value(word text, low int, names text[]) returns int
+language plpgsql immutable as $$
+begin
+  if word ~ '^[0-9]' then
+    return word::int;
+  end if;
+  return (
+    select low + n::int - 1 from unnest(names) with ordinality named (name, n)
+    where length(word) >= 3 and starts_with(named.name, word)
+  );
+end
+$$;
+
+-- sql/schedules/_zone.sql
+-- Returns an IANA zone's name. Postgres takes more: it reads CET as a fixed offset with no summer time, and UTC+2 as two
+-- hours west. A name with a slash and no digit can be neither, so there is no need for pg_timezone_names, which is slow.
+create or replace function noeta._zone(timezone text) returns text
+language plpgsql stable as $$
+declare
+  zone text := replace(noeta._trim(coalesce(timezone, 'UTC')), ' ', '_');
+begin
+  if zone collate "C" !~* '^(utc|gmt|etc/gmt([+-]?0|[+-]([1-9]|1[0-2])|-1[34])|(?!posix/|right/)[a-z]+(/[a-z_-]+)+)$' then
+    raise invalid_parameter_value;
+  end if;
+  perform timestamptz 'epoch' at time zone zone;
+  return zone;
+exception when data_exception then
+  raise 'timezone: "%" is no IANA time zone, such as UTC or America/New_York', left(timezone, 100)
+    using errcode = '22023', hint = 'Give an area and a city. An abbreviation or an offset does not follow summer time.';
+end
+$$;
+
+-- sql/schedules/_nearest_run.sql
+-- The first run after a moment or, going back, the last at or before it. Null if there is none in 50 years: the rarest
+-- day, a 29 February on a given day of the week, comes within 40.
+create or replace function noeta._nearest_run(cron noeta._cron, zone text, moment timestamptz, forward boolean)
+returns timestamptz
+language plpgsql stable as $$
+declare
+  day date := (moment at time zone zone)::date;
+  began date := day;
+  number int;
+  weekday int;
+  remaining int;
+  in_month boolean;
+  in_week boolean;
+  run bigint;
+begin
+  while abs(day - began) < 50 * 366 and day < date '9999-12-30' loop
+    number := date_part('day', day)::int;
+    remaining := (day - number + 1 + interval '1 month')::date - day - 1;
+    if date_part('month', day)::int <> all(cron.months) then
+      day := case when forward then day + remaining + 1 else day - number end;
+      continue;
+    end if;
+
+    weekday := date_part('dow', day)::int;
+    in_month := number = any(cron.days) or (remaining = 0 and -1 = any(cron.days))
+      or (-2 = any(cron.days) and weekday between 1 and 5 and remaining <= case weekday when 5 then 2 else 0 end);
+    in_week := weekday = any(cron.weekdays) or weekday + (number + 6) / 7 * 10 = any(cron.weekdays)
+      or (remaining < 7 and weekday + 60 = any(cron.weekdays));
+    if (in_month and in_week) or (cron.either and (in_month or in_week)) then
+      run := noeta._run_on(cron, zone, day, floor(extract(epoch from moment))::bigint, forward);
+      exit when run is not null;
+    end if;
+    day := day + case when forward then 1 else -1 end;
+  end loop;
+  return to_timestamp(run);
+end
+$$;
+
+-- sql/schedules/_run_on.sql
+-- Of a matching day's runs, the first after a moment or, going back, the last at or before it. Times are in seconds since
+-- 1970.
+create or replace function noeta._run_on(cron noeta._cron, zone text, day date, moment bigint, forward boolean) returns bigint
+language plpgsql stable as $$
+declare
+  midnight bigint := (day - date '1970-01-01') * 86400::bigint;
+  -- Between these lies the whole day, in any zone.
+  low bigint := midnight - 16 * 3600;
+  change bigint := midnight + 40 * 3600;
+  old bigint := noeta._offset(zone, low);
+  new bigint := noeta._offset(zone, change);
+  sign int := case when forward then 1 else -1 end;
+begin
+  while old <> new and change - low > 1 loop
+    if noeta._offset(zone, (low + change) / 2) = old then
+      low := (low + change) / 2;
+    else
+      change := (low + change) / 2;
+    end if;
+  end loop;
+
+  return (
+    select sign * min(sign * run.at)
+    from (
+      select midnight + h * 3600 as began from unnest(cron.hours) h
+      where case
+        when forward then midnight + h * 3600 + 3600 - least(old, new) > moment
+        else midnight + h * 3600 - greatest(old, new) <= moment
+      end
+      order by sign * h limit 2 + abs(new - old) / 900
+    ) hour,
+      unnest(cron.minutes) m,
+      lateral (select hour.began + m * 60 - old, hour.began + m * 60 - new) clock (early, late),
+      lateral (values
+        (case when clock.early < change then clock.early when cron.fixed then greatest(clock.late, change) end),
+        (case when clock.late >= change and not cron.fixed then clock.late end)
+      ) run (at)
+    where (run.at > moment) = forward
+  );
+end
+$$;
+
+-- How many seconds a zone's clocks are ahead of UTC.
+create or replace function noeta._offset(zone text, moment bigint) returns bigint
+language sql immutable as $$
+  select date_part('epoch', to_timestamp(moment) at time zone zone)::bigint - moment
+$$;
+
 -- sql/timeouts/tick.sql
 create or replace function noeta.tick(queue text default 'default') returns int
 language plpgsql as $$
@@ -4437,7 +5064,7 @@ begin
   if (noeta._tick_at(queue) <= now) is not true then
     return 0;
   end if;
-  return noeta._time_out(queue, now);
+  return noeta._time_out(queue, now) + noeta._fire_schedules(queue, now);
 end
 $$;
 
@@ -4446,7 +5073,10 @@ $$;
 create or replace function noeta._tick_at(queue text) returns timestamptz
 language plpgsql stable as $$
 begin
-  return (select min(t.timeout_at) from noeta._task t where t.queue = _tick_at.queue and t.timeout_at is not null);
+  return least(
+    (select min(t.timeout_at) from noeta._task t where t.queue = _tick_at.queue and t.timeout_at is not null),
+    (select min(s.due_at) from noeta._timetable s where s.queue = _tick_at.queue and s.due_at is not null)
+  );
 end
 $$;
 
@@ -6241,6 +6871,21 @@ group by t.queue;
 comment on view noeta.queues is
 'Each queue''s tasks by state, how many workers hold one, since when the oldest has been ready, and when the next wait
 falls due. `stopped` tasks are among the `waiting`. It reads every task''s row, so poll it by the minute.';
+
+-- sql/schedules/schedules.sql
+create or replace view noeta.schedules as
+select
+  s.name, nullif(s.tenant, '') as tenant, s.kind, s.cron, s.timezone, s.input, s.queue, s.options, s.paused,
+  coalesce(s.owed[1], s.next_at) as next_run_at, s.last_at as last_run_at, s.last_task_id,
+  (select coalesce(t.outcome, t.status) from noeta._task t where t.task_id = s.last_task_id) as last_status,
+  s.error, s.changed_by
+from noeta._timetable s
+where case when (select noeta.current_tenant()) is null then true else s.tenant = (select noeta.current_tenant()) end;
+
+comment on view noeta.schedules is
+'Every schedule. `next_run_at` is the time that its next run is for, which is in the past while that waits for a worker or
+its turn. `last_status` is the last run''s outcome or, until it has one, its status. `error` says why a run could not be
+started, which is tried again each minute. `changed_by` is who last set, paused or resumed it.';
 
 -- sql/settings.sql
 -- Every public function runs as the schema's owner, on a search path that no caller can change. The private ones

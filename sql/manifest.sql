@@ -213,6 +213,27 @@
 \ir keys/_hand_over.sql
 
 -- Schedules
+\ir schedules/tables.sql
+\ir schedules/schedule.sql
+\ir schedules/unschedule.sql
+\ir schedules/pause_schedule.sql
+\ir schedules/run_schedule.sql
+\ir schedules/next_run.sql
+\ir schedules/_check_schedule.sql
+\ir schedules/_schedule_owner.sql
+\ir schedules/_load_schedule.sql
+\ir schedules/_save_schedule.sql
+\ir schedules/_first_run.sql
+\ir schedules/_fire_schedules.sql
+\ir schedules/_fire_schedule.sql
+\ir schedules/_owe.sql
+\ir schedules/_blocks_since.sql
+\ir schedules/_run_spec.sql
+\ir schedules/_read_cron.sql
+\ir schedules/_cron_field.sql
+\ir schedules/_zone.sql
+\ir schedules/_nearest_run.sql
+\ir schedules/_run_on.sql
 
 -- What the clock starts and cancels
 \ir timeouts/tick.sql
@@ -312,4 +333,5 @@
 
 -- Views, and the settings that the functions run under
 \ir views.sql
+\ir schedules/schedules.sql
 \ir settings.sql

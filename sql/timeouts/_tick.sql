@@ -7,6 +7,6 @@ begin
   if (noeta._tick_at(queue) <= now) is not true then
     return 0;
   end if;
-  return noeta._time_out(queue, now);
+  return noeta._time_out(queue, now) + noeta._fire_schedules(queue, now);
 end
 $$;

@@ -19,6 +19,7 @@ GROWTH = [
     "history",
     "entities",
     "timers",
+    "schedules",
     "senders",
     "workers",
     "keys",

@@ -4561,8 +4561,8 @@ end
 $$;
 
 comment on function noeta.pause_schedule is
-'Pauses a schedule or, with `paused => false`, resumes it, and returns the time of its next run. Runs that fall in a pause
-are never caught up. An unknown name is `NT001`.';
+'Pauses a schedule or, with `paused => false`, resumes it, and returns the time of its next run. Runs that fall in a
+pause are never caught up. An unknown name is `NT001`.';
 
 -- sql/schedules/run_schedule.sql
 create or replace function noeta.run_schedule(name text, tenant text default null, on_behalf_of text default null) returns text
@@ -4583,8 +4583,9 @@ end
 $$;
 
 comment on function noeta.run_schedule is
-'Starts a run of a schedule now, even if it is paused, and returns the task''s id. The next run keeps its time. If the last
-run has not ended and `overlap` is `skip`, it starts none, and returns that one''s id. An unknown name is `NT001`.';
+'Starts a run of a schedule now, even if it is paused, and returns the task''s id. The next run keeps its time. If
+the last run has not ended and `overlap` is `skip`, it starts none, and returns that one''s id.
+An unknown name is `NT001`.';
 
 -- sql/schedules/next_run.sql
 create or replace function noeta.next_run(cron text, timezone text default 'UTC', after timestamptz default null)
@@ -4604,7 +4605,7 @@ will. If the minute or the hour begins with `*`, it follows the clocks as they c
 counts once, and one that they skip comes as they change.';
 
 -- sql/schedules/_check_schedule.sql
--- Checks all that a schedule is given, by the rules that its runs will meet, and returns it with its tenant and next run.
+-- Checks a schedule, by the rules that its runs will meet, and returns it with its tenant and next run.
 create or replace function noeta._check_schedule(plan noeta._timetable, now timestamptz) returns noeta._timetable
 language plpgsql stable as $$
 declare
@@ -4709,8 +4710,8 @@ end
 $$;
 
 -- sql/schedules/_fire_schedules.sql
--- Starts up to 100 runs, of up to 32 of a queue's due schedules, and counts them. Each schedule has a subtransaction, so
--- that none can fail a claim; more than 64 of those would slow every session.
+-- Starts up to 100 runs, of up to 32 of a queue's due schedules, and counts them. Each schedule has a subtransaction,
+-- so that none can fail a claim; more than 64 of those would slow every session.
 create or replace function noeta._fire_schedules(queue text, now timestamptz) returns int
 language plpgsql as $$
 declare
@@ -4935,8 +4936,8 @@ end
 $$;
 
 -- sql/schedules/_zone.sql
--- Returns an IANA zone's name. Postgres takes more: it reads CET as a fixed offset with no summer time, and UTC+2 as two
--- hours west. A name with a slash and no digit can be neither, so there is no need for pg_timezone_names, which is slow.
+-- Returns an IANA zone's name. Postgres takes more: it reads CET as a fixed offset with no summer time, and UTC+2 as
+-- two hours west. A name with a slash and no digit is neither, which spares us pg_timezone_names: that is slow.
 create or replace function noeta._zone(timezone text) returns text
 language plpgsql stable as $$
 declare
@@ -4993,8 +4994,8 @@ end
 $$;
 
 -- sql/schedules/_run_on.sql
--- Of a matching day's runs, the first after a moment or, going back, the last at or before it. Times are in seconds since
--- 1970.
+-- Of a matching day's runs, the first after a moment or, going back, the last at or before it. Times are in seconds
+-- since 1970.
 create or replace function noeta._run_on(cron noeta._cron, zone text, day date, moment bigint, forward boolean) returns bigint
 language plpgsql stable as $$
 declare
@@ -6883,9 +6884,9 @@ from noeta._timetable s
 where case when (select noeta.current_tenant()) is null then true else s.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.schedules is
-'Every schedule. `next_run_at` is the time that its next run is for, which is in the past while that waits for a worker or
-its turn. `last_status` is the last run''s outcome or, until it has one, its status. `error` says why a run could not be
-started, which is tried again each minute. `changed_by` is who last set, paused or resumed it.';
+'Every schedule. `next_run_at` is the time that its next run is for, which is in the past while that waits for a
+worker or its turn. `last_status` is the last run''s outcome or, until it has one, its status. `error` says why a run
+could not be started, which is tried again each minute. `changed_by` is who last set, paused or resumed it.';
 
 -- sql/settings.sql
 -- Every public function runs as the schema's owner, on a search path that no caller can change. The private ones

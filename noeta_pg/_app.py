@@ -1,10 +1,13 @@
 """The kinds of task that a program can run."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, Protocol, TypeVar, overload
 
 from noeta_pg._handler import Handler
 from noeta_pg._types import require_pydantic
+from noeta_pg.client._arguments import HasKind
+from noeta_pg.client._plan import Query
+from noeta_pg.client._schedules import declaration
 from noeta_pg.workflow import Context
 from noeta_pg.workflow._workflow import Workflow, WorkflowFunction
 
@@ -31,6 +34,7 @@ class App:
             require_pydantic()
         self._typed = typed
         self.handlers: dict[str, Handler[Any]] = {}
+        self._schedules: dict[tuple[str, str], Query] = {}
 
     def add(self, handler: _H) -> _H:
         """Register a handler, such as an agent, with those that it needs, and return it."""
@@ -56,3 +60,22 @@ class App:
         if function is None:
             return lambda function: self.add(Workflow(function, kind, typed=self._typed))
         return self.add(Workflow(function, kind, typed=self._typed))
+
+    def schedule(
+        self,
+        name: str,
+        kind: str | HasKind,
+        *,
+        cron: str,
+        timezone: str = "UTC",
+        input: Any = None,
+        queue: str = "default",
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Have each worker of this app set a schedule as it starts. The arguments are those of `Client.schedule`."""
+        handler = self.handlers.get(kind, kind) if isinstance(kind, str) else kind
+        query = declaration(name, handler, cron, timezone, input, queue, options)
+        key = name, repr(options.get("tenant") if isinstance(options, Mapping) else None)
+        if key in self._schedules:
+            raise ValueError(f"this app already has a schedule named {name!r}")
+        self._schedules[key] = query

@@ -16,6 +16,7 @@ _COMMANDS = {
     **{name: name for name in ["worker", "console", "run", "chat", "demo"]},
     **dict.fromkeys(["start", "say", "signal", "call", "answer", "cancel", "resume", "label"], "sending"),
     **dict.fromkeys(["retry", "fork"], "back"),
+    **dict.fromkeys(["schedules", "schedule", "unschedule", "pause-schedule", "run-schedule"], "schedules"),
     **dict.fromkeys(["tasks", "show", "requests", "tail"], "reading"),
     **{name: name for name in ["doctor", "prune", "replay"]},
 }
@@ -28,7 +29,8 @@ class _Main(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}"), cmd_name)
+        module = importlib.import_module(f"{__name__}.{_COMMANDS[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

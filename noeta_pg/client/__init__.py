@@ -3,6 +3,7 @@
 from noeta_pg._types import TaskId
 from noeta_pg.client._async import AsyncClient
 from noeta_pg.client._records import Answer, BatchResult, Delivery, LogEvent, Request, Task, TranscriptEntry
+from noeta_pg.client._schedules import Schedule
 from noeta_pg.client._sync import Client
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Delivery",
     "LogEvent",
     "Request",
+    "Schedule",
     "Task",
     "TaskId",
     "TranscriptEntry",

@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool
 from noeta_pg import _forks
 from noeta_pg._json import Json
 from noeta_pg._types import Shape, TaskId
-from noeta_pg.client import _back, _reads, _verbs
+from noeta_pg.client import _back, _reads, _schedules, _verbs
 from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._calling import Caller
@@ -109,6 +109,11 @@ class Client:
     retry_many = _method(_back.retry_many)
     fork = _method(_back.fork)
     fork_many = _method(_back.fork_many)
+    schedule = _method(_schedules.schedule)
+    unschedule = _method(_schedules.unschedule)
+    pause_schedule = _method(_schedules.pause_schedule)
+    run_schedule = _method(_schedules.run_schedule)
+    schedules = _method(_schedules.schedules)
     deliver = _method(_verbs.deliver)
     deliver_many = _method(_verbs.deliver_many)
     task = _method(_reads.task)

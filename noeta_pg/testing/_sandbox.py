@@ -15,6 +15,7 @@ from noeta_pg._types import Shape
 from noeta_pg.client import Client, TaskId
 from noeta_pg.client._arguments import seconds
 from noeta_pg.client._calling import Caller
+from noeta_pg.client._plan import explained
 from noeta_pg.errors import InvalidArgument, NoetaError, WaitTimeout
 from noeta_pg.testing._clock import Clock
 from noeta_pg.testing._database import throwaway_database
@@ -39,7 +40,11 @@ from noeta.tasks t, noeta.renew(array[t.task_id], array[t.epoch], '1 s') r
 where t.holder is not null and r.woken
 """
 _LOGGED = "select sum(seq) as events from noeta.tasks"
-_NEXT_DUE = "select least(min(ready_at), %s) as moment from noeta.tasks where status = 'waiting'"
+_NEXT_DUE = """
+select least(min(ready_at), (select min(due_at) from noeta._timetable), %s) as moment
+from noeta.tasks where status = 'waiting'
+"""
+_DUE_SCHEDULES = "select noeta.tick(queue) from noeta._timetable where due_at <= %s group by queue"
 _WAKE_WORKERS = """
 select case when holder is null
   then pg_notify(noeta.queue_channel(queue), 'ready') else pg_notify(noeta.worker_channel(holder), task_id)
@@ -66,6 +71,11 @@ class Sandbox(Client):
             self.dsn = stack.enter_context(throwaway_database(server))
             self._db = stack.enter_context(psycopg.connect(self.dsn, autocommit=True, row_factory=namedtuple_row))
             self._clock = Clock(self._db)
+            for schedule in app._schedules.values():  # Now, since the clock may move before a worker has started.
+                try:
+                    self._db.execute(schedule.sql, schedule.arguments)
+                except psycopg.Error as error:
+                    raise explained(error, self._db) from None
             self._workers = stack.enter_context(in_background(app, self.dsn, self._queues, self.now))
             super().__init__(self.dsn)
             self._parts = stack.pop_all()
@@ -87,14 +97,15 @@ class Sandbox(Client):
                 self._workers.result()
             # A task that moves on between two of these looks makes the log longer.
             logged = self._rows(_LOGGED)
+            firing = self._rows(_DUE_SCHEDULES, self.now())
             busy = self._rows(_KEPT_AND_WOKEN) + self._rows(_BUSY, self.now())
-            if not busy and logged == self._rows(_LOGGED):
+            if not busy and not firing and logged == self._rows(_LOGGED):
                 return
             for task in busy:
                 self._require_worker(task)
-            if busy and time.monotonic() >= deadline:
+            if (busy or firing) and time.monotonic() >= deadline:
                 named = ", ".join(f"{task.kind} task {task.task_id} is {task.status}" for task in busy[:5])
-                raise WaitTimeout(f"the sandbox has not settled after {timeout:g} s: {named}")
+                raise WaitTimeout(f"the sandbox has not settled after {timeout:g} s: {named or 'a schedule is due'}")
             time.sleep(_POLL_SECONDS)
 
     def advance(self, by: float | timedelta, timeout: float | timedelta = _SETTLE_SECONDS) -> None:

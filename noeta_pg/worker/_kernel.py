@@ -18,6 +18,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from noeta_pg import _forks, schema
 from noeta_pg._dsn import parse
 from noeta_pg.client import AsyncClient
+from noeta_pg.client._plan import Query, explained
 from noeta_pg.client._sessions import is_read_only
 from noeta_pg.errors import _refusal
 from noeta_pg.worker import _isolation
@@ -122,10 +123,18 @@ class Kernel:
         )
         self.client = AsyncClient(self.async_transactions)
 
-    async def open(self) -> None:
+    async def open(self, schedules: Sequence[Query] = ()) -> None:
         # Not through the pool, which would hide a bad DSN behind a timeout.
         async with await psycopg.AsyncConnection.connect(self._dsn, **options(self._dsn)) as conn:
             await schema.check_async(conn)
+            for schedule in schedules:
+                try:
+                    async with conn.transaction():
+                        # Under a stricter default, all but one of the workers that start together would fail.
+                        await conn.execute("set transaction isolation level read committed")
+                        await conn.execute(schedule.sql, schedule.arguments)
+                except psycopg.Error as error:
+                    raise explained(error, conn) from None
         await self._pool.open()
         await self.async_transactions.open()
         _forks.serving.add(self)

@@ -80,6 +80,7 @@ class Worker:
         #: The holder that `noeta.tasks` shows.
         self.name = name or f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(2)}"
         self._handlers = dict(app.handlers)
+        self._schedules = list(getattr(app, "_schedules", {}).values())
         self._poll = poll
         self._grace = grace
         self._started = asyncio.Event()
@@ -123,7 +124,7 @@ class Worker:
         """Serve until `stop`. An unreachable database raises only at the start; a schema that does not suit, always."""
         if self._started.is_set():
             raise RuntimeError("a worker runs once: make a new one")
-        await self._host.kernel.open()
+        await self._host.kernel.open(self._schedules)
         self._on_listener(up=False)
         claiming = asyncio.create_task(self._claimer.run())
         host, leases = self._host, self._leases

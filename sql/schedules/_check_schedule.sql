@@ -1,4 +1,4 @@
--- Checks all that a schedule is given, by the rules that its runs will meet, and returns it with its tenant and next run.
+-- Checks a schedule, by the rules that its runs will meet, and returns it with its tenant and next run.
 create function noeta._check_schedule(plan noeta._timetable, now timestamptz) returns noeta._timetable
 language plpgsql stable as $$
 declare

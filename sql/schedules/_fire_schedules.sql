@@ -1,5 +1,5 @@
--- Starts up to 100 runs, of up to 32 of a queue's due schedules, and counts them. Each schedule has a subtransaction, so
--- that none can fail a claim; more than 64 of those would slow every session.
+-- Starts up to 100 runs, of up to 32 of a queue's due schedules, and counts them. Each schedule has a subtransaction,
+-- so that none can fail a claim; more than 64 of those would slow every session.
 create function noeta._fire_schedules(queue text, now timestamptz) returns int
 language plpgsql as $$
 declare

@@ -1,5 +1,5 @@
--- Of a matching day's runs, the first after a moment or, going back, the last at or before it. Times are in seconds since
--- 1970.
+-- Of a matching day's runs, the first after a moment or, going back, the last at or before it. Times are in seconds
+-- since 1970.
 create function noeta._run_on(cron noeta._cron, zone text, day date, moment bigint, forward boolean) returns bigint
 language plpgsql stable as $$
 declare

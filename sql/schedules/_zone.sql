@@ -1,5 +1,5 @@
--- Returns an IANA zone's name. Postgres takes more: it reads CET as a fixed offset with no summer time, and UTC+2 as two
--- hours west. A name with a slash and no digit can be neither, so there is no need for pg_timezone_names, which is slow.
+-- Returns an IANA zone's name. Postgres takes more: it reads CET as a fixed offset with no summer time, and UTC+2 as
+-- two hours west. A name with a slash and no digit is neither, which spares us pg_timezone_names: that is slow.
 create function noeta._zone(timezone text) returns text
 language plpgsql stable as $$
 declare

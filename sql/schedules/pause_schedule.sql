@@ -17,5 +17,5 @@ end
 $$;
 
 comment on function noeta.pause_schedule is
-'Pauses a schedule or, with `paused => false`, resumes it, and returns the time of its next run. Runs that fall in a pause
-are never caught up. An unknown name is `NT001`.';
+'Pauses a schedule or, with `paused => false`, resumes it, and returns the time of its next run. Runs that fall in a
+pause are never caught up. An unknown name is `NT001`.';

@@ -16,5 +16,6 @@ end
 $$;
 
 comment on function noeta.run_schedule is
-'Starts a run of a schedule now, even if it is paused, and returns the task''s id. The next run keeps its time. If the last
-run has not ended and `overlap` is `skip`, it starts none, and returns that one''s id. An unknown name is `NT001`.';
+'Starts a run of a schedule now, even if it is paused, and returns the task''s id. The next run keeps its time. If
+the last run has not ended and `overlap` is `skip`, it starts none, and returns that one''s id.
+An unknown name is `NT001`.';

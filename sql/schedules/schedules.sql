@@ -8,6 +8,6 @@ from noeta._timetable s
 where case when (select noeta.current_tenant()) is null then true else s.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.schedules is
-'Every schedule. `next_run_at` is the time that its next run is for, which is in the past while that waits for a worker or
-its turn. `last_status` is the last run''s outcome or, until it has one, its status. `error` says why a run could not be
-started, which is tried again each minute. `changed_by` is who last set, paused or resumed it.';
+'Every schedule. `next_run_at` is the time that its next run is for, which is in the past while that waits for a
+worker or its turn. `last_status` is the last run''s outcome or, until it has one, its status. `error` says why a run
+could not be started, which is tried again each minute. `changed_by` is who last set, paused or resumed it.';

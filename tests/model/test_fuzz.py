@@ -59,6 +59,7 @@ select running('failed'), step('failed', 0, 'pay'), set_timer('failed', 't', '1 
 select step('lost', 0, 'ship', '{"error": {}}'), give_up('lost'), pull('failed'), give_up('failed');
 select running('looping'), noeta.say('looping', 'old'), pull('looping'), put('looping', '{"restart": {"input": 1}}');
 select running('shut'), put('shut', '{"close_inbox": true, "wait": {"on": "signal", "ids": ["s"], "only": true}}');
+select noeta.schedule('held', 'k', '*/5 * * * *', queue => 'held');
 select running('misfit'), put('misfit', '{"park": {"reason": "code_changed", "code": "old"}}');
 select noeta.claim('w', 'held', kinds => '{k}', options => '{"code": "new"}');
 """
@@ -86,6 +87,14 @@ BY_TYPE = {
     "integer": [0, -1, 1, 2, 2**31 - 1, -(2**31)],
     "bigint": [0, -1, 1, 3, 2**63 - 1, -(2**63)],
     "boolean": [True, False],
+    "timestamp with time zone": [
+        "infinity",
+        "-infinity",
+        "0001-01-02Z",
+        "9999-12-29Z",
+        "294276-01-01Z",
+        "4000-01-01Z BC",
+    ],
     "interval": [
         *("0", "-1 s", "1 us", "100 years", "101 years", "178000000 years", "-178000000 years", "1 mon -29 days"),
         *("1000000 years -359999999 days", "80000000 days -1919999999 hours"),
@@ -193,6 +202,22 @@ def valid_calls(epochs):
         ("claim", "w", "misfit", 5, "30 s", "{k}", {"protocol": 2, "code": "new"}),
         ("next_due", "misfit", "{k}", {"code": "new"}),
         ("leave", "new"),
+        (
+            "schedule",
+            "held",
+            "k",
+            "0 * * * *",
+            "Asia/Tokyo",
+            [1],
+            "held",
+            {**options, "start_at": SOON, "paused": False},
+        ),
+        ("schedule", "new", "k", "* * * * *", "UTC", 1, "held", {"overlap": "allow", "catch_up": 2, "unique_key": "u"}),
+        ("schedule", "new", "k", "@hourly", None, None, "held", {"tenant": "a", "context": {"n": 1}, "timeout": 5}),
+        ("pause_schedule", "held", True, None, "u"),
+        ("run_schedule", "held", None, "u"),
+        ("unschedule", "held", None),
+        ("next_run", "0 0 L * 5#2", "America/Havana", SOON),
         ("stream", chunks),
         ("matches_wake", ASKING, items[4][1]),
         ("matches_wake", {"on": "timer", "until": SOON}, {"type": "TimerFired", "fire_at": SOON}),
@@ -287,7 +312,7 @@ class Fuzzer:
 
     def all_still_works(self):
         for first in (True, False):
-            for view in ("tasks", "events", "inbox", "requests", "timers", "queues"):
+            for view in ("tasks", "events", "inbox", "requests", "timers", "queues", "schedules"):
                 self.db.execute(f"select * from noeta.{view}").fetchall()
             self.db.execute("select noeta.usage(task_id), t.* from noeta.tasks, noeta.transcript(task_id) t").fetchall()
             assert self.db.execute("select * from noeta.check()").fetchall() == []
@@ -295,6 +320,7 @@ class Fuzzer:
             if first:
                 self.db.execute(GO_BACK)
             self.db.execute("select c.* from noeta.queues, noeta.claim('w', queue, 100, options => %s) c", [NEWEST])
+        assert self.db.execute("select error from noeta.schedules where error is not null").fetchall() == []
 
 
 @pytest.fixture

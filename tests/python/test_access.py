@@ -17,8 +17,9 @@ from tests.support.roles import as_role, rights
 from tests.support.running import running
 
 READ = {"schema_version", "watch", "transcript", "usage", "matches_wake", "next_due", "check", "current_tenant"}
-READ |= {"queue_channel", "worker_channel", "request_channel"}
+READ |= {"queue_channel", "worker_channel", "request_channel", "next_run"}
 SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many", "offer", "label"}
+SEND |= {"schedule", "unschedule", "pause_schedule", "run_schedule"}
 FUNCTIONS = {
     "nobody": set(),
     "reader": READ,

@@ -1,5 +1,6 @@
 """Lets the model come back later: once, or on a cron schedule."""
 
+import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any
@@ -16,6 +17,17 @@ Prompt = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 _WAKEUP = "schedule/wakeup"
 _CRON = "schedule/cron/"
+
+_MACROS = {
+    "@hourly": "0 * * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    **dict.fromkeys(["@daily", "@midnight"], "0 0 * * *"),
+    **dict.fromkeys(["@yearly", "@annually"], "0 0 1 1 *"),
+}
+_NAMES = """january february march april may june july august september october november december
+sunday monday tuesday wednesday thursday friday saturday"""
+_SHORT = {name[:length]: name[:3] for name in _NAMES.split() for length in range(4, len(name) + 1)}
 
 
 class Schedule(Plugin):
@@ -102,14 +114,24 @@ class Schedule(Plugin):
 
 
 def next_run(cron: str, timezone: str, after: datetime) -> datetime | None:
-    if len(cron.split()) != 5:  # With six, cronsim would read the first as seconds.
+    """The rule of `noeta.next_run`, worked out here so that no hook depends on a free connection."""
+    written = _for_cronsim(cron)
+    if len(written.split()) != 5:  # With six, cronsim would read the first as seconds.
         raise ValueError(f"a cron expression has five fields, and {cron!r} does not")
     try:
-        runs = CronSim(cron, after.astimezone(ZoneInfo(timezone)))
+        runs = CronSim(written, after.astimezone(ZoneInfo(timezone)))
     except CronSimError as error:
         raise ValueError(f"{cron!r} is no cron expression: {error}") from None
     # In the hour that clocks repeat, a later local time can be an earlier moment.
     return next((moment for run in runs if (moment := run.astimezone(UTC)) > after), None)
+
+
+def _for_cronsim(cron: str) -> str:
+    cron = re.sub(r"[\s\u200b\ufeff]+", " ", cron.lower()).strip(" \"'`\u2018\u2019\u201c\u201d").replace("?", "*")
+    cron = re.sub(" ?([,-]) ?", r"\1", re.sub(r"[\u2010-\u2014\u2212]", "-", cron))
+    cron = re.sub("[a-z]+", lambda word: _SHORT.get(word[0], word[0]), _MACROS.get(cron, cron))
+    # In the last field, a range may end on Sunday.
+    return re.sub(r"\b([1-6]|mon|tue|wed|thu|fri|sat)-(?:0|sun)\b(?=\S*$)", r"\1-7", cron)
 
 
 def _zone(name: str) -> ZoneInfo:

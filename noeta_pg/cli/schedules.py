@@ -1,0 +1,98 @@
+"""The commands that list, set and steer schedules."""
+
+from datetime import datetime
+from typing import Any
+
+import click
+
+from noeta_pg.cli._arguments import VALUE
+from noeta_pg.cli._database import client_option
+from noeta_pg.cli._terminal import ago, brief, err, json_option, print_json, print_table
+from noeta_pg.client import Client, Schedule
+
+_name_argument = click.argument("schedule_name", metavar="NAME")
+_tenant_option = click.option("--tenant", "owner", help="Whose schedule it is.")
+_for_option = click.option("--on-behalf-of", metavar="NAME", help="Who asked for it, for the record.")
+
+
+@click.command()
+@json_option
+@client_option
+def schedules(client: Client, as_json: bool) -> None:
+    """List schedules, with the next and the last run."""
+    found = client.schedules()
+    if as_json:
+        print_json(found)
+    elif not found:
+        err.print("No schedules.")
+    else:
+        first = 0 if any(each.tenant for each in found) else 1
+        headings = ["TENANT", "NAME", "KIND", "CRON", "ZONE", "NEXT", "LAST", ""]
+        print_table(headings[first:], [_row(each)[first:] for each in found], whole_columns=2 - first)
+
+
+@click.command()
+@_name_argument
+@click.argument("kind")
+@click.argument("cron")
+@click.argument("input", type=VALUE, required=False)
+@click.option("--timezone", default="UTC", help="An IANA name, such as Europe/Paris.")
+@click.option("--queue", default="default", help="The queue of its runs.")
+@click.option("--options", type=VALUE, metavar="JSON", help="Those of start, and overlap, catch_up and paused.")
+@json_option
+@client_option
+def schedule(client: Client, schedule_name: str, as_json: bool, **arguments: Any) -> None:
+    """Create or replace a schedule. Put CRON in quotes, as in '0 3 * * *'."""
+    _print_next(client.schedule(schedule_name, **arguments), as_json)
+
+
+@click.command()
+@_name_argument
+@_tenant_option
+@client_option
+def unschedule(client: Client, schedule_name: str, owner: str | None) -> None:
+    """Delete a schedule. Runs that have started go on."""
+    if not client.unschedule(schedule_name, owner):
+        raise click.ClickException(f"schedule {brief(schedule_name)}: no such schedule")
+
+
+@click.command()
+@_name_argument
+@click.option("--resume", is_flag=True, help="End the pause.")
+@_tenant_option
+@_for_option
+@json_option
+@client_option
+def pause_schedule(
+    client: Client, schedule_name: str, resume: bool, owner: str | None, on_behalf_of: str | None, as_json: bool
+) -> None:
+    """Pause a schedule, or resume it."""
+    _print_next(client.pause_schedule(schedule_name, not resume, owner, on_behalf_of), as_json)
+
+
+@click.command()
+@_name_argument
+@_tenant_option
+@_for_option
+@client_option
+def run_schedule(client: Client, schedule_name: str, owner: str | None, on_behalf_of: str | None) -> None:
+    """Start a run of a schedule now, and print its id."""
+    click.echo(brief(client.run_schedule(schedule_name, owner, on_behalf_of), 512))
+
+
+def _row(each: Schedule) -> list[str]:
+    coming = _when(each.next_run_at) if each.next_run_at else "paused" if each.paused else "never"
+    last = f"{ago(each.last_run_at)} {each.last_status or ''}" if each.last_run_at else ""
+    cells = each.tenant, each.name, each.kind, each.cron, each.timezone, coming, last, each.error
+    return [brief(cell or "", 512) for cell in cells]
+
+
+def _when(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M %Z} ({ago(moment)})"
+
+
+def _print_next(moment: datetime | None, as_json: bool) -> None:
+    if as_json:
+        print_json({"next_run_at": moment})
+    else:
+        click.echo(f"Next run: {_when(moment)}" if moment else "Paused.")

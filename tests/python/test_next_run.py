@@ -30,9 +30,12 @@ def field(dice, low, high, *special):
 
 
 def changes(zone):
-    hours = [datetime(2024, 1, 1, tzinfo=UTC) + timedelta(hours=n) for n in range(366 * 24)]
-    offsets = [(at, at.astimezone(ZoneInfo(zone)).utcoffset()) for at in hours]
-    return [at for (_, old), (at, new) in pairwise(offsets) if old != new] or hours
+    def steps(start, step, count):
+        moments = [(start + step * n).astimezone(ZoneInfo(zone)) for n in range(count + 1)]
+        return [old.astimezone(UTC) for old, new in pairwise(moments) if old.utcoffset() != new.utcoffset()]
+
+    year, hour = datetime(2024, 1, 1, tzinfo=UTC), timedelta(hours=1)
+    return [at + hour for day in steps(year, 24 * hour, 366) for at in steps(day, hour, 24)] or [year]
 
 
 def disagreements(db, cases):

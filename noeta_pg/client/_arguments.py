@@ -8,6 +8,7 @@ from uuid import UUID
 
 from noeta_pg import _json
 from noeta_pg._types import Shape, TaskId, plain, shape_of
+from noeta_pg.client import _tenants
 from noeta_pg.errors import InvalidArgument
 
 
@@ -92,15 +93,23 @@ def kind_of(kind: object) -> str | None:
 
 
 def start_options(options: Any) -> Any:
-    """Spell out `start_at`. Whatever else is wrong with the options is for the kernel to refuse."""
+    """Spell out what JSON has no type for. Whatever else is wrong with the options is for the kernel to refuse."""
     if not isinstance(options, Mapping):
         return options
-    start_at = options.get("start_at")
-    if not isinstance(start_at, datetime):
-        return dict(options)
-    if start_at.utcoffset() is None:
-        raise InvalidArgument(f"start_at needs a time zone, and {start_at} has none")
-    return {**options, "start_at": start_at.astimezone(UTC).isoformat()}
+    spelt = dict(options)
+    if isinstance(start_at := options.get("start_at"), datetime):
+        if start_at.utcoffset() is None:
+            raise InvalidArgument(f"start_at needs a time zone, and {start_at} has none")
+        spelt["start_at"] = start_at.astimezone(UTC).isoformat()
+    if isinstance(timeout := options.get("timeout"), timedelta):
+        spelt["timeout"] = timeout.total_seconds()
+    if options.get("tenant") is not None:
+        spelt["tenant"] = _tenants.checked(options["tenant"])
+    if options.get("context") is not None:
+        spelt["context"] = as_data("the context", options["context"])
+    if isinstance(options.get("unique_key"), UUID):
+        spelt["unique_key"] = str(options["unique_key"])
+    return spelt
 
 
 def entry(what: str, given: object) -> dict[str, Any]:

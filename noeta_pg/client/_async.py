@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, overload
+from uuid import UUID
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.rows import dict_row
@@ -21,8 +23,9 @@ from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._loops import PerLoop
 from noeta_pg.client._offers import Offers
-from noeta_pg.client._plan import Plan, T, document, explained
+from noeta_pg.client._plan import Plan, Query, Row, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
+from noeta_pg.client._tenants import Confinable, Visit, checked
 from noeta_pg.errors import NoetaError
 
 if TYPE_CHECKING:
@@ -32,22 +35,31 @@ _P = ParamSpec("_P")
 _Options = Mapping[str, Any] | None
 _Connection = psycopg.AsyncConnection[Any]
 
+# Clients of several tenants may share a caller's connection, and none may come between another's statements.
+_turns = WeakKeyDictionary[_Connection, asyncio.Lock]()
+
 
 def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["AsyncClient", _P], Coroutine[Any, Any, T]]:
     async def method(self: "AsyncClient", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
         steps = plan(*args, **kwargs)
         self._require_open()
-        return await (self._signal(steps) if plan is _verbs.signal and self._own else self._run(steps))
+        # An offer is one statement for unrelated callers, so it has no tenant.
+        may_offer = plan is _verbs.signal and self._own and self._tenant is None
+        return await (self._signal(steps) if may_offer else self._run(steps))
 
     document(method, plan)
     return method
 
 
-class AsyncClient:
+class AsyncClient(Confinable):
     """`Client`, for any number of asyncio tasks. `target` is a DSN, an AsyncConnectionPool or an AsyncConnection."""
 
     def __init__(
-        self, target: str | AsyncConnectionPool[Any] | _Connection | None = None, *, listen_dsn: str | None = None
+        self,
+        target: str | AsyncConnectionPool[Any] | _Connection | None = None,
+        *,
+        listen_dsn: str | None = None,
+        tenant: str | UUID | None = None,
     ) -> None:
         if not isinstance(target, str | AsyncConnectionPool | psycopg.AsyncConnection | None):
             raise wrong_target("AsyncClient takes a DSN, or psycopg's AsyncConnectionPool or AsyncConnection", target)
@@ -60,7 +72,7 @@ class AsyncClient:
         self._offers = PerLoop(lambda: Offers(self._connection))
         # Signals that wait for locked rows leave a connection for the offers of the rest.
         self._declined = PerLoop(lambda: asyncio.Semaphore(MAX_CONNECTIONS - 1))
-        self._closed = False
+        self._tenant = None if tenant is None else checked(tenant)
 
     if TYPE_CHECKING:
 
@@ -209,7 +221,7 @@ class AsyncClient:
             async with self._connection() as conn:
                 if conn is self._source:
                     require_no_transaction(conn)
-                await run(caller.send(name, data, dedupe_key), conn, self._own)
+                await run(caller.send(name, data, dedupe_key), conn, self._own, self._tenant)
             while True:
                 await self._follow(caller, caller.read_reply(shape))
                 if caller.done:
@@ -219,6 +231,8 @@ class AsyncClient:
     async def close(self) -> None:
         """Close the connections that this client opened. A pool or connection that it was given stays open."""
         self._closed = True
+        if self._origin:
+            return
         self._listener.close()
         if isinstance(self._source, Idle):
             self._source.close()
@@ -230,12 +244,12 @@ class AsyncClient:
         await self.close()
 
     def _require_open(self) -> None:
-        if self._closed:
+        if self._is_closed:
             raise NoetaError("This client has been closed.")
 
     async def _run(self, plan: Plan[T]) -> T:
         async with self._connection() as conn:
-            return await run(plan, conn, self._own)
+            return await run(plan, conn, self._own, self._tenant)
 
     async def _signal(self, plan: Plan[Any]) -> Any:
         query = next(plan)
@@ -251,7 +265,7 @@ class AsyncClient:
                 if conn is self._source:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
-                return await run(plan, conn, self._own)
+                return await run(plan, conn, self._own, self._tenant)
         except PASSING as error:
             follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.AsyncConnection))
             return None
@@ -264,7 +278,7 @@ class AsyncClient:
                 conn = source.take() or await psycopg.AsyncConnection.connect(source.dsn, **source.options)
                 try:
                     if probe := source.probe(conn):
-                        await run(probe, conn, own=True)
+                        await run(probe, conn, own=True, tenant=None)
                     yield conn
                 finally:
                     source.give_back(conn)
@@ -295,7 +309,7 @@ class Alarm:
         self._rung.clear()
 
 
-async def run(plan: Plan[T], conn: _Connection, own: bool = False) -> T:
+async def run(plan: Plan[T], conn: _Connection, own: bool, tenant: str | None) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     async with psycopg.AsyncCursor(conn, row_factory=dict_row) as cursor:
         switch = None if own else adapt(cursor)
@@ -304,8 +318,11 @@ async def run(plan: Plan[T], conn: _Connection, own: bool = False) -> T:
                 await cursor.execute(switch[0].sql, switch[0].arguments)
             query = next(plan)
             while True:
-                await cursor.execute(query.sql, query.arguments, prepare=query.prepare if own else None, binary=True)
-                query = plan.send(await cursor.fetchall())
+                async with nullcontext() if own else _turns.setdefault(conn, asyncio.Lock()):
+                    rows = await (
+                        _fetch(cursor, query, own) if tenant is None else _fetch_for(tenant, cursor, query, own)
+                    )
+                query = plan.send(rows)
         except StopIteration as finished:
             result: T = finished.value
             return result
@@ -314,3 +331,21 @@ async def run(plan: Plan[T], conn: _Connection, own: bool = False) -> T:
         finally:
             if switch and is_usable(conn):
                 await cursor.execute(switch[1].sql, switch[1].arguments)
+
+
+async def _fetch(cursor: psycopg.AsyncCursor[Row], query: Query, own: bool) -> list[Row]:
+    await cursor.execute(query.sql, query.arguments, prepare=query.prepare if own else None, binary=True)
+    return await cursor.fetchall()
+
+
+async def _fetch_for(tenant: str, cursor: psycopg.AsyncCursor[Row], query: Query, own: bool) -> list[Row]:
+    visit, rows = Visit(cursor.connection, tenant), None
+    try:
+        await cursor.execute(visit.enter(), prepare=False)
+        cursor.nextset()
+        visit.admit(await cursor.fetchall())
+        rows = await _fetch(cursor, query, own)
+    finally:
+        if last := visit.leave(succeeded=rows is not None):
+            await cursor.execute(last, prepare=False)
+    return rows

@@ -42,6 +42,7 @@ class Task:
     in_doubt: Json = None
     unread: Json = None
     published: dict[str, Json] = field(default_factory=dict)
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, overload
+from uuid import UUID
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg.rows import dict_row
@@ -20,8 +22,9 @@ from noeta_pg.client._calling import Caller
 from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle, require_no_transaction
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
-from noeta_pg.client._plan import Plan, T, document, explained
+from noeta_pg.client._plan import Plan, Query, Row, T, document, explained
 from noeta_pg.client._records import LogEvent, TranscriptEntry
+from noeta_pg.client._tenants import Confinable, Visit, checked
 from noeta_pg.errors import NoetaError
 
 if TYPE_CHECKING:
@@ -30,23 +33,26 @@ if TYPE_CHECKING:
 _P = ParamSpec("_P")
 _Options = Mapping[str, Any] | None
 
+# Clients of several tenants may share a caller's connection, and none may come between another's statements.
+_turns = WeakKeyDictionary[psycopg.Connection[Any], threading.Lock]()
+
 
 def _method(plan: Callable[_P, Plan[T]]) -> Callable[Concatenate["Client", _P], T]:
     def method(self: "Client", /, *args: _P.args, **kwargs: _P.kwargs) -> T:
         steps = plan(*args, **kwargs)
         with self._connection() as conn:
-            return _run(steps, conn, isinstance(self._source, Idle))
+            return _run(steps, conn, isinstance(self._source, Idle), self._tenant)
 
     document(method, plan)
     return method
 
 
-class Client:
+class Client(Confinable):
     """Calls the kernel, from any number of threads.
 
     `target` is a DSN (by default NOETA_DSN, or libpq's PG* variables), a pool, or your own connection. On that, calls
     join your transaction, and never commit or roll it back. Otherwise each call commits. `listen_dsn` is a direct
-    connection for LISTEN, when `target` goes through a pooler.
+    connection for LISTEN, when `target` goes through a pooler. With `tenant`, it sees that tenant's tasks alone.
     """
 
     def __init__(
@@ -54,13 +60,14 @@ class Client:
         target: str | ConnectionPool[Any] | psycopg.Connection[Any] | None = None,
         *,
         listen_dsn: str | None = None,
+        tenant: str | UUID | None = None,
     ) -> None:
         if not isinstance(target, str | ConnectionPool | psycopg.Connection | None):
             raise wrong_target("Client takes a DSN, or psycopg's ConnectionPool or Connection", target)
         self._source: Idle[psycopg.Connection[Any]] | ConnectionPool[Any] | psycopg.Connection[Any]
         self._source = Idle(target) if isinstance(target, str | None) else target
         self._listener = Listener.of(self._source, listen_dsn)
-        self._closed = False
+        self._tenant = None if tenant is None else checked(tenant)
         self._renew_limits()
         _forks.in_child(self, Client._renew_limits)
 
@@ -213,7 +220,7 @@ class Client:
             with self._connection() as conn:
                 if conn is self._source:
                     require_no_transaction(conn)
-                _run(caller.send(name, data, dedupe_key), conn, isinstance(self._source, Idle))
+                _run(caller.send(name, data, dedupe_key), conn, isinstance(self._source, Idle), self._tenant)
             while True:
                 self._read_reply(caller, shape)
                 if caller.done:
@@ -224,6 +231,8 @@ class Client:
     def close(self) -> None:
         """Close the connections that this client opened. A pool or connection that it was given stays open."""
         self._closed = True
+        if self._origin:
+            return
         self._listener.close()
         if isinstance(self._source, Idle):
             self._source.close()
@@ -243,11 +252,11 @@ class Client:
 
     def _follow(self, follower: Follower, plan: Plan[T]) -> T | None:
         try:
-            with self._watchers, self._connection() as conn:
+            with (self._origin or self)._watchers, self._connection() as conn:
                 if conn is self._source:
                     require_no_transaction(conn)
                 self._listener.connect_like(conn)
-                return _run(plan, conn, isinstance(self._source, Idle))
+                return _run(plan, conn, isinstance(self._source, Idle), self._tenant)
         except PASSING as error:
             follower.ride_out(error, can_reconnect=not isinstance(self._source, psycopg.Connection))
             return None
@@ -255,14 +264,14 @@ class Client:
     @contextmanager
     def _connection(self) -> Iterator[psycopg.Connection[Any]]:
         source = self._source
-        if self._closed:
+        if self._is_closed:
             raise NoetaError("This client has been closed.")
         if isinstance(source, Idle):
-            with self._calls:
+            with (self._origin or self)._calls:
                 conn = source.take() or psycopg.connect(source.dsn, **source.options)
                 try:
                     if probe := source.probe(conn):
-                        _run(probe, conn, own=True)
+                        _run(probe, conn, own=True, tenant=None)
                     yield conn
                 finally:
                     source.give_back(conn)
@@ -273,7 +282,7 @@ class Client:
             yield source
 
 
-def _run(plan: Plan[T], conn: psycopg.Connection[Any], own: bool) -> T:
+def _run(plan: Plan[T], conn: psycopg.Connection[Any], own: bool, tenant: str | None) -> T:
     # Not conn.cursor(): the caller's cursor factory may use other placeholders.
     with psycopg.Cursor(conn, row_factory=dict_row) as cursor:
         switch = None if own else adapt(cursor)
@@ -282,8 +291,9 @@ def _run(plan: Plan[T], conn: psycopg.Connection[Any], own: bool) -> T:
                 cursor.execute(switch[0].sql, switch[0].arguments)
             query = next(plan)
             while True:
-                cursor.execute(query.sql, query.arguments, prepare=query.prepare if own else None, binary=True)
-                query = plan.send(cursor.fetchall())
+                with nullcontext() if own else _turns.setdefault(conn, threading.Lock()):
+                    rows = _fetch(cursor, query, own) if tenant is None else _fetch_for(tenant, cursor, query, own)
+                query = plan.send(rows)
         except StopIteration as finished:
             result: T = finished.value
             return result
@@ -292,3 +302,20 @@ def _run(plan: Plan[T], conn: psycopg.Connection[Any], own: bool) -> T:
         finally:
             if switch and is_usable(conn):
                 cursor.execute(switch[1].sql, switch[1].arguments)
+
+
+def _fetch(cursor: psycopg.Cursor[Row], query: Query, own: bool) -> list[Row]:
+    cursor.execute(query.sql, query.arguments, prepare=query.prepare if own else None, binary=True)
+    return cursor.fetchall()
+
+
+def _fetch_for(tenant: str, cursor: psycopg.Cursor[Row], query: Query, own: bool) -> list[Row]:
+    visit, rows = Visit(cursor.connection, tenant), None
+    try:
+        cursor.execute(visit.enter(), prepare=False).nextset()
+        visit.admit(cursor.fetchall())
+        rows = _fetch(cursor, query, own)
+    finally:
+        if last := visit.leave(succeeded=rows is not None):
+            cursor.execute(last, prepare=False)
+    return rows

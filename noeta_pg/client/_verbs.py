@@ -34,7 +34,8 @@ def start(
 ) -> Plan[str]:
     """Create a task, unless one has this id, and return its id.
 
-    Options: `start_at`, `unattended`, `labels`, `priority`, `concurrency`.
+    Options: `start_at`, `unattended`, `labels`, `priority`, `concurrency` (`key`, `limit`, `hold`), `tenant`,
+    `context`, `unique_key`, `timeout` (seconds or a timedelta).
     """
     _warn_of_padding(kind_of(kind), task_id, queue)
     shape = getattr(kind, "result_shape", None)

@@ -81,7 +81,7 @@ class Sandbox(Client):
         timeout = seconds("timeout", timeout)
         deadline = time.monotonic() + timeout
         while True:
-            if self._closed:
+            if self._is_closed:
                 raise NoetaError("This sandbox has been closed.")
             if self._workers.done():
                 self._workers.result()
@@ -129,7 +129,8 @@ class Sandbox(Client):
     def close(self) -> None:
         """Stop the worker, and drop the database."""
         super().close()
-        self._parts.close()
+        if not self._origin:
+            self._parts.close()
 
     def _read_reply(self, caller: Caller, shape: Shape | None) -> None:
         """Time stands still, so `call` would wait for ever for a task that has settled without a reply."""

@@ -68,8 +68,12 @@ class Claim:
 
     @property
     def client(self) -> AsyncClient:
-        """A client on the worker's connections, for reading other tasks. What it writes is not fenced."""
-        return self._host.kernel.client
+        """A client on the worker's connections, for reading other tasks. What it writes is not fenced.
+
+        It is confined to the task's tenant. That of a task with no tenant sees every task.
+        """
+        client = self._host.kernel.client
+        return client if self.tenant is None else client._confined(self.tenant)
 
     def now(self) -> datetime:
         """The time by the database's clock, which is the one that deadlines and timers go by."""

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import StringConstraints
 
-from noeta_pg import Event, Handler
+from noeta_pg import Event, Handler, NoSuchTask
 from noeta_pg.agent import Outcome, Park, Plugin, PluginContext, Tool, ToolContext, ToolOutput, tool
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -127,7 +127,11 @@ class Subagents(Plugin):
         to = ctx.parent_id if to == "parent" and ctx.parent_id else to
         if to == ctx.task_id or (self._may_message and not self._may_message(ctx, to)):
             raise ValueError(f"you may not write to {to}")
-        if (await ctx.client.task(to)).status == "ended":
+        receiver = await ctx.client.task(to)
+        # The client of a task with no tenant sees every task, and its model must learn nothing of a tenant's.
+        if receiver.tenant is not None and receiver.tenant != (await ctx.client.task(ctx.task_id)).tenant:
+            raise NoSuchTask(f"task {to}: no such task")
+        if receiver.status == "ended":
             raise ValueError(f"task {to} has ended")
         ctx.say(message, to=to)
         if notify_when_idle:

@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from noeta_pg.client import AsyncClient
 from noeta_pg.console import _back, _errors, _pages, _reading, _sending, _streams
-from noeta_pg.console._context import Context
+from noeta_pg.console._context import Context, TenantOf
 from noeta_pg.console._guard import Guard, require_token
 from noeta_pg.console._paths import KeepSlashesInIds
 from noeta_pg.console._store import Store
@@ -28,16 +28,21 @@ def create_app(
     token: str | None,
     read_only: bool = False,
     user: Callable[[Request], str | None] | None = None,
+    tenant: TenantOf | None = None,
     listen_dsn: str | None = None,
 ) -> FastAPI:
     """Return the console, to serve or to mount.
 
     With `token=None` it admits everyone, so mount it behind your own authentication. `user(request)` then names
     whoever is signed in, and their answers, retries and forks are logged under that name.
+
+    `tenant(request)`, which may be async, confines each request to one tenant. If it names none, that is a 403.
     """
     if token is not None and not (token and token.isascii() and token.isprintable() and " " not in token):
         raise InvalidArgument("the console's token must be printable ASCII with no spaces, and not empty")
-    context = Context(Store(dsn, listen_dsn), AsyncClient(dsn, listen_dsn=listen_dsn), token, read_only, user)
+    if not (tenant is None or callable(tenant)):
+        raise InvalidArgument(f"tenant must be a function of the request, not {type(tenant).__name__}")
+    context = Context(Store(dsn, listen_dsn), AsyncClient(dsn, listen_dsn=listen_dsn), token, read_only, user, tenant)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

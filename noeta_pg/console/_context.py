@@ -1,13 +1,18 @@
 """What every route has."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from typing import Annotated
+from uuid import UUID
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, HTTPException, Request, Response
 
-from noeta_pg.client import AsyncClient
+from noeta_pg.client import AsyncClient, _tenants
 from noeta_pg.console._store import Store
+from noeta_pg.errors import InvalidArgument
+
+TenantOf = Callable[[Request], str | UUID | Awaitable[str | UUID | None] | None]
 
 
 @dataclass(frozen=True)
@@ -18,11 +23,20 @@ class Context:
     token: str | None
     read_only: bool
     user: Callable[[Request], str | None] | None
+    tenant: TenantOf | None
 
 
 async def _context(request: Request) -> Context:
+    """A route's only way to the database, so no route can forget the tenant."""
     context: Context = request.app.state.context
-    return context
+    if context.tenant is None:
+        return context
+    given = context.tenant(request)
+    try:
+        tenant = _tenants.checked(await given if inspect.isawaitable(given) else given)
+    except InvalidArgument:
+        raise HTTPException(403, "This request has no tenant.") from None
+    return replace(context, store=context.store.for_tenant(tenant), sender=context.sender.for_tenant(tenant))
 
 
 Console = Annotated[Context, Depends(_context)]

@@ -3,12 +3,11 @@
 import secrets
 from typing import Annotated
 
-from fastapi import Depends, HTTPException
+from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from noeta_pg.console._context import Console
 from noeta_pg.console._errors import refusal
 
 _HEADERS = {
@@ -22,10 +21,11 @@ _HEADERS = {
 
 
 async def require_token(
-    console: Console, given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+    request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 ) -> None:
     """There is no cookie: a browser would send one to every other port of this host too."""
-    if not (given and console.token and secrets.compare_digest(given.credentials.encode(), console.token.encode())):
+    token = request.app.state.context.token
+    if not (given and token and secrets.compare_digest(given.credentials.encode(), token.encode())):
         problem = "That is not the console's token." if given else "Send the token, as `Authorization: Bearer TOKEN`."
         raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
 

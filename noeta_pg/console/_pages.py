@@ -77,7 +77,7 @@ _FAMILY = as_list(f"""
 with recursive line as (
   select task_id, parent_id from noeta.tasks where task_id = task.task_id
   union all
-  select t.task_id, t.parent_id from line, noeta.tasks t where t.task_id = line.parent_id
+  select t.* from line, lateral (select task_id, parent_id from noeta.tasks where task_id = line.parent_id offset 0) t
 ), near as (
   select task_id from line
   union

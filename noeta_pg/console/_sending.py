@@ -29,6 +29,7 @@ from noeta_pg.console._shapes import (
 )
 
 _PATIENCE_SECONDS = 10
+_TENANT = "select coalesce(noeta.current_tenant(), '')"
 
 
 async def _bounded() -> AsyncIterator[None]:
@@ -49,7 +50,9 @@ Key = Annotated[
 async def start(console: Console, body: Start, idempotency_key: Key = None) -> Started:
     """Start a task, unless one has this id. With no id, the idempotency key decides it."""
     if body.task_id is None and idempotency_key:
-        body.task_id = stable_id(idempotency_key, f"start {body.kind}")
+        # All tenants share the space of ids. The database is asked, since the console's role may be bound to one.
+        tenant = await console.store.value(_TENANT) or (body.options or {}).get("tenant")
+        body.task_id = stable_id(idempotency_key, _json.dumps([tenant, body.kind]) if tenant else f"start {body.kind}")
     return Started(task_id=await console.sender.start(**dict(body)))
 
 

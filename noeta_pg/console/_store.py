@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections import defaultdict
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -23,6 +23,7 @@ from noeta_pg.errors import NoetaError
 _POLL_SECONDS = 2.0
 _PAUSE_SECONDS = 0.05
 _REQUESTS_PAUSE_SECONDS = 0.5
+_MAX_SHARED = 256
 
 
 @dataclass
@@ -36,13 +37,13 @@ class _Shared:
 class Store(AsyncClient):
     def __init__(self, dsn: str | None, listen_dsn: str | None) -> None:
         super().__init__(dsn, listen_dsn=listen_dsn)
-        self._shared = PerLoop(lambda: defaultdict[str, _Shared](_Shared))
+        self._shared = PerLoop(lambda: OrderedDict[tuple[str | None, str], _Shared]())
 
     async def read(self, plan: Plan[T]) -> T:
         # A viewer who leaves cancels their stream, and to cancel a query midway would cost the connection.
         with anyio.CancelScope(shield=True):
             async with self._connection() as conn:
-                result = await run(plan, conn)
+                result = await run(plan, conn, own=False, tenant=self._tenant)
         return result
 
     async def value(self, query: str, *arguments: object) -> str:
@@ -50,7 +51,7 @@ class Store(AsyncClient):
 
     async def recent_value(self, query: str) -> str:
         """For a query that reads every task: it gets a twentieth of one connection's time, however many ask."""
-        async with (shared := self._shared()[query]).lock:
+        async with (shared := self._share(query)).lock:
             if time.monotonic() > shared.began + max(1, 20 * shared.took):
                 await self._read_into(shared, query)
             return shared.value
@@ -58,12 +59,20 @@ class Store(AsyncClient):
     async def fresh_value(self, query: str) -> str:
         """Never older than the call. It rests between reads, and all who ask meanwhile share the next one."""
         asked = time.monotonic()
-        async with (shared := self._shared()[query]).lock:
+        async with (shared := self._share(query)).lock:
             if shared.began <= asked:
                 rest = min(max(0.1, 5 * shared.took), 5)
                 await asyncio.sleep(max(0, shared.began + rest - time.monotonic()))
                 await self._read_into(shared, query)
             return shared.value
+
+    def _share(self, query: str) -> _Shared:
+        """Only viewers of one tenant share a value. Those of the tenants that asked last are kept."""
+        values, key = self._shared(), (self._tenant, query)
+        values[key] = shared = values.pop(key, None) or _Shared()
+        if len(values) > _MAX_SHARED:
+            values.popitem(last=False)
+        return shared
 
     async def _read_into(self, shared: _Shared, query: str) -> None:
         began = time.monotonic()

@@ -10,7 +10,7 @@ from noeta_pg import embedded
 from noeta_pg._dsn import cleaned, parse, resolve
 from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import err
-from noeta_pg.client import Client
+from noeta_pg.client import Client, _tenants
 from noeta_pg.errors import InvalidArgument
 
 _HELP = "The database. Without it: NOETA_DSN, then libpq's PG* variables, then an embedded Postgres in .noeta/."
@@ -40,13 +40,26 @@ def dsn_option(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_dsn
 
 
-def client_option(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command `--dsn`, and call it with a `client`."""
+def _tenant(ctx: click.Context, param: click.Parameter, tenant: str | None) -> str | None:
+    try:
+        return None if tenant is None else _tenants.checked(tenant)
+    except InvalidArgument as error:
+        raise click.BadParameter(str(error)) from None
 
+
+tenant_option = click.option(
+    "--tenant", metavar="NAME", callback=_tenant, help="See only this tenant's tasks, and start tasks as theirs."
+)
+
+
+def client_option(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give a command `--dsn` and `--tenant`, and call it with a `client`."""
+
+    @tenant_option
     @dsn_option
     @functools.wraps(command)
-    def with_client(dsn: str, **arguments: Any) -> Any:
-        with Client(dsn) as client:
+    def with_client(dsn: str, tenant: str | None, **arguments: Any) -> Any:
+        with Client(dsn, tenant=tenant) as client:
             return command(client=client, **as_meant(client, arguments))
 
     return with_client

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import psycopg
 
-from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._database import dsn_option, tenant_option
 from noeta_pg.cli._filters import filter_options
 from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import brief, err, json_option, print_json
@@ -27,9 +27,11 @@ _dry_option = click.option("--dry-run", is_flag=True, help="Show what would be d
 @_for_option
 @_dry_option
 @json_option
+@tenant_option
 @dsn_option
 def retry(
     dsn: str,
+    tenant: str | None,
     task_ids: Sequence[str],
     from_step: str | None,
     on_behalf_of: str | None,
@@ -43,7 +45,7 @@ def retry(
     exit status is 1 if any is refused.
     """
     _require_choice(task_ids, filters)
-    with _client(dsn, dry_run) as client:
+    with _client(dsn, tenant, dry_run) as client:
         results = client.retry_many(_ids(client, task_ids), from_step, on_behalf_of, **as_meant(client, filters))
     _report(results, "retried", dry_run, as_json)
 
@@ -57,9 +59,11 @@ def retry(
 @_for_option
 @_dry_option
 @json_option
+@tenant_option
 @dsn_option
 def fork(
     dsn: str,
+    tenant: str | None,
     task_ids: Sequence[str],
     before_step: str | None,
     before_seq: int | None,
@@ -80,7 +84,7 @@ def fork(
         raise click.UsageError("--id goes with --before-seq.")
     if before_seq is not None and len(task_ids) != 1:
         raise click.UsageError("--before-seq takes one TASK. For several, use --before-step.")
-    with _client(dsn, dry_run) as client:
+    with _client(dsn, tenant, dry_run) as client:
         ids = _ids(client, task_ids)
         if ids and before_seq is not None:
             new_task_id = as_meant(client, {"task_id": new_task_id})["task_id"]
@@ -100,13 +104,13 @@ def _ids(client: Client, task_ids: Sequence[str]) -> list[str] | None:
 
 
 @contextmanager
-def _client(dsn: str, dry_run: bool) -> Iterator[Client]:
+def _client(dsn: str, tenant: str | None, dry_run: bool) -> Iterator[Client]:
     """Only the kernel knows what it would refuse, so a dry run is a real one that is rolled back."""
     if dry_run:
         with psycopg.connect(dsn, **options(dsn)) as conn, conn.transaction(force_rollback=True):
-            yield Client(conn)
+            yield Client(conn, tenant=tenant)
     else:
-        with Client(dsn) as client:
+        with Client(dsn, tenant=tenant) as client:
             yield client
 
 

@@ -10,7 +10,7 @@ import click
 
 from noeta_pg._app import App
 from noeta_pg.cli._apps import load_app
-from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._database import dsn_option, tenant_option
 from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import brief, err, plain
 from noeta_pg.client import Client, Task
@@ -28,8 +28,9 @@ def _needs_extra(ctx: click.Context, param: click.Parameter, target: str) -> str
 @click.argument("agent", required=False)
 @click.option("--id", "task_id", help="The task's id. If it exists, the conversation goes on where it was left.")
 @click.option("--worker/--no-worker", default=True, help="Run a worker here, or leave the task to others.")
+@tenant_option
 @dsn_option
-def chat(dsn: str, target: str, agent: str | None, task_id: str | None, worker: bool) -> None:
+def chat(dsn: str, tenant: str | None, target: str, agent: str | None, task_id: str | None, worker: bool) -> None:
     """Talk to an agent, and answer its approvals and questions.
 
     APP is a file or a module, and AGENT can be left out if it has only one. Esc or Ctrl-C stops a turn, and Ctrl-D
@@ -40,7 +41,7 @@ def chat(dsn: str, target: str, agent: str | None, task_id: str | None, worker: 
 
     app = load_app(target)
     at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
-    with Client(dsn) as client:
+    with Client(dsn, tenant=tenant) as client:
         task_id = as_meant(client, {"task_id": task_id})["task_id"]
         task = _attached(client, app, agent, task_id)
     err.print(f"Task {brief(task.task_id, 512)}", style="dim")

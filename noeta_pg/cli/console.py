@@ -12,7 +12,7 @@ import click
 import psycopg
 
 from noeta_pg import schema
-from noeta_pg.cli._database import checked, dsn_option
+from noeta_pg.cli._database import checked, dsn_option, tenant_option
 from noeta_pg.cli._terminal import out
 
 _LOOPBACK = ["localhost", "127.0.0.1", "[::1]"]
@@ -35,9 +35,16 @@ class _NeedsExtra(click.Command):
 @click.option("--allow-host", multiple=True, metavar="NAME", help="Another name by which it is reached. Repeatable.")
 @click.option("--read-only", is_flag=True, help="Refuse every write.")
 @click.option("--listen-dsn", envvar="NOETA_LISTEN_DSN", callback=checked, help="For LISTEN, if --dsn is a pooler.")
+@tenant_option
 @dsn_option
 def console(
-    dsn: str, port: int, host: str, allow_host: tuple[str, ...], read_only: bool, listen_dsn: str | None
+    dsn: str,
+    tenant: str | None,
+    port: int,
+    host: str,
+    allow_host: tuple[str, ...],
+    read_only: bool,
+    listen_dsn: str | None,
 ) -> None:
     """Serve the web console and the HTTP API.
 
@@ -52,7 +59,8 @@ def console(
         schema.check(conn)
     chosen = os.environ.get("NOETA_CONSOLE_TOKEN", "").strip()
     token = chosen or secrets.token_urlsafe(24)
-    app = create_app(dsn, token=token, read_only=read_only, listen_dsn=listen_dsn)
+    tenant_of = None if tenant is None else lambda _: tenant
+    app = create_app(dsn, token=token, read_only=read_only, tenant=tenant_of, listen_dsn=listen_dsn)
 
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

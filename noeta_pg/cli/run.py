@@ -14,7 +14,7 @@ from noeta_pg._app import App
 from noeta_pg.cli._apps import load_app
 from noeta_pg.cli._arguments import VALUE
 from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, put_while_open, resume_hint
-from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._database import dsn_option, tenant_option
 from noeta_pg.cli._keyboard import Keyboard
 from noeta_pg.cli._log import print_event
 from noeta_pg.cli._padding import as_meant
@@ -31,8 +31,11 @@ from noeta_pg.worker import Worker
 @click.argument("input", type=VALUE, required=False)
 @click.option("--id", "task_id", help="The task's id. If it exists, it is picked up where it was left.")
 @json_option
+@tenant_option
 @dsn_option
-def run(dsn: str, target: str, kind: str | None, input: Any, task_id: str | None, as_json: bool) -> None:
+def run(
+    dsn: str, tenant: str | None, target: str, kind: str | None, input: Any, task_id: str | None, as_json: bool
+) -> None:
     """Run one task here: show its log, and ask its approvals and questions.
 
     APP is a file or a module, and KIND can be left out if it has only one. INPUT is JSON or plain text. Ctrl-C leaves
@@ -40,7 +43,7 @@ def run(dsn: str, target: str, kind: str | None, input: Any, task_id: str | None
     """
     app = load_app(target)
     log_to_stderr(logging.ERROR)
-    with Client(dsn) as client:
+    with Client(dsn, tenant=tenant) as client:
         task_id = as_meant(client, {"task_id": task_id})["task_id"]
         task = started(client, app, kind, input, task_id)
         err.print(f"Task {brief(task.task_id, 512)}", style="dim")

@@ -24,6 +24,10 @@ _wake_option = click.option("--wake/--no-wake", default=True, help="Whether this
 @click.option("--label", "labels", type=LABEL, multiple=True, help="A label to find it by. Repeatable.")
 @click.option("--priority", type=int, help="Higher is claimed first. Without it, 0.")
 @click.option("--concurrency", type=(str, int), metavar="KEY LIMIT", help="Run at most LIMIT tasks with KEY at once.")
+@click.option("--hold", is_flag=True, help="Keep its place under --concurrency through waits, until it ends.")
+@click.option("--unique-key", metavar="KEY", help="If a task of this kind with this key is open, print its id instead.")
+@click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Cancel it if it has not ended after this long.")
+@click.option("--context", type=VALUE, metavar="JSON", help="An object that the task and its descendants can read.")
 @click.option("--unattended", is_flag=True, help="Fail rather than wait for a person.")
 @json_option
 @client_option
@@ -37,6 +41,10 @@ def start(
     labels: list[tuple[str, str]],
     priority: int | None,
     concurrency: tuple[str, int] | None,
+    hold: bool,
+    unique_key: str | None,
+    timeout: float | None,
+    context: Any,
     unattended: bool,
     as_json: bool,
 ) -> None:
@@ -48,8 +56,14 @@ def start(
         "priority": priority,
     }
     if concurrency:
-        options["concurrency"] = {"key": concurrency[0], "limit": concurrency[1]}
-    task_id = client.start(kind, input, task_id, queue, {key: value for key, value in options.items() if value})
+        options["concurrency"] = {"key": concurrency[0], "limit": concurrency[1]} | ({"hold": True} if hold else {})
+    elif hold:
+        raise click.UsageError("--hold goes with --concurrency.")
+    options = {key: value for key, value in options.items() if value}
+    # An empty one of these is a mistake, for the kernel to refuse.
+    exact = {"unique_key": unique_key, "timeout": timeout, "context": context}
+    options |= {key: value for key, value in exact.items() if value is not None}
+    task_id = client.start(kind, input, task_id, queue, options)
     if as_json:
         print_json({"task_id": task_id})
     else:

@@ -17,7 +17,7 @@ begin
   cutoff := noeta._now() - make_interval(secs => seconds);
 
   for root in
-    select t.task_id from noeta._task t where t.parent_id is null and t.ended_at <= cutoff order by t.ended_at
+    select t.task_id from noeta._state t where t.parent_id is null and t.ended_at <= cutoff order by t.ended_at
   loop
     tree := noeta._ended_tree(root, null, cutoff);
     continue when tree is null or not noeta._lock_rows(tree, patient => false);
@@ -33,6 +33,7 @@ begin
   for restart in
     select r.task_id, max(r.seq) as seq, array_agg(r.place) as places from (
       select r.task_id, r.seq, r.ctid as place from noeta._restarted r where r.at <= cutoff
+        and (select true from noeta._state t where t.task_id = r.task_id)
       order by r.at limit greatest(max_tasks - count, 0) for update skip locked
     ) r
     group by r.task_id

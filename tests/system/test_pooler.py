@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 
-from noeta_pg import App, AsyncClient, Client
+from noeta_pg import App, AsyncClient, Client, NoSuchTask
 from noeta_pg.agent import Agent, tool
 from noeta_pg.cli import main
 from noeta_pg.client import _following
@@ -158,3 +158,14 @@ async def test_a_busy_client_prepares_nothing_through_it(pooled):
         for _ in range(10):
             await client.signal(await client.start("k"), "go")
     assert not in_every_session(pooled, "select name from pg_prepared_statements")
+
+
+def test_a_clients_tenant_never_reaches_the_next_user_of_a_pooled_session(dsn):
+    with pgbouncer(dsn, size=1) as pooled, Client(pooled) as everyone, Client(pooled, tenant="acme") as acme:
+        for count in range(1, 9):
+            acme.start("k")
+            everyone.for_tenant("zenith").start("k")
+            with pytest.raises(NoSuchTask):
+                acme.cancel(everyone.start("k"))
+            assert [task.tenant for task in acme.tasks()] == ["acme"] * count
+            assert len(everyone.tasks()) == 3 * count

@@ -22,6 +22,7 @@ GROWTH = [
     "senders",
     "workers",
     "keys",
+    "tenants",
     "agents",
     "compaction",
     "console",

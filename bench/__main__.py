@@ -24,6 +24,7 @@ GROWTH = [
     "workers",
     "keys",
     "throttles",
+    "tenants",
     "agents",
     "compaction",
     "console",

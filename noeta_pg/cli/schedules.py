@@ -11,7 +11,6 @@ from noeta_pg.cli._terminal import ago, brief, err, json_option, print_json, pri
 from noeta_pg.client import Client, Schedule
 
 _name_argument = click.argument("schedule_name", metavar="NAME")
-_tenant_option = click.option("--tenant", "owner", help="Whose schedule it is.")
 _for_option = click.option("--on-behalf-of", metavar="NAME", help="Who asked for it, for the record.")
 
 
@@ -48,36 +47,31 @@ def schedule(client: Client, schedule_name: str, as_json: bool, **arguments: Any
 
 @click.command()
 @_name_argument
-@_tenant_option
 @client_option
-def unschedule(client: Client, schedule_name: str, owner: str | None) -> None:
+def unschedule(client: Client, schedule_name: str) -> None:
     """Delete a schedule. Runs that have started go on."""
-    if not client.unschedule(schedule_name, owner):
+    if not client.unschedule(schedule_name):
         raise click.ClickException(f"schedule {brief(schedule_name)}: no such schedule")
 
 
 @click.command()
 @_name_argument
 @click.option("--resume", is_flag=True, help="End the pause.")
-@_tenant_option
 @_for_option
 @json_option
 @client_option
-def pause_schedule(
-    client: Client, schedule_name: str, resume: bool, owner: str | None, on_behalf_of: str | None, as_json: bool
-) -> None:
+def pause_schedule(client: Client, schedule_name: str, resume: bool, on_behalf_of: str | None, as_json: bool) -> None:
     """Pause a schedule, or resume it."""
-    _print_next(client.pause_schedule(schedule_name, not resume, owner, on_behalf_of), as_json)
+    _print_next(client.pause_schedule(schedule_name, not resume, on_behalf_of=on_behalf_of), as_json)
 
 
 @click.command()
 @_name_argument
-@_tenant_option
 @_for_option
 @client_option
-def run_schedule(client: Client, schedule_name: str, owner: str | None, on_behalf_of: str | None) -> None:
+def run_schedule(client: Client, schedule_name: str, on_behalf_of: str | None) -> None:
     """Start a run of a schedule now, and print its id."""
-    click.echo(brief(client.run_schedule(schedule_name, owner, on_behalf_of), 512))
+    click.echo(brief(client.run_schedule(schedule_name, on_behalf_of=on_behalf_of), 512))
 
 
 def _row(each: Schedule) -> list[str]:

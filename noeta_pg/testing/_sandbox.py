@@ -30,7 +30,9 @@ _LONGEST = LEASE - timedelta(days=365)
 
 _BUSY = """
 select task_id, kind, queue, status from noeta.tasks
-where status in ('ready', 'running') or (status = 'waiting' and ready_at <= %s)
+where status = 'running' or (status = 'waiting' and ready_at <= %s) or status = 'ready' and (
+  concurrency_key is null or noeta.next_due(queue, array[kind], '{"protocol": 32767}') <= '0 s'
+)
 order by created_at
 """
 # A kept task shows as waiting until its holder has heard of the delivery. Only a renewal tells that one has come.
@@ -41,10 +43,16 @@ where t.holder is not null and r.woken
 """
 _LOGGED = "select sum(seq) as events from noeta.tasks"
 _NEXT_DUE = """
-select least(min(ready_at), (select min(due_at) from noeta._timetable), %s) as moment
-from noeta.tasks where status = 'waiting'
+select least(
+  min(ready_at) filter (where status = 'waiting'), min(timeout_at), (select min(due_at) from noeta._timetable), %s
+) as moment
+from noeta.tasks
 """
-_DUE_SCHEDULES = "select noeta.tick(queue) from noeta._timetable where due_at <= %s group by queue"
+_TICK = """
+select noeta.tick(queue)
+from (select queue, due_at from noeta._timetable union select queue, timeout_at from noeta.tasks) due
+where due_at <= %s group by queue
+"""
 _WAKE_WORKERS = """
 select case when holder is null
   then pg_notify(noeta.queue_channel(queue), 'ready') else pg_notify(noeta.worker_channel(holder), task_id)
@@ -86,18 +94,21 @@ class Sandbox(Client):
         return self._clock.now
 
     def settle(self, timeout: float | timedelta = _SETTLE_SECONDS) -> None:
-        """Return once every task has ended or waits. Raise WaitTimeout after `timeout` real seconds."""
+        """Return once every task has ended, waits, or is held back by its concurrency key.
+
+        Raise WaitTimeout after `timeout` real seconds.
+        """
         __tracebackhide__ = True
         timeout = seconds("timeout", timeout)
         deadline = time.monotonic() + timeout
         while True:
-            if self._closed:
+            if self._is_closed:
                 raise NoetaError("This sandbox has been closed.")
             if self._workers.done():
                 self._workers.result()
             # A task that moves on between two of these looks makes the log longer.
             logged = self._rows(_LOGGED)
-            firing = self._rows(_DUE_SCHEDULES, self.now())
+            firing = self._rows(_TICK, self.now())
             busy = self._rows(_KEPT_AND_WOKEN) + self._rows(_BUSY, self.now())
             if not busy and not firing and logged == self._rows(_LOGGED):
                 return
@@ -105,7 +116,9 @@ class Sandbox(Client):
                 self._require_worker(task)
             if (busy or firing) and time.monotonic() >= deadline:
                 named = ", ".join(f"{task.kind} task {task.task_id} is {task.status}" for task in busy[:5])
-                raise WaitTimeout(f"the sandbox has not settled after {timeout:g} s: {named or 'a schedule is due'}")
+                raise WaitTimeout(
+                    f"the sandbox has not settled after {timeout:g} s: {named or 'a schedule or a timeout is due'}"
+                )
             time.sleep(_POLL_SECONDS)
 
     def advance(self, by: float | timedelta, timeout: float | timedelta = _SETTLE_SECONDS) -> None:
@@ -140,7 +153,8 @@ class Sandbox(Client):
     def close(self) -> None:
         """Stop the worker, and drop the database."""
         super().close()
-        self._parts.close()
+        if not self._origin:
+            self._parts.close()
 
     def _read_reply(self, caller: Caller, shape: Shape | None) -> None:
         """Time stands still, so `call` would wait for ever for a task that has settled without a reply."""
@@ -153,6 +167,8 @@ class Sandbox(Client):
     def _require_awake(self, task_id: str, awaited: str) -> None:
         __tracebackhide__ = True
         task = self.task(task_id)
+        if task.status == "ready" and not self._rows(_BUSY, self.now()):
+            raise WaitTimeout(f"task {task_id} has not {awaited}: its concurrency key holds it back")
         if task.status == "waiting" and task.holder is None:
             state = f"is stopped: {task.notice}" if task.stopped else f"waits for {task.wait or 'its start_at'}"
             hint = f". It falls due if you advance by {task.ready_at - self.now()}" if task.ready_at else ""

@@ -119,3 +119,21 @@ async def test_a_timeout_cancels_a_step_on_a_worker_that_has_no_room_to_claim(ap
 
     async with running(app, dsn, concurrency=1) as run:
         assert await run.result(await run.start(parent)) == ["cancelled", "timeout"]
+
+
+def test_a_sandbox_settles_with_a_task_held_back_and_stops_at_a_timeout(app, sandbox_for):
+    @app.workflow
+    async def job(ctx):
+        began = ctx.now()
+        await ctx.sleep(100)
+        return began.timestamp()
+
+    with sandbox_for(app) as sandbox:
+        began, lock = sandbox.now().timestamp(), {"concurrency": {"key": "one", "limit": 1, "hold": True}}
+        sandbox.start(job, options={**lock, "timeout": 30})
+        sandbox.settle()
+        second = sandbox.start(job, options=lock)
+        with pytest.raises(WaitTimeout, match="its concurrency key holds it back"):
+            sandbox.result(second)
+        sandbox.advance(1000)
+        assert round(sandbox.result(second) - began) == 30

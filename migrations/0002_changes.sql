@@ -92,7 +92,7 @@ end;
 
 drop function
   noeta.claim(text, text, int, interval, text[]), noeta.next_due(text, text[]), noeta.resume(text, text, jsonb, text),
-  noeta._ended_tree(text, timestamptz);
+  noeta._ended_tree(text, timestamptz), noeta.prune(interval, int);
 
 -- Above this line, write by hand. Below it, `make migration` writes from sql/.
 
@@ -4499,6 +4499,8 @@ begin
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   elsif task.parent_id is not null then
     raise 'task %: it is a child, so retry its root, %', task_id, task.root_id using errcode = '22023';
+  elsif noeta._is_purging(task_id) then
+    raise 'task %: it is being purged', task_id using errcode = 'NT001';
   elsif coalesce(task.outcome, '') not in ('failed', 'cancelled') then
     raise 'task %: only a failed or cancelled task can be retried, and it is %',
       task_id, coalesce(task.outcome, task.status) using errcode = '22023';
@@ -5317,8 +5319,9 @@ begin
     piece.text := noeta._payload(
       piece.task_id, 'a chunk', noeta._field(piece.task_id, chunk, 'text', 'string', true)
     ) #>> '{}';
-    -- No lock, so no delivery holds text up. A chunk that slips in as its claim ends is never read: see _is_live.
-    select t.* into task from noeta._state t where t.task_id = piece.task_id;
+    -- Only a deletion waits for this lock, so no delivery holds text up. A chunk that slips in as its claim ends is
+    -- never read: see _is_live.
+    select t.* into task from noeta._state t where t.task_id = piece.task_id for key share skip locked;
     if not noeta._is_live(task, piece.epoch, piece.activity) then
       return next false;
       continue;
@@ -5624,6 +5627,215 @@ create table noeta._label (
 
 create index _label_active on noeta._label (facet, active_at);
 
+-- sql/finding/find.sql
+create or replace function noeta.find(
+  filters jsonb default '{}', after text default null, max_tasks bigint default 100, order_by text default 'active_at'
+) returns table (task_id text, cursor text)
+language plpgsql stable as $$
+declare
+  conditions text;
+  after_at timestamptz := 'infinity';
+  after_id text := '';
+  -- The tasks that match are few, and another index has them.
+  is_narrow boolean;
+  facet bigint;
+  source text := 'noeta._task t';
+  ids text[];
+  cursors text[];
+begin
+  filters := noeta._object(
+    '(any)', 'the filters', noeta._printable('(any)', coalesce(filters, '{}')),
+    '{tenant,kind,queue,status,outcome,stopped,labels,parent_id,tree,step,search,since,active_since,active_before}'
+  );
+  conditions := noeta._conditions(filters);
+  if max_tasks < 0 then
+    raise 'max_tasks must be 0 or more, not %', max_tasks using errcode = '22023';
+  elsif coalesce(order_by, '') not in ('active_at', 'created_at') then
+    raise 'order_by must be active_at or created_at' using errcode = '22023';
+  end if;
+
+  if after is not null then
+    begin
+      after := convert_from(decode(after, 'hex'), 'UTF8');
+      after_at := noeta._time('(any)', 'the cursor', to_jsonb(split_part(after, '_', 1)));
+      after_id := substr(after, strpos(after, '_') + 1);
+    exception when data_exception then
+      raise 'the cursor must be one that an earlier page gave' using errcode = '22023';
+    end;
+  end if;
+
+  is_narrow := filters ?| '{parent_id,tree}' or filters @> '{"stopped": true}';
+  if not is_narrow then
+    facet := noeta._rarest_facet(filters);
+  end if;
+  if facet is not null then
+    source := noeta._listed_under(facet);
+  end if;
+
+  if order_by = 'active_at' then
+    -- The same bounds again, where the label's index can use them.
+    if facet is not null then
+      after_at := least(after_at, noeta._time('(any)', 'active_before', filters -> 'active_before'));
+      conditions := conditions || format(' and l.active_at >= %L', coalesce(
+        noeta._iso(noeta._time('(any)', 'active_since', filters -> 'active_since')), '-infinity'
+      ));
+    end if;
+    return query select * from noeta._page(
+      source, case when facet is null then 'coalesce(t.active_at, t.ended_at, t.created_at)' else 'l.active_at' end,
+      conditions, after_at, after_id, max_tasks
+    );
+    return;
+  end if;
+
+  -- No index has tasks by age, but the log has their first events. Most filters are met by recent tasks. One pass over
+  -- all tasks finds the rest, and is many times quicker than going on by that index.
+  if not (is_narrow or filters @> '{"status": "ready"}') and max_tasks <= 5000 then
+    select array_agg(p.task_id), array_agg(p.cursor) into ids, cursors from noeta._page(
+      $q$(
+        select e.task_id, e.at from noeta._event e
+        where e.type = 'TaskCreated' and e.at <= $1 and (e.at < $1 or e.task_id > $2)
+        order by e.at desc, e.task_id limit 5000
+      ) e, lateral (select * from noeta._task t where t.task_id = e.task_id offset 0) t$q$,
+      'e.at', conditions, after_at, after_id, max_tasks
+    ) p;
+    if cardinality(ids) = max_tasks then
+      return query select unnest(ids), unnest(cursors);
+      return;
+    end if;
+  end if;
+  return query select * from noeta._page(source, 't.created_at', conditions, after_at, after_id, max_tasks);
+end
+$$;
+
+comment on function noeta.find is
+'Returns the ids of up to `max_tasks` tasks that match every filter, the most recently active first. For the next page,
+pass the last row''s `cursor` as `after`. No task is skipped or repeated unless it is active meanwhile, which moves it to
+the front. A null `max_tasks` means all. With `order_by => ''created_at''` the newest come first, and none ever moves.
+
+| Filter | Tasks that |
+|---|---|
+| `tenant`, `kind`, `queue`, `status`, `outcome`, `parent_id` | have this value |
+| `labels` | have all the labels in this object |
+| `active_since`, `active_before` | were last active at or after this time, or before it |
+| `since` | ended or, if alive, were started at or after this time |
+| `stopped` | need a person (`true`), or do not |
+| `tree` | are this task or its descendants |
+| `step` | failed in this step |
+| `search` | have this text in their id, kind or labels, in either case |
+
+Times are ISO 8601, with an offset. A filter that is unknown or null raises `22023`.';
+
+-- sql/finding/_conditions.sql
+-- The one definition of the filters: a condition on "noeta._task t", which also keeps to the caller's tenant.
+--
+-- This is SQL as text, unlike the rest of the kernel, because the best index depends on which filters are given.
+create or replace function noeta._conditions(filters jsonb) returns text
+language plpgsql stable as $$
+declare
+  conditions text := coalesce('t.tenant = ' || quote_literal(noeta._scope()), 'true');
+  filter record;
+  value text;
+begin
+  for filter in
+    select f.* from (values
+      ('tenant', 'string', 't.tenant = %L'),
+      ('kind', 'string', 't.kind = %L'),
+      ('queue', 'string', 't.queue = %L'),
+      ('status', 'string', 't.status = %L'),
+      ('outcome', 'string', 't.outcome = %L'),
+      ('stopped', 'boolean', '(t.stopped is not null) = %L'),
+      ('labels', 'object', 't.labels @> %L'),
+      ('parent_id', 'string', 't.parent_id = %L'),
+      ('tree', 'string', 't.task_id = any(noeta._tree(%L))'),
+      ('step', 'string', $c$t.status = 'ended' and %L = (
+        select e.data #>> '{error,step}' from noeta._event e where e.task_id = t.task_id and e.seq = t.seq
+      )$c$),
+      ('search', 'string', $c$(t.task_id ilike %1$L or t.kind ilike %1$L or nullif(t.labels, '{}')::text ilike %1$L)$c$),
+      ('since', 'time', 'coalesce(t.ended_at, t.created_at) >= %L'),
+      ('active_since', 'time', 'coalesce(t.active_at, t.ended_at, t.created_at) >= %L'),
+      ('active_before', 'time', 'coalesce(t.active_at, t.ended_at, t.created_at) < %L')
+    ) f (name, type, condition)
+    where filters ? f.name
+  loop
+    -- A null is refused: a caller whose variable was unset would otherwise reach more tasks than it meant to.
+    value := noeta._field('(any)', filters, filter.name, replace(filter.type, 'time', 'string'), true) #>> '{}';
+    if filter.type = 'time' then
+      value := noeta._iso(noeta._time('(any)', filter.name, filters -> filter.name));
+    elsif filter.name = 'search' then
+      value := '%' || regexp_replace(value, $re$[\\%_]$re$, $re$\\\&$re$, 'g') || '%';
+    elsif filter.name = 'status' and value not in ('ready', 'running', 'waiting', 'ended') then
+      raise 'task (any): status must be ready, running, waiting or ended' using errcode = '22023';
+    elsif filter.name = 'outcome' and value not in ('completed', 'failed', 'cancelled') then
+      raise 'task (any): outcome must be completed, failed or cancelled' using errcode = '22023';
+    end if;
+    conditions := conditions || ' and ' || format(filter.condition, value);
+  end loop;
+  return conditions;
+end
+$$;
+
+-- sql/finding/_tree.sql
+-- The ids of a task and its descendants. By parent, which has an index, and not by root_id, which has none.
+create or replace function noeta._tree(top text) returns text[]
+language plpgsql stable as $$
+declare
+  level text[] := array[top];
+  tree text[];
+begin
+  while level is not null loop
+    tree := tree || level;
+    select array_agg(t.task_id) into level from noeta._task t where t.parent_id = any(level);
+  end loop;
+  return tree;
+end
+$$;
+
+-- sql/finding/_rarest_facet.sql
+-- The facet under which to look for tasks that match these filters, or null if no label among them has one.
+create or replace function noeta._rarest_facet(filters jsonb) returns bigint
+language plpgsql stable as $$
+declare
+  facets bigint[] := array(select noeta._facets(coalesce(noeta._scope(), filters ->> 'tenant'), filters -> 'labels'));
+begin
+  if cardinality(facets) <= 1 then
+    return facets[1];
+  end if;
+  return (
+    select f.facet from unnest(facets) f (facet)
+    order by (select count(*) from (select from noeta._label l where l.facet = f.facet limit 1000) listed) limit 1
+  );
+end
+$$;
+
+-- sql/finding/_listed_under.sql
+-- A source for _page: the tasks "t" that have a facet, with their rows "l" in its list.
+create or replace function noeta._listed_under(facet bigint) returns text
+language sql stable as $$
+  select format(
+    '(select * from noeta._label l where l.facet = %L) l,'
+    ' lateral (select * from noeta._task t where t.task_id = l.task_id offset 0) t',
+    facet
+  )
+$$;
+
+-- sql/finding/_page.sql
+-- Up to max_tasks tasks that meet a condition, latest "at" first, and by id among equals. They come after a position.
+-- "source" is what to read: it must provide "t", and whatever "at" names.
+create or replace function noeta._page(source text, at text, conditions text, after_at timestamptz, after_id text, max_tasks bigint)
+returns table (task_id text, cursor text)
+language plpgsql stable as $$
+begin
+  return query execute format(
+    $q$select p.task_id collate "default", encode(convert_to(noeta._iso(p.at) || '_' || p.task_id, 'UTF8'), 'hex')
+    from (
+      select t.task_id, %2$s as at from %1$s
+      where %3$s and %2$s <= $1 and (%2$s < $1 or t.task_id > $2) order by 2 desc, 1 limit $3
+    ) p$q$,
+    source, at, conditions
+  ) using after_at, after_id, max_tasks;
+end
+$$;
+
 -- sql/finding/_facets.sql
 -- A facet for each label that is no list or object, within this tenant or, for null, among all.
 create or replace function noeta._facets(tenant text, labels jsonb) returns setof bigint
@@ -5679,16 +5891,18 @@ declare
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
     request_channel, next_due, check, current_tenant, find, next_run}'::text[];
 begin
-  if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
-    raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
+  if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker', 'eraser') then
+    raise 'access must be reader, sender, approver, worker or eraser, not "%"', left(access, 100)
+      using errcode = '22023';
   end if;
-  if access <> 'reader' then
+  if access not in ('reader', 'eraser') then
     functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label, schedule,
       unschedule, pause_schedule, run_schedule, throttle, pause_throttle}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
     when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
     when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, tick, leave}'
+    when 'eraser' then '{purge, purge_many, prune}'
   end::text[];
 
   -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
@@ -5714,10 +5928,11 @@ the owner can touch a table.
 
 | `access` | May |
 |---|---|
-| `reader` | read the views, transcripts and usage; `watch` and `check` |
+| `reader` | read the views, transcripts and usage; `find`, `watch` and `check` |
 | `sender` | that, and start, label, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
 | `approver` | all that a sender may, and `answer`, `resume`, `retry` and `fork` |
-| `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |';
+| `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |
+| `eraser` | all that a reader may, and `purge`, `purge_many` and `prune`, which cannot be undone |';
 
 -- sql/access/_refuse_write.sql
 -- settings.sql puts this on every view. Postgres would pass a write to a simple view on to its table, past every rule.
@@ -5729,6 +5944,10 @@ begin
 end
 $$;
 
+-- sql/access/eraser.sql
+-- A level, like those in levels.sql. No migration may drop it.
+create or replace function noeta._as_eraser() returns void language sql as '';
+
 -- sql/invariants/check.sql
 create or replace function noeta.check(root_id text default null) returns table (task_id text, invariant text, detail text)
 -- Stable, so that it judges one moment, however busy the tasks are.
@@ -5737,6 +5956,7 @@ declare
   task noeta._state;
 begin
   for task in select t.* from noeta._state t where $1 is null or t.root_id = $1 loop
+    continue when noeta._is_purging(task.root_id);
     return query
     select task.task_id::text collate "default", broken.*
     from (
@@ -5978,15 +6198,22 @@ end
 $$;
 
 -- sql/retention/prune.sql
-create or replace function noeta.prune(older_than interval, max_tasks int default 1000) returns bigint
+create or replace function noeta.prune(
+  older_than interval, max_tasks int default 1000, filters jsonb default '{}', idle boolean default false
+) returns bigint
 language plpgsql as $$
 declare
   seconds float8 := date_part('epoch', older_than);
   cutoff timestamptz;
+  conditions text;
   root text;
+  is_live boolean;
+  matches boolean;
   tree text[];
   doomed text[] := array[]::text[];
-  restart record;
+  restarted text;
+  restart_seq bigint;
+  places tid[];
   count bigint;
 begin
   if (seconds between 0 and date_part('epoch', interval '1000 years')) is not true then
@@ -5995,14 +6222,35 @@ begin
     raise 'max_tasks must be 1 or more, not %', max_tasks using errcode = '22023';
   end if;
   cutoff := noeta._now() - make_interval(secs => seconds);
+  conditions := noeta._conditions(
+    noeta._object('(any)', 'the filters', noeta._printable('(any)', filters), '{kind,queue,tenant,labels,outcome}')
+  );
 
-  for root in
-    select t.task_id from noeta._task t where t.parent_id is null and t.ended_at <= cutoff order by t.ended_at
-  loop
-    tree := noeta._ended_tree(root, null, cutoff);
+  for root, is_live in execute format(
+    $q$(
+      select t.task_id, false from noeta._task t where t.parent_id is null and t.ended_at <= $1 and %1$s
+      order by t.ended_at
+    ) union all (
+      select t.task_id, true from noeta._task t
+      where $2 and t.parent_id is null and t.status = 'waiting' and %1$s
+        and coalesce(t.active_at, t.ended_at, t.created_at) <= $1
+      order by coalesce(t.active_at, t.ended_at, t.created_at)
+    )$q$,
+    conditions
+  ) using cutoff, idle loop
+    tree := case when is_live then noeta._idle_tree(root, cutoff) else noeta._ended_tree(root, null, cutoff) end;
     continue when tree is null or not noeta._lock_rows(tree, patient => false);
-    -- Another prune may have had it, and its id may be in use again.
-    continue when noeta._ended_tree(root, null, cutoff) is null;
+    -- Before the lock it may have had a message or new labels, or been pruned and started again.
+    continue when tree is distinct from
+      case when is_live then noeta._idle_tree(root, cutoff) else noeta._ended_tree(root, null, cutoff) end;
+    if conditions <> 'true' then
+      execute format('select exists (select from noeta._task t where t.task_id = $1 and %s)', conditions)
+      into matches using root;
+      continue when not matches;
+    end if;
+    if is_live then
+      perform noeta._halt(array[root]);
+    end if;
     doomed := doomed || tree;
     exit when cardinality(doomed) >= max_tasks;
   end loop;
@@ -6010,15 +6258,20 @@ begin
   perform noeta._delete(doomed);
   count := cardinality(doomed);
 
-  for restart in
-    select r.task_id, max(r.seq) as seq, array_agg(r.place) as places from (
-      select r.task_id, r.seq, r.ctid as place from noeta._restarted r where r.at <= cutoff
-      order by r.at limit greatest(max_tasks - count, 0) for update skip locked
+  for restarted, restart_seq, places in execute format(
+    $q$select r.task_id, max(r.seq), array_agg(r.place) from (
+      select r.task_id, r.seq, r.ctid as place from noeta._restarted r
+      where r.at <= $1 and (
+        select %s from noeta._task t
+        where t.task_id = (select own.root_id from noeta._task own where own.task_id = r.task_id)
+      )
+      order by r.at limit $2 for update skip locked
     ) r
-    group by r.task_id
-  loop
-    count := count + 1 + noeta._trim_past(restart.task_id, restart.seq, cutoff);
-    delete from noeta._restarted r where r.ctid = any(restart.places);
+    group by r.task_id$q$,
+    conditions
+  ) using cutoff, greatest(max_tasks - count, 0) loop
+    count := count + 1 + noeta._trim_past(restarted, restart_seq, cutoff);
+    delete from noeta._restarted r where r.ctid = any(places);
     exit when count >= max_tasks;
   end loop;
   return count;
@@ -6028,7 +6281,11 @@ $$;
 comment on function noeta.prune is
 'Deletes trees whose every task ended at least `older_than` ago, with their logs and inboxes, oldest first. Returns how
 many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
-a tree, and passes over one in which a row is locked. Only the owner can call it.
+a tree, and passes over one in which a row is locked. It needs `eraser` access.
+
+`filters` may have `kind`, `queue`, `tenant`, `labels` and `outcome`, as for `find`, which a tree''s root must match.
+With `idle`, it also deletes live conversations in which nothing has happened for that long: root tasks that wait for a
+message, with no open request, timer, deadline or live descendant.
 
 A pruned task is unknown: its id can be started again, and its dedupe keys are forgotten.
 
@@ -6053,6 +6310,40 @@ begin
     tree := tree || level;
     select array_agg(t.task_id), bool_and(t.ended_at <= cutoff is true) into level, over
     from noeta._task t where t.parent_id = any(level);
+  end loop;
+  return tree;
+end
+$$;
+
+-- sql/retention/_idle_tree.sql
+-- The ids of a conversation and its descendants, or null unless nothing has happened in it since the cutoff, and only a
+-- message could make something happen.
+create or replace function noeta._idle_tree(root text, cutoff timestamptz) returns text[]
+language plpgsql as $$
+declare
+  tree text[] := array[root];
+  branch text[];
+  child text;
+begin
+  -- A task's activity leaves out items that did not wake it, and all that it did under 0.1.0.
+  if not exists (
+    select from noeta._task t
+    where t.task_id = root and t.parent_id is null and t.status = 'waiting' and t.holder is null and t.stopped is null
+      and t.ready_at is null and t.timer_at is null and coalesce(t.active_at, t.created_at) <= cutoff
+      and (select e.at <= cutoff from noeta._event e where e.task_id = root and e.seq = t.seq)
+      and (t.idle or noeta._logged_wait(root, t.wait_seq) ->> 'on' = 'message')
+      and not exists (select from noeta._inbox i where i.task_id = root and i.seq = t.inbox_seq and i.at > cutoff)
+      and not exists (select from noeta._request r where r.task_id = root and r.closed_seq is null)
+  ) then
+    return null;
+  end if;
+
+  for child in select t.task_id from noeta._task t where t.parent_id = root loop
+    branch := noeta._ended_tree(child, root, cutoff);
+    if branch is null then
+      return null;
+    end if;
+    tree := tree || branch;
   end loop;
   return tree;
 end
@@ -6097,6 +6388,245 @@ begin
 end
 $$;
 
+-- sql/retention/purge.sql
+create or replace function noeta.purge(task_id text, max_rows int default 10000) returns table (deleted bigint, done boolean)
+language plpgsql as $$
+declare
+  task noeta._state;
+begin
+  perform noeta._check_purge(max_rows);
+  task := (noeta._load(array[task_id], patient => true))[1];
+  if task.task_id is null then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  elsif task.parent_id is not null then
+    raise 'task %: it is a child, and its parent''s log has its data too, so purge its root, %', task_id, task.root_id
+      using errcode = '22023';
+  end if;
+  deleted := noeta._purge(array[task_id], max_rows);
+  done := not noeta._is_purging(task_id);
+  return next;
+end
+$$;
+
+comment on function noeta.purge is
+'Deletes a root task and its descendants for good, alive or not, with all that the kernel has of them. Call it, committing
+each time, until `done`. `deleted` counts the tasks that went in this call. It needs `eraser` access, and the isolation
+level read committed.
+
+The first call ends every live task of the tree as `cancelled`, with no clean-up: holders lose their claims, and the
+tree can no longer be retried. Each call then deletes up to `max_rows` events and inbox items, and the tasks that have
+none left. A child''s id raises `22023`. Forks, detached tasks, and what the tree sent to other trees stay.';
+
+-- sql/retention/purge_many.sql
+create or replace function noeta.purge_many(filters jsonb, max_rows int default 10000) returns table (deleted bigint, done boolean)
+language plpgsql as $$
+declare
+  conditions text;
+  facet bigint;
+  source text := 'noeta._task t';
+  at text := 'coalesce(t.active_at, t.ended_at, t.created_at)';
+  roots text[];
+begin
+  perform noeta._check_purge(max_rows);
+  filters := noeta._object('(any)', 'the filters', noeta._printable('(any)', filters), '{tenant,labels}');
+  conditions := noeta._conditions(filters) || ' and t.parent_id is null';
+  if filters = '{}' or filters -> 'labels' = '{}' then
+    raise 'a purge needs a tenant or at least one label, and no empty set of labels' using errcode = '22023';
+  end if;
+  facet := noeta._rarest_facet(filters);
+  if facet is not null then
+    source := noeta._listed_under(facet);
+    at := 'l.active_at';
+  end if;
+
+  roots := array(select p.task_id from noeta._page(source, at, conditions, 'infinity', '', max_rows / 10 + 1) p);
+  -- A task may lose its label while this waits for it, and its id may even pass to another.
+  execute format(
+    'select array(select t.task_id from noeta._task t where t.task_id = any($1) and %s'
+    ' order by t.task_id for no key update)',
+    conditions
+  ) into roots using roots;
+
+  deleted := noeta._purge(roots, max_rows);
+  done := not exists (select from noeta._page(source, at, conditions, 'infinity', '', 1));
+  return next;
+end
+$$;
+
+comment on function noeta.purge_many is
+'Purges the trees whose roots match `filters`, which has a `tenant`, `labels`, or both, as for `find`. An empty filter
+raises `22023`. Call it, committing each time, until `done`. Each call takes up to a tenth as many trees as `max_rows`,
+and the others run on until their turn comes.';
+
+-- sql/retention/_check_purge.sql
+create or replace function noeta._check_purge(max_rows int) returns void
+language plpgsql stable as $$
+begin
+  if (max_rows >= 1) is not true then
+    raise 'max_rows must be 1 or more, not %', max_rows using errcode = '22023';
+  elsif current_setting('transaction_isolation') in ('repeatable read', 'serializable') then
+    raise 'a purge needs the isolation level read committed' using errcode = '22023',
+      hint = 'An older snapshot would miss what was written since, and leave it behind.';
+  end if;
+end
+$$;
+
+-- sql/retention/_purge.sql
+-- One batch of the purge of some locked roots. Returns how many tasks it deleted.
+--
+-- Children go before their parents, and a root keeps its labels to the last. So what is left can always be found again,
+-- and nothing else need remember that a purge was interrupted.
+create or replace function noeta._purge(roots text[], max_rows int) returns bigint
+language plpgsql as $$
+declare
+  fresh text[] := array(select t.task_id from noeta._task t where t.task_id = any(roots) and t.seq > 0);
+  level text[] := roots;
+  near text[];
+  doomed text[] := array[]::text[];
+  budget bigint := max_rows;
+  deepest int := -1;
+begin
+  if fresh <> '{}' then
+    perform noeta._halt_trees(fresh);
+  end if;
+
+  -- Some tasks of each level. After a halt, which has locked deeper ones, to wait would break the lock order.
+  while level is not null loop
+    if not noeta._lock_rows(level, patient => fresh = '{}') then
+      return 0;
+    end if;
+    near := near || level;
+    deepest := deepest + 1;
+    select array_agg(c.task_id) into level
+    from (select t.task_id from noeta._task t where t.parent_id = any(level) limit max_rows / 2 + 1) c;
+  end loop;
+
+  for tier in reverse deepest .. 0 loop
+    level := array(
+      select t.task_id from noeta._task t
+      where t.task_id = any(near) and t.depth = tier and not (t.has_children and exists (
+        select from noeta._task c where c.parent_id = t.task_id and c.task_id not in (select unnest(doomed)) offset 0
+      ))
+    );
+    budget := budget - noeta._drain(level, budget);
+    doomed := doomed || array(
+      select id from unnest(level) id
+      where budget > 0 or not (
+        exists (select from noeta._event e where e.task_id = id offset 0)
+        or exists (select from noeta._inbox i where i.task_id = id offset 0)
+      )
+    );
+    exit when budget = 0;
+  end loop;
+  perform noeta._delete(doomed);
+  return cardinality(doomed);
+end
+$$;
+
+-- sql/retention/_is_purging.sql
+-- Whether a tree's purge has begun. _halt marks its root with a seq of 0, which no other task has.
+create or replace function noeta._is_purging(root_id text) returns boolean
+language plpgsql stable as $$
+begin
+  return exists (select from noeta._task t where t.task_id = _is_purging.root_id and t.seq = 0);
+end
+$$;
+
+-- sql/retention/_halt_trees.sql
+-- Halts locked roots and all their live descendants at once, so that none starts an effect while the rest is deleted.
+-- It is _lock's walk, but also passes through tasks that have ended, whose children may still be cleaning up.
+create or replace function noeta._halt_trees(roots text[]) returns void
+language plpgsql as $$
+declare
+  level text[] := roots;
+  descendants text[];
+begin
+  loop
+    select array_agg(t.task_id) into level from noeta._task t
+    where t.parent_id = any(level) and (t.outcome is null or t.has_children);
+    exit when level is null;
+    perform noeta._lock_rows(level, patient => true);
+    descendants := descendants || level;
+  end loop;
+  perform noeta._halt(
+    roots || array(select t.task_id from noeta._task t where t.task_id = any(descendants) and t.outcome is null)
+  );
+end
+$$;
+
+-- sql/retention/_halt.sql
+-- Ends locked tasks that are to be deleted, with no clean-up and no event, and frees all that they hold. This goes past
+-- the rules, since no log is left to agree with, and so that a tree of any size takes a few statements.
+create or replace function noeta._halt(task_ids text[]) returns void
+language plpgsql as $$
+declare
+  now timestamptz := noeta._now();
+  task noeta._state;
+  lanes bigint[] := array[]::bigint[];
+begin
+  -- First, as in _delete.
+  delete from noeta._restarted r where r.task_id = any(task_ids);
+
+  for task in
+    select t.* from noeta._state t
+    where t.task_id = any(task_ids) and t.outcome is null and (
+      t.holder is not null or t.held_lane is not null or t.watched_until > now or t.has_requests
+      or t.stopped is not null or t.unique_key is not null
+    )
+  loop
+    if task.holder is not null then
+      perform noeta._tell('worker', task.holder, task.task_id);
+    end if;
+    if task.watched_until > now then
+      perform noeta._tell('task', task.task_id, task.task_id);
+    end if;
+    if task.has_requests or task.stopped is not null then
+      perform noeta._tell('requests', '', task.task_id);
+    end if;
+    if task.unique_key is not null then
+      perform noeta._free_key(task);
+    end if;
+    lanes := array_append(lanes, coalesce(task.held_lane, task.lane));
+  end loop;
+
+  update noeta._task t set
+    seq = 0, epoch = t.epoch + 1, status = 'ended', outcome = coalesce(t.outcome, 'cancelled'),
+    ended_at = coalesce(t.ended_at, now), active_at = coalesce(t.active_at, t.ended_at, t.created_at),
+    holder = null, lease_until = null, kept = false, held_lane = null, in_flight = null, in_doubt = null,
+    stopped = null, wait_seq = null, ready_at = null, timer_at = null, timeout_at = null
+  where t.task_id = any(task_ids);
+
+  delete from noeta._request r where r.task_id = any(task_ids);
+  delete from noeta._timer m where m.task_id = any(task_ids);
+  delete from noeta._activity a where a.task_id = any(task_ids);
+  delete from noeta._snapshot s where s.task_id = any(task_ids);
+  delete from noeta._misfit m where m.task_id = any(task_ids);
+  perform noeta._announce_room(array(select distinct lane from unnest(lanes) lane where lane <> 0));
+end
+$$;
+
+-- sql/retention/_drain.sql
+-- Deletes up to max_rows of the events and items of locked, ended tasks, and returns how many.
+create or replace function noeta._drain(task_ids text[], max_rows bigint) returns bigint
+language plpgsql as $$
+declare
+  events bigint;
+  items bigint;
+begin
+  -- First, as in _delete.
+  delete from noeta._restarted r where r.task_id = any(task_ids);
+  delete from noeta._event e where e.ctid = any(array(
+    select old.ctid from noeta._event old where old.task_id = any(task_ids) limit max_rows
+  ));
+  get diagnostics events = row_count;
+  delete from noeta._inbox i where i.ctid = any(array(
+    select old.ctid from noeta._inbox old where old.task_id = any(task_ids) limit max_rows - events
+  ));
+  get diagnostics items = row_count;
+  return events + items;
+end
+$$;
+
 -- sql/retention/_delete.sql
 -- Deletes locked, ended tasks. Those have no timers, requests or snapshot.
 create or replace function noeta._delete(task_ids text[]) returns void
@@ -6110,6 +6640,13 @@ begin
   delete from noeta._published p where p.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
+
+  -- Last, because renew and stream write these beside the task's lock. The deletion of its row has waited for them.
+  delete from noeta._renewal r where r.task_id = any(task_ids);
+  -- Whoever has locked a chunk is deleting it, in an order of their own.
+  delete from noeta._chunk c where c.ctid = any(array(
+    select old.ctid from noeta._chunk old where old.task_id = any(task_ids) for update skip locked
+  ));
 end
 $$;
 

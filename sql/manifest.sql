@@ -278,6 +278,12 @@
 
 -- Finding tasks
 \ir finding/tables.sql
+\ir finding/find.sql
+\ir finding/_conditions.sql
+\ir finding/_tree.sql
+\ir finding/_rarest_facet.sql
+\ir finding/_listed_under.sql
+\ir finding/_page.sql
 \ir finding/_facets.sql
 \ir finding/_relabel.sql
 \ir finding/_relist.sql
@@ -290,6 +296,7 @@
 \ir access/_check_approver.sql
 \ir access/_refuse_write.sql
 \ir access/levels.sql
+\ir access/eraser.sql
 \ir access/_renew_access.sql
 \ir access/after_migration.sql
 
@@ -306,7 +313,16 @@
 -- Retention
 \ir retention/prune.sql
 \ir retention/_ended_tree.sql
+\ir retention/_idle_tree.sql
 \ir retention/_trim_past.sql
+\ir retention/purge.sql
+\ir retention/purge_many.sql
+\ir retention/_check_purge.sql
+\ir retention/_purge.sql
+\ir retention/_is_purging.sql
+\ir retention/_halt_trees.sql
+\ir retention/_halt.sql
+\ir retention/_drain.sql
 \ir retention/_delete.sql
 \ir retention/autovacuum.sql
 

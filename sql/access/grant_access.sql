@@ -5,16 +5,18 @@ declare
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
     request_channel, next_due, check, current_tenant, find, next_run}'::text[];
 begin
-  if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker') then
-    raise 'access must be reader, sender, approver or worker, not "%"', left(access, 100) using errcode = '22023';
+  if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker', 'eraser') then
+    raise 'access must be reader, sender, approver, worker or eraser, not "%"', left(access, 100)
+      using errcode = '22023';
   end if;
-  if access <> 'reader' then
+  if access not in ('reader', 'eraser') then
     functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label, schedule,
       unschedule, pause_schedule, run_schedule, throttle, pause_throttle}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
     when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
     when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, tick, leave}'
+    when 'eraser' then '{purge, purge_many, prune}'
   end::text[];
 
   -- The installer's lock. Postgres fails the second of two transactions that change one object's rights.
@@ -40,7 +42,8 @@ the owner can touch a table.
 
 | `access` | May |
 |---|---|
-| `reader` | read the views, transcripts and usage; `watch` and `check` |
+| `reader` | read the views, transcripts and usage; `find`, `watch` and `check` |
 | `sender` | that, and start, label, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
 | `approver` | all that a sender may, and `answer`, `resume`, `retry` and `fork` |
-| `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |';
+| `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |
+| `eraser` | all that a reader may, and `purge`, `purge_many` and `prune`, which cannot be undone |';

@@ -9,6 +9,8 @@ begin
     raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
   elsif task.parent_id is not null then
     raise 'task %: it is a child, so retry its root, %', task_id, task.root_id using errcode = '22023';
+  elsif noeta._is_purging(task_id) then
+    raise 'task %: it is being purged', task_id using errcode = 'NT001';
   elsif coalesce(task.outcome, '') not in ('failed', 'cancelled') then
     raise 'task %: only a failed or cancelled task can be retried, and it is %',
       task_id, coalesce(task.outcome, task.status) using errcode = '22023';

@@ -25,8 +25,9 @@ begin
     piece.text := noeta._payload(
       piece.task_id, 'a chunk', noeta._field(piece.task_id, chunk, 'text', 'string', true)
     ) #>> '{}';
-    -- No lock, so no delivery holds text up. A chunk that slips in as its claim ends is never read: see _is_live.
-    select t.* into task from noeta._state t where t.task_id = piece.task_id;
+    -- Only a deletion waits for this lock, so no delivery holds text up. A chunk that slips in as its claim ends is
+    -- never read: see _is_live.
+    select t.* into task from noeta._state t where t.task_id = piece.task_id for key share skip locked;
     if not noeta._is_live(task, piece.epoch, piece.activity) then
       return next false;
       continue;

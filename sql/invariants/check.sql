@@ -5,6 +5,7 @@ declare
   task noeta._state;
 begin
   for task in select t.* from noeta._state t where $1 is null or t.root_id = $1 loop
+    continue when noeta._is_purging(task.root_id);
     return query
     select task.task_id::text collate "default", broken.*
     from (

@@ -10,5 +10,12 @@ begin
   delete from noeta._published p where p.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
+
+  -- Last, because renew and stream write these beside the task's lock. The deletion of its row has waited for them.
+  delete from noeta._renewal r where r.task_id = any(task_ids);
+  -- Whoever has locked a chunk is deleting it, in an order of their own.
+  delete from noeta._chunk c where c.ctid = any(array(
+    select old.ctid from noeta._chunk old where old.task_id = any(task_ids) for update skip locked
+  ));
 end
 $$;

@@ -17,7 +17,7 @@ from tests.support.roles import as_role, rights
 from tests.support.running import running
 
 READ = {"schema_version", "watch", "transcript", "usage", "matches_wake", "next_due", "check", "current_tenant"}
-READ |= {"queue_channel", "worker_channel", "request_channel"}
+READ |= {"queue_channel", "worker_channel", "request_channel", "find"}
 SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many", "offer", "label"}
 FUNCTIONS = {
     "nobody": set(),
@@ -25,8 +25,9 @@ FUNCTIONS = {
     "sender": SEND,
     "approver": SEND | {"answer", "resume", "retry", "retry_many", "fork", "fork_many"},
     "worker": SEND | {"claim", "take", "append", "append_many", "renew", "stream", "sweep", "tick", "leave"},
+    "eraser": READ | {"purge", "purge_many", "prune"},
 }
-OWNERS_ALONE = {"grant_access", "revoke_access", "prune", "bind_tenant"}
+OWNERS_ALONE = {"grant_access", "revoke_access", "bind_tenant"}
 
 CALLS = """
 select proname as name, format(

@@ -14,6 +14,7 @@ $$;
 
 select is(pg_temp.may(), '', 'a role begins with nothing');
 select is(pg_temp.with_only('reader'), 'watch', 'a reader reads');
+select is(pg_temp.with_only('eraser'), 'prune watch', 'an eraser also deletes, and sends nothing');
 select is(pg_temp.with_only('sender'), 'start watch', 'a sender also sends');
 select is(pg_temp.with_only('approver'), 'answer start watch', 'an approver also answers');
 select lives_ok($$select noeta._check_approver('t', '{"role": "pg_monitor"}')$$, 'by any route');

@@ -6564,7 +6564,9 @@ declare
   task noeta._state;
   lanes bigint[] := array[]::bigint[];
 begin
-  -- First, as in _delete.
+  -- The lock that deleting will need. If it came after the update, renew and stream would wait for it rather than skip it.
+  perform from noeta._task t where t.task_id = any(task_ids) for update;
+  -- Before the other tables, as in _delete.
   delete from noeta._restarted r where r.task_id = any(task_ids);
 
   for task in

@@ -16,8 +16,8 @@ _COMMANDS = {
     **{name: name for name in ["worker", "console", "run", "chat", "demo"]},
     **dict.fromkeys(["start", "say", "signal", "call", "answer", "cancel", "resume", "label"], "sending"),
     **dict.fromkeys(["retry", "fork"], "back"),
-    **dict.fromkeys(["tasks", "show", "requests", "tail"], "reading"),
-    **{name: name for name in ["doctor", "prune", "replay"]},
+    **dict.fromkeys(["tasks", "find", "show", "requests", "tail"], "reading"),
+    **{name: name for name in ["doctor", "prune", "purge", "replay"]},
 }
 
 

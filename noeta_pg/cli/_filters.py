@@ -53,12 +53,15 @@ def past_moment(typed: str, now: datetime) -> datetime:
     return wall.astimezone()
 
 
-def _since(ctx: click.Context, param: click.Parameter, typed: str | None) -> datetime | None:
+def _moment(ctx: click.Context, param: click.Parameter, typed: str | None) -> datetime | None:
     if typed is None:
         return None
     try:
         moment = past_moment(typed, datetime.now(UTC))
-        err.print(f"Since {moment.astimezone():%Y-%m-%d %H:%M:%S %Z}", style="dim")
+        err.print(
+            f"{(param.name or '').replace('_', ' ').capitalize()} {moment.astimezone():%Y-%m-%d %H:%M:%S %Z}",
+            style="dim",
+        )
     except (ValueError, OverflowError, OSError):
         raise click.BadParameter(
             f"{typed!r} is not a clear time. Write it as 02:00, 2am, 'yesterday 14:30', 90min, '2 days ago', "
@@ -81,9 +84,12 @@ _OPTIONS = [
     click.option(
         "--since",
         metavar="TIME",
-        callback=_since,
+        callback=_moment,
         help="Only tasks that ended since then or, if alive, started: 02:00, 2h, yesterday, 2027-01-31.",
     ),
+    click.option("--active-since", metavar="TIME", callback=_moment, help="Only tasks last active then or later."),
+    click.option("--active-before", metavar="TIME", callback=_moment, help="Only tasks last active before then."),
+    click.option("--search", metavar="TEXT", help="Only tasks with this in their id, kind or labels."),
 ]
 
 

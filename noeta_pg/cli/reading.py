@@ -39,6 +39,28 @@ def tasks(client: Client, limit: int, as_json: bool, **filters: Any) -> None:
 
 
 @click.command()
+@filter_options
+@click.option("--limit", type=click.IntRange(min=1), default=50, help="How many to list.")
+@click.option("--after", metavar="CURSOR", help="Go on from where an earlier page ended.")
+@json_option
+@client_option
+def find(client: Client, limit: int, after: str | None, as_json: bool, **filters: Any) -> None:
+    """List tasks a page at a time, the most recently active first."""
+    page = client.find(**filters, after=after, limit=limit)
+    if as_json:
+        print_json(dataclasses.asdict(page))
+    elif not page.tasks:
+        err.print("No tasks.")
+    else:
+        rows = [
+            (brief(t.task_id, 512), _kind(t), _state(t), ago(t.active_at or t.created_at), _gist(t)) for t in page.tasks
+        ]
+        print_table(["TASK", "KIND", "STATUS", "ACTIVE", ""], rows)
+        if page.next:
+            err.print(f"For more, add --after {page.next}", style="dim", soft_wrap=True)
+
+
+@click.command()
 @task_argument
 @json_option
 @client_option
@@ -54,6 +76,7 @@ def show(client: Client, task_id: str, as_json: bool) -> None:
         "task": task.task_id,
         "kind": task.kind,
         "queue": task.queue,
+        "tenant": task.tenant,
         "parent": task.parent_id,
         "labels": task.labels or None,
         "started": f"{task.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z} ({ago(task.created_at)})",

@@ -2,7 +2,7 @@
 
 from noeta_pg._types import TaskId
 from noeta_pg.client._async import AsyncClient
-from noeta_pg.client._records import Answer, BatchResult, Delivery, LogEvent, Request, Task, TranscriptEntry
+from noeta_pg.client._records import Answer, BatchResult, Delivery, LogEvent, Request, Task, TaskPage, TranscriptEntry
 from noeta_pg.client._sync import Client
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "Request",
     "Task",
     "TaskId",
+    "TaskPage",
     "TranscriptEntry",
 ]

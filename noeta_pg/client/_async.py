@@ -12,7 +12,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg._json import Json
 from noeta_pg._types import TaskId
-from noeta_pg.client import _back, _reads, _verbs
+from noeta_pg.client import _back, _erasing, _reads, _verbs
 from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._calling import Caller
@@ -111,10 +111,14 @@ class AsyncClient:
     deliver_many = _method(_verbs.deliver_many)
     task = _method(_reads.task)
     tasks = _method(_reads.tasks)
+    find = _method(_reads.find)
     requests = _method(_reads.requests)
     events = _method(_reads.events)
     transcript = _method(_reads.transcript)
     usage = _method(_reads.usage)
+    purge = _method(_erasing.purge)
+    purge_many = _method(_erasing.purge_many)
+    prune = _method(_erasing.prune)
 
     async def watch(self, task_id: str, after_seq: int = 0) -> AsyncGenerator[LogEvent, None]:
         """Yield a task's events after a seq, each once and in order, as they are logged, until the task ends."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from noeta_pg.client import _filters
-from noeta_pg.client._arguments import count, text
+from noeta_pg.client._arguments import count, jsonb, text
 from noeta_pg.client._filters import Filters
 from noeta_pg.client._plan import Plan, Query, noting_padding
 from noeta_pg.client._records import BatchResult
@@ -15,6 +15,11 @@ from noeta_pg.errors import InvalidArgument
 _BATCH = 100
 _RETRY = "select task_id, null::text as new_task_id, error_code, error from noeta.retry_many(%s::text[], %s, %s)"
 _FORK = "select task_id, new_task_id, error_code, error from noeta.fork_many(%s::text[], %s, %s)"
+# In the kernel's order of locking, since the caller's transaction may span the batches.
+_MATCHING = """
+select f.task_id from noeta.find(%s::jsonb, null, null, 'created_at') f
+where %s or (select t.parent_id is null from noeta.tasks t where t.task_id = f.task_id) order by f.task_id collate "C"
+"""
 
 
 def retry(task_id: str, from_step: str | None = None, on_behalf_of: str | None = None) -> Plan[int]:
@@ -83,9 +88,7 @@ def _matching(given: dict[str, Any]) -> Plan[list[str]]:
     # Someone cancelled a cancelled task on purpose, so it goes back only when asked for.
     if given.keys().isdisjoint(("status", "outcome", "stopped")):
         given = {**given, "outcome": "failed"}
-    where = " and ".join([*_filters.conditions(given), "true" if "parent_id" in given else "parent_id is null"])
-    # In the kernel's order of locking, since the caller's transaction may span the batches.
-    rows = yield Query(f'select task_id from noeta.tasks where {where} order by task_id collate "C"', given)
+    rows = yield Query(_MATCHING, [jsonb("the filters", given), "parent_id" in given])
     return [row["task_id"] for row in rows]
 
 

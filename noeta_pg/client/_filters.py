@@ -1,4 +1,4 @@
-"""The one set of filters on tasks: for lists, for `retry_many` and `fork_many`, and for the HTTP API."""
+"""Python values as the filters of `noeta.find`, which says what each means."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
@@ -32,19 +32,22 @@ class Filters(TypedDict, total=False):
     tree: str | None
     step: str | None
     since: datetime | None
+    search: str | None
+    tenant: str | None
+    active_since: datetime | None
+    active_before: datetime | None
 
 
 def checked(filters: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the filters that narrow anything, as the arguments of `conditions`."""
+    """Return the filters that narrow anything, as JSON values."""
     if unknown := filters.keys() - _FILTERS.keys():
         raise InvalidArgument(f"there is no filter {min(unknown)!r}: use {', '.join(_FILTERS)}")
-    values = {name: _FILTERS[name][1](name, value) for name, value in filters.items() if value is not None}
+    values = {name: _FILTERS[name](name, value) for name, value in filters.items() if value is not None}
     return {name: value for name, value in values.items() if value is not None}
 
 
-def conditions(given: Mapping[str, Any]) -> list[str]:
-    """Return SQL on `noeta.tasks`, in which each filter's value is a placeholder of its name."""
-    return [_FILTERS[name][0].replace("%s", f"%({name})s") for name in given]
+def as_json(filters: Mapping[str, Any]) -> str | None:
+    return jsonb("the filters", checked(filters))
 
 
 def _choice(name: str, value: object) -> object:
@@ -53,27 +56,24 @@ def _choice(name: str, value: object) -> object:
     return value
 
 
-def _labels(name: str, value: object) -> str | None:
+def _labels(name: str, value: object) -> Json:
     if not isinstance(value, Mapping):
         raise InvalidArgument(f"{name} must be a dict, not {type(value).__name__}")
-    return jsonb("the labels", dict(value) or None)
+    return dict(value) or None
 
 
-def _moment(name: str, value: object) -> datetime:
+def _moment(name: str, value: object) -> str:
     if not isinstance(value, datetime) or value.utcoffset() is None:
         raise InvalidArgument(f"{name} must be a datetime with a time zone, not {value!r}")
-    return value
+    return value.isoformat()
 
 
-_FILTERS: dict[str, tuple[str, Callable[[str, Any], object]]] = {
-    "status": ("status = %s", _choice),
-    "outcome": ("outcome = %s", _choice),
-    "kind": ("kind = %s", lambda _, kind: kind_of(kind)),
-    "queue": ("queue = %s", text),
-    "stopped": ("(stopped is not null) = %s", flag),
-    "labels": ("labels @> %s::jsonb", _labels),
-    "parent_id": ("parent_id = %s", text),
-    "tree": (IN_TREE, text),
-    "step": ("error ->> 'step' = %s", text),
-    "since": ("(ended_at >= %s or (ended_at is null and created_at >= %s))", _moment),
+_FILTERS: dict[str, Callable[[str, Any], object]] = {
+    **dict.fromkeys(["status", "outcome"], _choice),
+    "kind": lambda _, kind: kind_of(kind),
+    **dict.fromkeys(["queue", "tenant", "parent_id", "tree", "step"], text),
+    "stopped": flag,
+    "labels": _labels,
+    "search": lambda name, value: (text(name, value) or "").strip() or None,
+    **dict.fromkeys(["since", "active_since", "active_before"], _moment),
 }

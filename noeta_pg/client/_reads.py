@@ -1,38 +1,50 @@
-"""The plans that read the kernel's views."""
+"""The plans that read tasks, for the clients, the command line and the HTTP API.
+
+Those that return rows take the columns to select from `t`, since the API has Postgres write its JSON.
+"""
 
 from collections.abc import Mapping
 from dataclasses import fields
 from datetime import datetime
-from typing import Any
+from typing import Any, Unpack
 
 from noeta_pg._json import Json
 from noeta_pg.client import _filters
 from noeta_pg.client._arguments import HasKind, count, text
 from noeta_pg.client._filters import IN_TREE, Filters
-from noeta_pg.client._plan import Plan, Query, noting_padding
-from noeta_pg.client._records import LogEvent, Request, Task, TranscriptEntry
-from noeta_pg.errors import NoSuchTask
+from noeta_pg.client._plan import Plan, Query, Row, noting_padding
+from noeta_pg.client._records import LogEvent, Request, Task, TaskPage, TranscriptEntry
+from noeta_pg.errors import InvalidArgument, NoSuchTask
 
-_TASK, _REQUEST = (", ".join(field.name for field in fields(record)) for record in (Task, Request))
+TASK, REQUEST, EVENT = (", ".join(f"t.{f.name}" for f in fields(record)) for record in (Task, Request, LogEvent))
+
+_FIND = """
+select {columns}, f.cursor from noeta.find(%s::jsonb, %s, %s::bigint, %s) with ordinality f,
+lateral (select * from noeta.tasks where task_id = f.task_id offset 0) t
+order by f.ordinality
+"""
 
 # One statement, so that the task's state and its events are of the same moment.
 _LOG = """
-select t.task_id, e.seq, e.type, e.data, e.epoch, e.at, case when t.status = 'ended' then t.seq end as last_seq
-from noeta.tasks t left join lateral (
-  select seq, type, data, epoch, at from noeta.events
-  where task_id = t.task_id and seq > %s::bigint order by seq limit %s::bigint
-) e on true
-where t.task_id = %s
-order by e.seq
+select {columns}, case when task.status = 'ended' then task.seq end as last_seq
+from noeta.tasks task left join lateral (
+  select * from noeta.events where task_id = task.task_id and seq > %s::bigint order by seq limit %s::bigint
+) t on true
+where task.task_id = %s
+order by t.seq
 """
 
 
 def task(task_id: str) -> Plan[Task]:
     """Return a task, or raise NoSuchTask."""
-    rows = yield Query(f"select {_TASK} from noeta.tasks where task_id = %s", [text("task_id", task_id)])
+    return Task(**(yield from task_row(TASK, task_id)))
+
+
+def task_row(columns: str, task_id: str) -> Plan[Row]:
+    rows = yield Query(f"select {columns} from noeta.tasks t where t.task_id = %s", [text("task_id", task_id)])
     if not rows:
         raise no_such_task(task_id)
-    return Task(**rows[0])
+    return rows[0]
 
 
 def tasks(
@@ -47,6 +59,10 @@ def tasks(
     tree: str | None = None,
     step: str | None = None,
     since: datetime | None = None,
+    search: str | None = None,
+    tenant: str | None = None,
+    active_since: datetime | None = None,
+    active_before: datetime | None = None,
     limit: int | None = 100,
 ) -> Plan[list[Task]]:
     """Return the newest tasks that match every filter given.
@@ -55,20 +71,45 @@ def tasks(
     earliest time at which it ended or, if it is alive, was started.
     """
     filters = Filters(status=status, outcome=outcome, kind=kind, queue=queue, stopped=stopped, labels=labels)
-    given = _filters.checked(filters | Filters(parent_id=parent_id, tree=tree, step=step, since=since))
-    where = " and ".join(_filters.conditions(given)) or "true"
-    rows = yield Query(
-        f"select {_TASK} from noeta.tasks where {where} order by created_at desc, task_id limit %(limit)s::bigint",
-        {**given, "limit": _limit(limit)},
-    )
-    return [Task(**row) for row in rows]
+    filters |= Filters(parent_id=parent_id, tree=tree, step=step, since=since, search=search, tenant=tenant)
+    filters |= Filters(active_since=active_since, active_before=active_before)
+    rows = yield _find(TASK, filters, None, _limit(limit), "created_at")
+    return [_found(row) for row in rows]
+
+
+def find(*, after: str | None = None, limit: int = 100, **filters: Unpack[Filters]) -> Plan[TaskPage]:
+    """Return a page of the tasks that match the filters of `tasks`, the most recently active first."""
+    rows, following = yield from page(TASK, filters, after, limit, "active_at")
+    return TaskPage([_found(row) for row in rows], following)
+
+
+def page(
+    columns: str, filters: Mapping[str, Any], after: str | None, limit: int, order_by: str
+) -> Plan[tuple[list[Row], str | None]]:
+    """Return rows and, if more follow, the cursor for those."""
+    if not 1 <= count("limit", limit) < 2**62:
+        raise InvalidArgument(f"limit must be from 1 to 2^62 - 1, not {limit}")
+    rows = yield _find(columns, filters, text("after", after) or None, limit + 1, order_by)
+    return rows[:limit], rows[limit - 1]["cursor"] if len(rows) > limit else None
+
+
+def _find(columns: str, filters: Mapping[str, Any], after: str | None, limit: int | None, order_by: str) -> Query:
+    return Query(_FIND.format(columns=columns), [_filters.as_json(filters), after, limit, order_by])
+
+
+def _found(row: Row) -> Task:
+    del row["cursor"]
+    return Task(**row)
 
 
 def requests(task_id: str | None = None, *, tree: str | None = None, limit: int | None = None) -> Plan[list[Request]]:
     """Return the open requests, oldest first: all, one task's, or with `tree` those of a task and its descendants."""
+    return [Request(**row) for row in (yield from request_rows(REQUEST, task_id, tree, limit))]
+
+
+def request_rows(columns: str, task_id: str | None, tree: str | None, limit: int | None) -> Plan[list[Row]]:
     filters = {"task_id = %s": text("task_id", task_id), IN_TREE: text("tree", tree)}
-    rows = yield _select(f"{_REQUEST} from noeta.requests", filters, "opened_at, task_id, request_id", limit)
-    return [Request(**row) for row in rows]
+    return (yield _select(f"{columns} from noeta.requests t", filters, "opened_at, task_id, request_id", limit))
 
 
 def events(task_id: str, after_seq: int = 0, *, limit: int | None = None) -> Plan[list[LogEvent]]:
@@ -79,11 +120,17 @@ def events(task_id: str, after_seq: int = 0, *, limit: int | None = None) -> Pla
 
 def log(task_id: str, after_seq: int, limit: int | None) -> Plan[tuple[list[LogEvent], int | None]]:
     """Return events and, if the task has ended, the seq of its last."""
-    rows = yield Query(_LOG, [count("after_seq", after_seq), _limit(limit), text("task_id", task_id)])
+    rows, last_seq = yield from log_rows(EVENT, task_id, after_seq, limit)
+    return [LogEvent(r["task_id"], r["seq"], r["type"], r["data"], r["epoch"], r["at"]) for r in rows], last_seq
+
+
+def log_rows(columns: str, task_id: str, after_seq: int, limit: int | None) -> Plan[tuple[list[Row], int | None]]:
+    """As `log`. The columns must include `seq`."""
+    arguments = [count("after_seq", after_seq), _limit(limit), text("task_id", task_id)]
+    rows = yield Query(_LOG.format(columns=columns), arguments)
     if not rows:
         raise no_such_task(task_id)
-    found = [LogEvent(r["task_id"], r["seq"], r["type"], r["data"], r["epoch"], r["at"]) for r in rows if r["seq"]]
-    return found, rows[0]["last_seq"]
+    return [row for row in rows if row["seq"]], rows[0]["last_seq"]
 
 
 def transcript(task_id: str, after_seq: int = 0) -> Plan[list[TranscriptEntry]]:

@@ -42,6 +42,19 @@ class Task:
     in_doubt: Json = None
     unread: Json = None
     published: dict[str, Json] = field(default_factory=dict)
+    tenant: str | None = None
+    context: dict[str, Json] | None = None
+    unique_key: str | None = None
+    timeout_at: datetime | None = None
+    active_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskPage:
+    """What `find` returns. Pass `next` as `after` for the following page. It is None on the last."""
+
+    tasks: list[Task]
+    next: str | None
 
 
 @dataclass(frozen=True, slots=True)

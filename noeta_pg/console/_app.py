@@ -11,7 +11,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from noeta_pg.client import AsyncClient
-from noeta_pg.console import _back, _errors, _pages, _reading, _sending, _streams
+from noeta_pg.console import _back, _erasing, _errors, _pages, _reading, _sending, _streams
 from noeta_pg.console._context import Context
 from noeta_pg.console._guard import Guard, require_token
 from noeta_pg.console._paths import KeepSlashesInIds
@@ -27,13 +27,15 @@ def create_app(
     *,
     token: str | None,
     read_only: bool = False,
+    erasing: bool = False,
     user: Callable[[Request], str | None] | None = None,
     listen_dsn: str | None = None,
 ) -> FastAPI:
     """Return the console, to serve or to mount.
 
     With `token=None` it admits everyone, so mount it behind your own authentication. `user(request)` then names
-    whoever is signed in, and their answers, retries and forks are logged under that name.
+    whoever is signed in, and their answers, retries and forks are logged under that name. `erasing=True` adds
+    the routes that purge and prune.
     """
     if token is not None and not (token and token.isascii() and token.isprintable() and " " not in token):
         raise InvalidArgument("the console's token must be printable ASCII with no spaces, and not empty")
@@ -56,7 +58,7 @@ def create_app(
     )
     app.state.context = context
     guarded = [] if token is None else [Depends(require_token)]
-    for part in (_reading, _streams, _sending, _back):
+    for part in (_reading, _streams, _sending, _back, *([_erasing] if erasing else [])):
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default

@@ -25,7 +25,6 @@ class _Filters(BaseModel):
 
 
 class _TaskFilters(_Filters, TaskFilters):
-    search: str | None = Field(None, description="Part of an id, a kind or a label.", max_length=512)
     labels: str | None = Field(None, description="A JSON object of labels that it has.", max_length=8192)
     cursor: str | None = None
 
@@ -39,7 +38,14 @@ class _RequestFilters(_Filters):
 async def tasks(console: Console, query: Annotated[_TaskFilters, Query()]) -> JsonText:
     """The tasks that match every filter given, newest first."""
     filters = query.model_dump(exclude={"cursor", "limit"})
-    return JsonText(await console.store.read(_queries.tasks(filters, query.cursor, query.limit)))
+    return JsonText(await console.store.read(_queries.tasks(filters, query.cursor, query.limit, "created_at")))
+
+
+@router.get("/find", response_model=TaskList)
+async def find(console: Console, query: Annotated[_TaskFilters, Query()]) -> JsonText:
+    """The tasks that match every filter given, the most recently active first."""
+    filters = query.model_dump(exclude={"cursor", "limit"})
+    return JsonText(await console.store.read(_queries.tasks(filters, query.cursor, query.limit, "active_at")))
 
 
 @router.get("/tasks/{task_id}", response_model=Task)

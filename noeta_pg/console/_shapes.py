@@ -88,6 +88,10 @@ class TaskFilters(BaseModel):
     since: AwareDatetime | None = Field(
         None, strict=False, description="The earliest time at which it ended or, if it is alive, was started."
     )
+    search: str | None = Field(None, description="Part of an id, a kind or a label.", max_length=512)
+    tenant: str | None = None
+    active_since: AwareDatetime | None = Field(None, strict=False, description="It was last active then or later.")
+    active_before: AwareDatetime | None = Field(None, strict=False, description="It was last active before then.")
 
 
 class _Many(_Body, TaskFilters):
@@ -102,6 +106,23 @@ class RetryMany(_Many):
 
 class ForkMany(_Many):
     before_step: str
+
+
+class PurgeMany(_Body):
+    tenant: str | None = None
+    labels: dict[str, Any] | None = None
+
+
+class Prune(PurgeMany):
+    older_than: float = Field(description="In seconds.")
+    kind: str | None = None
+    queue: str | None = None
+    outcome: Outcome | None = None
+    idle: bool = Field(False, description="Also delete conversations that have been idle for that long.")
+
+
+class Deleted(BaseModel):
+    deleted: int = Field(description="How many tasks.")
 
 
 class Replied(BaseModel):
@@ -135,6 +156,8 @@ class TaskSummary(BaseModel):
     seq: int
     created_at: datetime
     ended_at: datetime | None
+    tenant: str | None
+    active_at: datetime
 
 
 class TaskList(BaseModel):

@@ -17,7 +17,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from noeta_pg import InvalidArgument
-from noeta_pg.console import _queries, _sending, create_app
+from noeta_pg.console import _sending, create_app
 from tests.support import connect, until_async
 from tests.support.console import TOKEN, console, console_process
 
@@ -294,7 +294,7 @@ async def test_a_locked_task_holds_up_no_reader_and_its_sender_for_a_bounded_tim
 async def test_pages_of_tasks_have_each_match_once_newest_first(http, db):
     db.execute("select noeta.start('old', task_id => 'needle_' || n) from generate_series(1, 3) n")
     db.execute("""select noeta.start('old', task_id => 'labelled', options => '{"labels": {"title": "100% Wool"}}')""")
-    db.execute("select noeta.start('new', task_id => 'hay-' || n) from generate_series(1, %s) n", [_queries._RECENT])
+    db.execute("select noeta.start('new', task_id => 'hay-' || n) from generate_series(1, %s) n", [5000])
     db.execute("select noeta.start('new', task_id => 'needle_4')")
 
     async def found(limit=2, **filters):
@@ -308,7 +308,7 @@ async def test_pages_of_tasks_have_each_match_once_newest_first(http, db):
     assert await found(search="%") == await found(search="wool") == ["labelled"]
     assert await found(search="hay_") == await found(stopped=True) == []
     assert await found(kind="old", status="ready") == ["labelled", "needle_3", "needle_2", "needle_1"]
-    assert await found(1000, kind="new") == ["needle_4", *(f"hay-{n}" for n in range(_queries._RECENT, 0, -1))]
+    assert await found(1000, kind="new") == ["needle_4", *(f"hay-{n}" for n in range(5000, 0, -1))]
 
 
 async def test_a_stream_resumes_with_no_gap_or_repeat_and_then_says_that_it_is_over(http, db):

@@ -25,6 +25,7 @@ GROWTH = [
     "agents",
     "compaction",
     "console",
+    "finding",
     "upgrade",
     "soak",
 ]

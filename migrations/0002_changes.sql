@@ -5634,7 +5634,7 @@ create or replace function noeta.find(
 language plpgsql stable as $$
 declare
   conditions text;
-  after_at timestamptz := 'infinity';
+  after_at timestamptz := 'infinity'::timestamptz;
   after_id text := '';
   -- The tasks that match are few, and another index has them.
   is_narrow boolean;
@@ -5821,18 +5821,21 @@ $$;
 -- sql/finding/_page.sql
 -- Up to max_tasks tasks that meet a condition, latest "at" first, and by id among equals. They come after a position.
 -- "source" is what to read: it must provide "t", and whatever "at" names.
-create or replace function noeta._page(source text, at text, conditions text, after_at timestamptz, after_id text, max_tasks bigint)
-returns table (task_id text, cursor text)
+create or replace function noeta._page(
+  source text, at text, conditions text, after_at timestamptz, after_id text, max_tasks bigint
+) returns table (task_id text, cursor text)
 language plpgsql stable as $$
 begin
-  return query execute format(
+  for task_id, cursor in execute format(
     $q$select p.task_id collate "default", encode(convert_to(noeta._iso(p.at) || '_' || p.task_id, 'UTF8'), 'hex')
     from (
       select t.task_id, %2$s as at from %1$s
       where %3$s and %2$s <= $1 and (%2$s < $1 or t.task_id > $2) order by 2 desc, 1 limit $3
     ) p$q$,
     source, at, conditions
-  ) using after_at, after_id, max_tasks;
+  ) using after_at, after_id, max_tasks loop
+    return next;
+  end loop;
 end
 $$;
 
@@ -6409,9 +6412,9 @@ end
 $$;
 
 comment on function noeta.purge is
-'Deletes a root task and its descendants for good, alive or not, with all that the kernel has of them. Call it, committing
-each time, until `done`. `deleted` counts the tasks that went in this call. It needs `eraser` access, and the isolation
-level read committed.
+'Deletes a root task and its descendants for good, alive or not, with all that the kernel has of them. Call it,
+committing each time, until `done`. `deleted` counts the tasks that went in this call. It needs `eraser` access, and the
+isolation level read committed.
 
 The first call ends every live task of the tree as `cancelled`, with no clean-up: holders lose their claims, and the
 tree can no longer be retried. Each call then deletes up to `max_rows` events and inbox items, and the tasks that have
@@ -6564,7 +6567,7 @@ declare
   task noeta._state;
   lanes bigint[] := array[]::bigint[];
 begin
-  -- The lock that deleting will need. If it came after the update, renew and stream would wait for it rather than skip it.
+  -- The lock that deleting will need. Taken after the update, it would make renew and stream wait, and not skip.
   perform from noeta._task t where t.task_id = any(task_ids) for update;
   -- Before the other tables, as in _delete.
   delete from noeta._restarted r where r.task_id = any(task_ids);

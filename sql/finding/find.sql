@@ -4,7 +4,7 @@ create function noeta.find(
 language plpgsql stable as $$
 declare
   conditions text;
-  after_at timestamptz := 'infinity';
+  after_at timestamptz := 'infinity'::timestamptz;
   after_id text := '';
   -- The tasks that match are few, and another index has them.
   is_narrow boolean;

@@ -7,7 +7,7 @@ declare
   task noeta._state;
   lanes bigint[] := array[]::bigint[];
 begin
-  -- The lock that deleting will need. If it came after the update, renew and stream would wait for it rather than skip it.
+  -- The lock that deleting will need. Taken after the update, it would make renew and stream wait, and not skip.
   perform from noeta._task t where t.task_id = any(task_ids) for update;
   -- Before the other tables, as in _delete.
   delete from noeta._restarted r where r.task_id = any(task_ids);

@@ -18,9 +18,9 @@ end
 $$;
 
 comment on function noeta.purge is
-'Deletes a root task and its descendants for good, alive or not, with all that the kernel has of them. Call it, committing
-each time, until `done`. `deleted` counts the tasks that went in this call. It needs `eraser` access, and the isolation
-level read committed.
+'Deletes a root task and its descendants for good, alive or not, with all that the kernel has of them. Call it,
+committing each time, until `done`. `deleted` counts the tasks that went in this call. It needs `eraser` access, and the
+isolation level read committed.
 
 The first call ends every live task of the tree as `cancelled`, with no clean-up: holders lose their claims, and the
 tree can no longer be retried. Each call then deletes up to `max_rows` events and inbox items, and the tasks that have

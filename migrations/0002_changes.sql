@@ -5898,7 +5898,7 @@ begin
     raise 'access must be reader, sender, approver, worker or eraser, not "%"', left(access, 100)
       using errcode = '22023';
   end if;
-  if access not in ('reader', 'eraser') then
+  if access <> 'reader' and access <> 'eraser' then
     functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label, schedule,
       unschedule, pause_schedule, run_schedule, throttle, pause_throttle}'::text[];
   end if;

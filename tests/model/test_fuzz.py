@@ -303,7 +303,9 @@ class Fuzzer:
                 self.db.execute(f"select * from noeta.{view}").fetchall()
             self.db.execute("select noeta.usage(task_id), t.* from noeta.tasks, noeta.transcript(task_id) t").fetchall()
             # A damaged append may repeat a step's record, which is its writer's fault and not the kernel's.
-        assert self.db.execute("select * from noeta.check() where detail !~ 'begins the effect of'").fetchall() == []
+            assert (
+                self.db.execute("select * from noeta.check() where detail !~ 'begins the effect of'").fetchall() == []
+            )
             self.db.execute("select skip_ahead('2 h')")
             if first:
                 self.db.execute(GO_BACK)

@@ -28,6 +28,7 @@ GROWTH = [
     "agents",
     "compaction",
     "console",
+    "finding",
     "upgrade",
     "soak",
 ]

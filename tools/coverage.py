@@ -22,7 +22,7 @@ from tools import debian, plpgsql_check
 from tools.migration import ROOT
 
 AT_LEAST = 95
-TESTS = ["tests/sql", "tests/races", "--ignore=tests/races/test_costs.py"]
+TESTS = ["tests/sql", "tests/races", "tests/tenants/test_bound_roles.py", "--ignore=tests/races/test_costs.py"]
 
 STATEMENTS = """
 select p.proname, s.stmtid, s.parent_stmtid, s.parent_note, s.lineno, s.stmtname, coalesce(s.exec_stmts, 0)

@@ -17,8 +17,8 @@ _COMMANDS = {
     **dict.fromkeys(["start", "say", "signal", "call", "answer", "cancel", "resume", "label"], "sending"),
     **dict.fromkeys(["retry", "fork"], "back"),
     **dict.fromkeys(["schedules", "schedule", "unschedule", "pause-schedule", "run-schedule"], "schedules"),
-    **dict.fromkeys(["tasks", "show", "requests", "tail"], "reading"),
-    **{name: name for name in ["doctor", "prune", "replay"]},
+    **dict.fromkeys(["tasks", "find", "show", "requests", "tail"], "reading"),
+    **{name: name for name in ["doctor", "prune", "purge", "replay"]},
 }
 
 

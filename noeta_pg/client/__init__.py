@@ -2,7 +2,7 @@
 
 from noeta_pg._types import TaskId
 from noeta_pg.client._async import AsyncClient
-from noeta_pg.client._records import Answer, BatchResult, Delivery, LogEvent, Request, Task, TranscriptEntry
+from noeta_pg.client._records import Answer, BatchResult, Delivery, LogEvent, Request, Task, TaskPage, TranscriptEntry
 from noeta_pg.client._schedules import Schedule
 from noeta_pg.client._sync import Client
 
@@ -17,5 +17,6 @@ __all__ = [
     "Schedule",
     "Task",
     "TaskId",
+    "TaskPage",
     "TranscriptEntry",
 ]

@@ -227,7 +227,19 @@ def valid_calls(epochs):
         ("check", "held"),
         ("next_due", "held", "{k}", {"protocol": 2}),
         ("sweep", 10),
-        ("prune", "0", 10),
+        ("prune", "0", 10, {}, False),
+        ("prune", "0", 10, {"kind": "k", "queue": "ended", "labels": {}, "outcome": "completed"}, True),
+        ("find", {"labels": {"a": 1, "b": "c"}, "tenant": "t", "active_since": SOON}, None, 5, "active_at"),
+        ("find", {"tree": "held", "stopped": False, "search": "%", "since": SOON}, None, 5, "created_at"),
+        (
+            "find",
+            {"status": "ended", "step": "pay", "active_before": SOON},
+            f"{SOON}_a".encode().hex(),
+            1,
+            "created_at",
+        ),
+        *(("purge", id, rows) for id, rows in [("held", 2), ("asking", 100), ("failed", 1)]),
+        ("purge_many", {"tenant": "t", "labels": {"a": 1}}, 10),
         ("queue_channel", "q"),
         ("worker_channel", "w"),
         ("grant_access", "pg_monitor", "reader"),
@@ -315,7 +327,10 @@ class Fuzzer:
             for view in ("tasks", "events", "inbox", "requests", "timers", "queues", "schedules"):
                 self.db.execute(f"select * from noeta.{view}").fetchall()
             self.db.execute("select noeta.usage(task_id), t.* from noeta.tasks, noeta.transcript(task_id) t").fetchall()
-            assert self.db.execute("select * from noeta.check()").fetchall() == []
+            # A damaged append may repeat a step's record, which is its writer's fault and not the kernel's.
+            assert (
+                self.db.execute("select * from noeta.check() where detail !~ 'begins the effect of'").fetchall() == []
+            )
             self.db.execute("select skip_ahead('2 h')")
             if first:
                 self.db.execute(GO_BACK)

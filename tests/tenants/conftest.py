@@ -35,6 +35,7 @@ def hidden(db):
     for word, tenant in OWNERS.items():
         with db.transaction():
             db.execute("select set_config('noeta.tenant', %s, true)", [tenant or ""])
+            db.execute("select noeta.schedule('nightly', 'k', '0 0 29 2 *', input => to_jsonb(%s::text))", [word])
             for state in _states(word):
                 ids.append(task_id := f"{word}-{state}")
                 options = json.dumps({"labels": {"all": "yes"}, "unique_key": state})
@@ -65,6 +66,6 @@ def secrets(db, hidden):
 @pytest.fixture
 def bound(dsn, db):
     """The DSN of a role that has every level, and is bound to acme."""
-    role = as_role(dsn, "acme_app", "approver", "worker")
+    role = as_role(dsn, "acme_app", "approver", "worker", "eraser")
     db.execute("select noeta.bind_tenant('acme_app', 'acme')")
     return role

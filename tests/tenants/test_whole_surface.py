@@ -28,6 +28,7 @@ BY_ID = {
     "fork_many": "array[$1], 'pay'",
     "label": """$1, '{"a": 1}'""",
     "offer": f"jsonb_build_array({SIGNAL})",
+    "purge": "$1",
     "resume": "$1",
     "retry": "$1",
     "retry_many": "array[$1]",
@@ -42,7 +43,15 @@ BY_ID = {
 UNSEEING = {
     "check": "",
     "current_tenant": "",
+    "find": "",
+    "pause_schedule": "'nightly'",
+    "pause_throttle": "'k', null",
     "prune": "'0 s'",
+    "purge_many": """'{"labels": {"all": "yes"}}'""",
+    "run_schedule": "'nightly'",
+    "schedule": "'nightly', 'k', '@hourly'",
+    "throttle": "'k', 1",
+    "unschedule": "'nightly'",
     "request_channel": "",
     "start": """'k', options => '{"unique_key": "asking"}'""",
     "start_many": """'[{"kind": "k", "options": {"unique_key": "asking"}}]'""",
@@ -61,10 +70,16 @@ REFUSED = {
     "worker_channel": "'w'",
 }
 # These touch no task.
-NEUTRAL = {"grant_access", "revoke_access", "matches_wake", "queue_channel", "schema_version"}
+NEUTRAL = {"grant_access", "revoke_access", "matches_wake", "next_run", "queue_channel", "schema_version"}
 
 # The query or the body of each route. Where it or the path has {task_id}, the rule is that of BY_ID; else of UNSEEING.
 ROUTES = {
+    "GET /api/find": [{}, {"labels": '{"all": "yes"}'}, {"tenant": "secret"}],
+    "GET /api/schedules": [{}],
+    "POST /api/pause_schedule": [{"name": "nightly"}],
+    "POST /api/run_schedule": [{"name": "nightly"}],
+    "POST /api/schedule": [{"name": "nightly", "kind": "k", "cron": "@hourly"}],
+    "POST /api/unschedule": [{"name": "nightly"}],
     "GET /api/requests": [{}, {"task_id": "{task_id}"}, {"tree": "{task_id}"}],
     "GET /api/tasks": [{}, {"search": "e"}, {"labels": '{"all": "yes"}'}, {"stopped": "true"}, {"tree": "{task_id}"}],
     "GET /api/tasks/{task_id}": [{}],
@@ -90,6 +105,9 @@ ROUTES = {
     "GET /ui/inbox": [{"task_id": "{task_id}"}],
     "GET /ui/session": [{}],
     "GET /ui/task": [{"task_id": "{task_id}"}],
+    "POST /api/tasks/{task_id}/purge": [{}],
+    "POST /api/prune": [{"older_than": 0}],
+    "POST /api/purge_many": [{"tenant": "secret"}, {"labels": {"all": "yes"}}],
 }
 # This never ends, and says only "read". It hears the channels of `request_channel` and `watch`, through the same store.
 ENDLESS = {"GET /ui/changes"}
@@ -126,7 +144,7 @@ def routes(app):
 def test_every_function_and_route_has_a_case(db, dsn):
     functions = names(db, "select proname as name from pg_proc where pronamespace = 'noeta'::regnamespace")
     assert functions == {*BY_ID, *UNSEEING, *REFUSED, *NEUTRAL}
-    assert routes(create_app(dsn, token=None)) == {*ROUTES, *ENDLESS, *OPEN}
+    assert routes(create_app(dsn, token=None, erasing=True)) == {*ROUTES, *ENDLESS, *OPEN}
 
 
 def test_no_view_or_function_shows_or_changes_what_is_anothers(db, acme, hidden, secrets):
@@ -147,7 +165,7 @@ def test_no_view_or_function_shows_or_changes_what_is_anothers(db, acme, hidden,
         assert {outcome(acme, query, task_id) for task_id in hidden} == {unknown}, function
     for function, arguments in UNSEEING.items():
         seen = outcome(acme, f"select * from noeta.{function}({arguments})")
-        assert seen.startswith(("[", "42501 permission denied")), function
+        assert seen.startswith(("[", "42501 permission denied", "42501 throttles are shared")), function
         assert "secret" not in seen, function
     for function, arguments in REFUSED.items():
         assert outcome(acme, f"select * from noeta.{function}({arguments})").startswith("42501"), function
@@ -191,9 +209,9 @@ async def ask(http, route, case, task_id=MISSING, **options):
 @pytest.mark.parametrize("by", ["function", "bound role"])
 async def test_no_route_shows_or_changes_what_is_anothers(request, dsn, hidden, secrets, by):
     if by == "function":
-        app = create_app(dsn, token=None, tenant=lambda request: request.headers.get("tenant", "acme"))
+        app = create_app(dsn, token=None, erasing=True, tenant=lambda request: request.headers.get("tenant", "acme"))
     else:
-        app = create_app(request.getfixturevalue("bound"), token=None)
+        app = create_app(request.getfixturevalue("bound"), token=None, erasing=True)
     async with lifespan(app), client_of(app) as http:
         for route, cases in ROUTES.items():
             for case in cases:
@@ -220,7 +238,7 @@ async def blank(request):
 
 @pytest.mark.parametrize(("tenant", "status"), [(lambda _: None, 403), (lambda _: 7, 403), (blank, 403), (broken, 500)])
 async def test_every_route_refuses_a_request_whose_tenant_is_not_known(tenant, status):
-    app = create_app("host=/nonexistent", token=None, tenant=tenant)
+    app = create_app("host=/nonexistent", token=None, erasing=True, tenant=tenant)
     async with client_of(app) as http:
         for route in routes(app) - OPEN:
             assert (await ask(http, route, ROUTES.get(route, [{}])[0]))[0] == status, route

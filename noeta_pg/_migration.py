@@ -61,7 +61,9 @@ _BUILD = """\
 
 _ONE_BATCH = """\
       declare
-        after constant pg_catalog.text := (select coalesce(last_key, '') from noeta._migration where version = {version});
+        after constant pg_catalog.text := (
+          select coalesce(last_key, '') from noeta._migration where version = {version}
+        );
         reached pg_catalog.text;
       begin
         execute $noeta_migration$

@@ -59,7 +59,8 @@ def overheard(dsn):
         )
         columns = conn.execute(
             "select table_name, column_name from information_schema.columns"
-            " where table_schema = 'noeta' and ordinal_position = 1"
+            " where table_schema = 'noeta'"
+            " and (ordinal_position = 1 and column_name <> 'name' or column_name = 'tenant')"
         )
         for view, column in map(dict.values, columns.fetchall()):
             conn.execute(f"select from noeta.{view} where pg_temp.note({column}::text)")

@@ -32,16 +32,35 @@ _TO_RESUME = {
     "code_changed": "Deploy code that fits its log. Then: {resume}",
 }
 
-# A lapsed lease and a wait that is due count as ready, since with no worker nothing sweeps. A task whose concurrency
-# key is in use may be held back on purpose.
+# A lapsed lease, and a wait or a timeout that is due, count as ready, since with no worker nothing sweeps. A task whose
+# concurrency key is in use may be held back on purpose, also by one that holds its place while it waits.
 _UNSERVED = """
-with held as materialized (select queue, kind, concurrency_key from noeta.tasks where lease_until > now())
-select t.queue, t.kind, count(*) as tasks, min(coalesce(t.lease_until, t.ready_at)) as since,
+with held as materialized (select queue, kind, concurrency_key from noeta.tasks where lease_until > now()),
+holding as materialized (
+  select t.task_id, t.concurrency_key from noeta.tasks t
+  where t.concurrency_key is not null and t.status <> 'ended' and t.epoch > 0
+    and (select e.data #> '{concurrency,hold}' from noeta.events e where e.task_id = t.task_id and e.seq = 1) = 'true'
+)
+select t.queue, t.kind, count(*) as tasks, min(due.at) as since,
   (t.queue, t.kind) in (select queue, kind from held) as served
-from noeta.tasks t
-where coalesce(t.lease_until, t.ready_at) < now() - make_interval(secs => %s)
+from noeta.tasks t, least(coalesce(t.lease_until, t.ready_at), t.timeout_at) due (at)
+where due.at < now() - make_interval(secs => %s)
   and (t.concurrency_key is null or not exists (select from held where held.concurrency_key = t.concurrency_key))
+  and (
+    t.concurrency_key is null or t.task_id in (select task_id from holding)
+    or t.concurrency_key not in (select concurrency_key from holding)
+  )
 group by t.queue, t.kind order by since limit %s
+"""
+# A run that may not overlap the last waits for its end, and then for up to a minute more.
+_LATE_SCHEDULES = """
+select s.name, s.tenant, s.queue, s.next_run_at, s.error from noeta.schedules s
+where not s.paused and (s.error is not null or s.next_run_at < now() - make_interval(secs => %s) and (
+  s.options ->> 'overlap' = 'allow' or (
+    select coalesce(t.ended_at, now()) > now() - interval '1 minute' from noeta.tasks t where t.task_id = s.last_task_id
+  ) is not true
+))
+order by s.next_run_at limit %s
 """
 _STOPPED = """
 select task_id, stopped, notice, count(*) over () as total from noeta.tasks
@@ -88,6 +107,7 @@ def doctor(dsn: str, listen_dsn: str | None, patience: float, deep: bool, as_jso
         "notifications": _notifications,
         "ready tasks": _unserved,
         "stopped tasks": _stopped,
+        "schedules": _schedules,
         "old transactions": _old_transactions,
         **({"invariants": _invariants} if deep else {}),
     }
@@ -165,6 +185,16 @@ def _unserved(patient: _Patient) -> Problems:
         else:
             command = shlex.join(["noeta-pg", "worker", "APP", "--queue", row.queue])
             yield f"{problem}, and no worker holds one.", f"Start a worker whose app has that kind: {command}"
+
+
+def _schedules(patient: _Patient) -> Problems:
+    for row in patient.rows(_LATE_SCHEDULES, patient.patience, _MOST):
+        named = f"Schedule {row.name!r}" + (f" of tenant {row.tenant!r}" if row.tenant else "")
+        if row.error:
+            yield f"{named} cannot start its run: {brief(row.error)}", "Remove the cause, or set the schedule again."
+        else:
+            command = shlex.join(["noeta-pg", "worker", "APP", "--queue", row.queue])
+            yield f"{named} was due {ago(row.next_run_at)}.", f"Start a worker for its queue: {command}"
 
 
 def _stopped(patient: _Patient) -> Problems:

@@ -51,7 +51,7 @@ def test_a_healthy_database_passes_every_check(dsn, db, task):
     db.execute("select noeta.start('job')")
 
     result = run(dsn, "doctor", "--deep")
-    checks = ["schema", "notifications", "ready tasks", "stopped tasks", "old transactions", "invariants"]
+    checks = ["schema", "notifications", "ready tasks", "stopped tasks", "schedules", "old transactions", "invariants"]
     assert (result.exit_code, result.output.splitlines()) == (0, [f"ok    {check}" for check in checks])
 
 
@@ -90,6 +90,29 @@ def test_tasks_that_no_worker_serves_are_told_from_those_whose_workers_are_behin
     assert found.keys() == {"busy", "orphaned", "late", "a b"}
     assert "raise --concurrency" in found["busy"]
     assert re.fullmatch("2 .*no worker.*noeta-pg worker APP --queue 'a b'", found["a b"])
+
+
+def test_a_task_behind_one_that_holds_its_place_is_no_trouble_but_the_holder_can_be(dsn, db):
+    options = json.dumps({"concurrency": {"key": "k", "limit": 1, "hold": True}})
+    for task_id in "ab":
+        db.execute("select noeta.start('job', task_id => %s, options => %s)", [task_id, options])
+    db.execute("""select noeta.append(task_id, epoch, patch => '{"wait": {"on": "input"}}') from noeta.claim('w')""")
+    assert findings(dsn, AT_ONCE) == {}
+    db.execute("select noeta.say('a', 'Go on')")
+    [problem] = findings(dsn, AT_ONCE)["ready tasks"]
+    assert problem.startswith("1 task ")
+
+
+def test_a_schedule_or_a_timeout_that_no_worker_serves(dsn, db, task):
+    task("waiting", wait={"on": "input"})
+    db.execute("select noeta.schedule(n, 'job', '@daily', queue => n) from unnest(array['late', 'paused', 'fine']) n")
+    db.execute("update noeta._timetable set next_at = now() - interval '1 h' where name <> 'fine'")
+    db.execute("select noeta.pause_schedule('paused')")
+    db.execute("update noeta._task set timeout_at = now() - interval '1 h'")
+    found = findings(dsn)
+    [problem] = found.pop("schedules")
+    assert re.fullmatch("Schedule 'late' was due .*--queue late", problem)
+    assert found.keys() == {"ready tasks"}
 
 
 def test_the_commands_that_it_gives_for_a_stopped_task_work(dsn, task):

@@ -14,7 +14,10 @@ def duration(value: float | timedelta, what: str = "a length of time") -> timede
         return value
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise InvalidArgument(f"{what} must be seconds or a timedelta, not {value!r}")
-    return timedelta(seconds=value)
+    try:
+        return timedelta(seconds=value)
+    except OverflowError:
+        raise InvalidArgument(f"{what} of {value} seconds is too far away") from None
 
 
 def checked(when: When) -> timedelta | datetime:

@@ -17,6 +17,7 @@ _COMMANDS = {
     **dict.fromkeys(["start", "say", "signal", "call", "answer", "cancel", "resume", "label"], "sending"),
     **dict.fromkeys(["retry", "fork"], "back"),
     **dict.fromkeys(["schedules", "schedule", "unschedule", "pause-schedule", "run-schedule"], "schedules"),
+    **dict.fromkeys(["throttle", "pause-throttle"], "throttles"),
     **dict.fromkeys(["tasks", "find", "show", "requests", "tail"], "reading"),
     **{name: name for name in ["doctor", "prune", "purge", "replay"]},
 }

@@ -55,6 +55,13 @@ class _Label(click.ParamType[tuple[str, str]]):
         return key.strip(), text.strip()
 
 
+def each_once(ctx: click.Context, param: click.Parameter, labels: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """For a command that deletes. It would go by a key's last value, and seem to have done them all."""
+    if len(dict(labels)) < len(set(labels)):
+        raise click.UsageError("A label has one value, so give each key once.")
+    return labels
+
+
 def _not_json(word: str) -> NoReturn:
     raise ValueError(f"JSON has no {word}")
 

@@ -6,11 +6,14 @@ from noeta_pg._names import trimmed
 from noeta_pg.client import Client
 from noeta_pg.errors import NoSuchTask
 
+_NAMES = ("task_id", "tree", "kind", "queue", "request_id", "name", "schedule_name")
+_KEYS = ("dedupe_key", "unique_key", "throttle_key")
+
 
 def as_meant(client: Client, arguments: dict[str, Any]) -> dict[str, Any]:
     """Trim each name, unless the database shows that it is in use exactly as given."""
     meant = dict(arguments)
-    for key in ("task_id", "tree", "kind", "queue", "request_id", "name", "dedupe_key"):
+    for key in (*_NAMES, *_KEYS):
         given = meant.get(key)
         if isinstance(given, str) and trimmed(given) not in ("", given) and not _in_use(client, key, meant):
             meant[key] = trimmed(given)
@@ -27,6 +30,8 @@ def _in_use(client: Client, key: str, arguments: dict[str, Any]) -> bool:
                 return any(task.epoch for task in client.tasks(**{key: given}))
             case "request_id":
                 return any(request.request_id == given for request in client.requests(task_id))
+            case "schedule_name":
+                return any(each.name == given for each in client.schedules())
             case "name":
                 wait = client.task(task_id or "").wait or {}
                 return any(given in (arm.get("ids") or ()) for arm in wait.get("of") or [wait])

@@ -7,8 +7,8 @@ import click
 import psycopg
 
 from noeta_pg import schema
-from noeta_pg.cli._arguments import LABEL
-from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._arguments import LABEL, each_once
+from noeta_pg.cli._database import dsn_option, tenant_option
 from noeta_pg.cli._terminal import json_option, print_json
 from noeta_pg.client import _filters
 from noeta_pg.client._connections import options
@@ -30,10 +30,18 @@ def _age(ctx: click.Context, param: click.Parameter, text: str) -> str:
 @click.option("--batch", type=click.IntRange(1, 100_000), default=1000, help="Tasks to delete in a transaction.")
 @click.option("--kind", help="Only trees whose root is of this kind.")
 @click.option("--queue", help="Only trees whose root is in this queue.")
-@click.option("--label", "labels", type=LABEL, multiple=True, help="Only trees whose root has this label. Repeatable.")
+@click.option(
+    "--label",
+    "labels",
+    type=LABEL,
+    multiple=True,
+    callback=each_once,
+    help="Only trees whose root has this label. Repeatable.",
+)
 @click.option("--outcome", type=click.Choice(["completed", "failed", "cancelled"]), help="Only roots that ended so.")
 @click.option("--idle", is_flag=True, help="Also delete live conversations in which nothing has happened for AGE.")
 @json_option
+@tenant_option
 @dsn_option
 def prune(dsn: str, age: str, batch: int, idle: bool, as_json: bool, **filters: Any) -> None:
     """Delete old tasks, for good.

@@ -2,7 +2,7 @@
 
 import click
 
-from noeta_pg.cli._arguments import LABEL
+from noeta_pg.cli._arguments import LABEL, each_once
 from noeta_pg.cli._database import client_option
 from noeta_pg.cli._terminal import brief, json_option
 from noeta_pg.cli.prune import report
@@ -12,7 +12,14 @@ from noeta_pg.client import Client
 @click.command()
 @click.argument("task_id", metavar="[TASK]", required=False)
 @click.option("--of-tenant", metavar="NAME", help="The trees of this tenant: all, or those that --label chooses.")
-@click.option("--label", "labels", type=LABEL, multiple=True, help="The trees whose root has this label. Repeatable.")
+@click.option(
+    "--label",
+    "labels",
+    type=LABEL,
+    multiple=True,
+    callback=each_once,
+    help="The trees whose root has this label. Repeatable.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 @json_option
 @client_option
@@ -25,8 +32,6 @@ def purge(
     """
     if (task_id is None) == (of_tenant is None and not labels):
         raise click.UsageError("Give either TASK, or --of-tenant or --label.")
-    if len(dict(labels)) < len(set(labels)):
-        raise click.UsageError("A label has one value, so give each key once.")
     if task_id is not None:
         chosen = f"task {task_id} ({client.task(task_id).kind}) and its descendants"
     else:

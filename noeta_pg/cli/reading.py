@@ -80,6 +80,9 @@ def show(client: Client, task_id: str, as_json: bool) -> None:
         "parent": task.parent_id,
         "labels": task.labels or None,
         "started": f"{task.created_at.astimezone():%Y-%m-%d %H:%M:%S %Z} ({ago(task.created_at)})",
+        "unique key": task.unique_key,
+        "times out": task.timeout_at
+        and f"{task.timeout_at.astimezone():%Y-%m-%d %H:%M:%S %Z} ({ago(task.timeout_at)})",
         "holder": task.holder,
         "waits for": task.wait and describe_wait(task.wait),
         "notice": task.notice,

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, TypedDict
 
 from noeta_pg._json import Json
+from noeta_pg.client import _tenants
 from noeta_pg.client._arguments import HasKind, flag, jsonb, kind_of, text
 from noeta_pg.errors import InvalidArgument
 
@@ -71,7 +72,8 @@ def _moment(name: str, value: object) -> str:
 _FILTERS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(["status", "outcome"], _choice),
     "kind": lambda _, kind: kind_of(kind),
-    **dict.fromkeys(["queue", "tenant", "parent_id", "tree", "step"], text),
+    **dict.fromkeys(["queue", "parent_id", "tree", "step"], text),
+    "tenant": lambda _, tenant: _tenants.checked(tenant),
     "stopped": flag,
     "labels": _labels,
     "search": lambda name, value: (text(name, value) or "").strip() or None,

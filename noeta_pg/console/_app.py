@@ -11,7 +11,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from noeta_pg.client import AsyncClient
-from noeta_pg.console import _back, _erasing, _errors, _pages, _reading, _schedules, _sending, _streams
+from noeta_pg.console import _back, _erasing, _errors, _pages, _reading, _schedules, _sending, _streams, _throttles
 from noeta_pg.console._context import Context, TenantOf
 from noeta_pg.console._guard import Guard, require_token
 from noeta_pg.console._paths import KeepSlashesInIds
@@ -63,7 +63,7 @@ def create_app(
     )
     app.state.context = context
     guarded = [] if token is None else [Depends(require_token)]
-    for part in (_reading, _streams, _sending, _back, _schedules, *([_erasing] if erasing else [])):
+    for part in (_reading, _streams, _sending, _back, _schedules, _throttles, *([_erasing] if erasing else [])):
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default

@@ -109,6 +109,8 @@ ROUTES = {
     "POST /api/prune": [{"older_than": 0}],
     "POST /api/purge_many": [{"tenant": "secret"}, {"labels": {"all": "yes"}}],
 }
+# These reach all tenants at once, so a confined request is refused.
+SHARED = {"POST /api/throttle": {"key": "k", "rate": 1}, "POST /api/pause_throttle": {"key": "k", "until": 60}}
 # This never ends, and says only "read". It hears the channels of `request_channel` and `watch`, through the same store.
 ENDLESS = {"GET /ui/changes"}
 OPEN = {"GET /api/openapi.json"}
@@ -144,7 +146,7 @@ def routes(app):
 def test_every_function_and_route_has_a_case(db, dsn):
     functions = names(db, "select proname as name from pg_proc where pronamespace = 'noeta'::regnamespace")
     assert functions == {*BY_ID, *UNSEEING, *REFUSED, *NEUTRAL}
-    assert routes(create_app(dsn, token=None, erasing=True)) == {*ROUTES, *ENDLESS, *OPEN}
+    assert routes(create_app(dsn, token=None, erasing=True)) == {*ROUTES, *SHARED, *ENDLESS, *OPEN}
 
 
 def test_no_view_or_function_shows_or_changes_what_is_anothers(db, acme, hidden, secrets):
@@ -213,6 +215,8 @@ async def test_no_route_shows_or_changes_what_is_anothers(request, dsn, hidden, 
     else:
         app = create_app(request.getfixturevalue("bound"), token=None, erasing=True)
     async with lifespan(app), client_of(app) as http:
+        for route, case in SHARED.items():
+            assert (await ask(http, route, case))[0] == 403, route
         for route, cases in ROUTES.items():
             for case in cases:
                 if "{task_id}" in f"{route} {case}":

@@ -192,6 +192,7 @@ async def test_read_only_refuses_every_verb(dsn, db):
 async def test_replies_are_as_the_description_says(http, db):
     append = claimed(db)
     append({"type": "core/notice", "data": {"text": "Hello"}}, **APPROVAL)
+    db.execute("select noeta.schedule('s', 'k', '@daily')")
     description = (await http.get("/api/openapi.json")).json()
     bodies = {
         "start": {"kind": "k"},
@@ -203,13 +204,17 @@ async def test_replies_are_as_the_description_says(http, db):
         "fork": {"before_seq": 2},
         "retry_many": {"task_ids": ["t"]},
         "fork_many": {"task_ids": ["t"], "before_step": "s"},
+        "schedule": {"name": "s", "kind": "k", "cron": "@hourly"},
+        **{verb: {"name": "s"} for verb in ("pause_schedule", "run_schedule", "unschedule")},
+        "throttle": {"key": "k", "rate": 1},
+        "pause_throttle": {"key": "k", "until": None},
     }
     operations = [(method, path, each) for path, item in description["paths"].items() for method, each in item.items()]
     for method, path, operation in sorted(operations, key=lambda each: (each[0], each[1])):
         if not path.endswith("stream"):
             reply = await http.request(method, path.format(task_id="t"), json=bodies.get(operation["operationId"]))
             shape = operation["responses"]["200" if reply.is_success else "4XX"]["content"]["application/json"]
-            assert reply.json()
+            assert reply.json() or operation["operationId"] == "pause_throttle"
             assert reply.is_success or operation["operationId"] in ("resume", "retry", "call")
             jsonschema.validate(reply.json(), {**shape["schema"], "components": description["components"]})
 

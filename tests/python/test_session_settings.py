@@ -113,7 +113,7 @@ async def test_a_borrowed_connection_works_with_odd_settings_and_keeps_them(dsn,
 
 def test_no_sql_depends_on_standard_conforming_strings_or_the_client_encoding():
     """A function's body is read under the settings of whoever first calls it. Write e'…' or $re$…$re$."""
-    tokens = re.compile(r"--[^\n]*|\$re\$.*?\$re\$|\be'(?:\\.|[^'\\])*'|('[^']*')", re.DOTALL)
+    tokens = re.compile(r"--[^\n]*|\$re\$.*?\$re\$|\be'(?:\\.|''|[^'\\])*'|('[^']*')", re.DOTALL)
     later = [path for path in ROOT.glob("migrations/*.sql") if not path.name.startswith("0001")]
     for path in [*ROOT.glob("sql/**/*.sql"), *ROOT.glob("noeta_pg/*.sql"), *later]:
         text = path.read_text(encoding="utf-8")

@@ -563,9 +563,17 @@ begin
   end if;
 
   if task.unique_key is not null then
-    existing.task_id := noeta._take_key(task, spec);
-    if existing.task_id is not null then
-      return existing.task_id;
+    -- A start that is repeated after its task gave the key up is still only a repeat.
+    if exists (select from noeta._task t where t.task_id = id) and not exists (
+      select from noeta._unique u
+      where u.tenant = coalesce(task.tenant, '') and u.kind = task.kind and u.key = task.unique_key and u.task_id = id
+    ) then
+      task.unique_key := null;
+    else
+      existing.task_id := noeta._take_key(task, spec);
+      if existing.task_id is not null then
+        return existing.task_id;
+      end if;
     end if;
   end if;
 
@@ -4868,7 +4876,7 @@ begin
   written := regexp_replace(written, e'[\t-\r \\u00a0\\u2000-\\u200b\\u202f\\u3000\\ufeff]+', ' ', 'g');
   written := regexp_replace(written, e'[\\u2010-\\u2014\\u2212]', '-', 'g');
   written := regexp_replace(written, e'^[ "''`\\u2018-\\u201d]+|[ "''`\\u2018-\\u201d]+$', '', 'g');
-  written := regexp_replace(replace(written, '?', '*'), ' ?([,-]) ?', '\1', 'g');
+  written := regexp_replace(replace(written, '?', '*'), ' ?([,-]) ?', e'\\1', 'g');
   fields := string_to_array(case
     when written = '@hourly' then '0 * * * *'
     when written in ('@daily', '@midnight') then '0 0 * * *'
@@ -5192,6 +5200,10 @@ begin
     raise 'throttle %: per must be from a millisecond to a year, not %', key, per using errcode = '22023';
   elsif (cost between 1e-6 and rate) is not true then
     raise 'throttle %: cost must be more than 0, and no more than the rate', key using errcode = '22023';
+  end if;
+  -- A pause that is newer than the caller's snapshot makes this raise 40001.
+  if current_setting('transaction_isolation') <> 'read committed' then
+    insert into noeta._pause (key, until) values (key, '-infinity') on conflict do nothing;
   end if;
   now := noeta._now();
   soon := now + interval '100 ms';
@@ -6589,6 +6601,8 @@ begin
       value := noeta._iso(noeta._time('(any)', filter.name, filters -> filter.name));
     elsif filter.name = 'search' then
       value := '%' || regexp_replace(value, $re$[\\%_]$re$, $re$\\\&$re$, 'g') || '%';
+    elsif filter.name = 'tenant' and value = '' then
+      raise 'task (any): tenant must be a non-empty string' using errcode = '22023';
     elsif filter.name = 'status' and value not in ('ready', 'running', 'waiting', 'ended') then
       raise 'task (any): status must be ready, running, waiting or ended' using errcode = '22023';
     elsif filter.name = 'outcome' and value not in ('completed', 'failed', 'cancelled') then

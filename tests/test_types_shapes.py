@@ -193,7 +193,7 @@ class Ticket:
         (Point, Point(Decimal("1.10"), BINARY)),
         (Row, {"blob": BINARY}),
     ],
-    ids=lambda each: str(each)[:40],
+    ids=lambda each: type(each).__name__,
 )
 def test_a_value_comes_back_as_it_went_in(annotation, value):
     shape = Shape(annotation)
@@ -249,7 +249,7 @@ def test_a_loaded_value_shares_nothing_with_its_data():
         (dict, {1: 2}, "the key 1 would come back changed"),
         (OrderedDict[str, int], OrderedDict(b=1, a=2), "it would come back changed"),
     ],
-    ids=lambda each: str(each)[:30],
+    ids=lambda each: type(each).__name__,
 )
 def test_a_value_that_would_not_come_back_is_refused_by_its_field(annotation, value, message):
     with pytest.raises(InvalidArgument, match=r"^the result ") as refusal:

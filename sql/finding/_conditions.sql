@@ -35,6 +35,8 @@ begin
       value := noeta._iso(noeta._time('(any)', filter.name, filters -> filter.name));
     elsif filter.name = 'search' then
       value := '%' || regexp_replace(value, $re$[\\%_]$re$, $re$\\\&$re$, 'g') || '%';
+    elsif filter.name = 'tenant' and value = '' then
+      raise 'task (any): tenant must be a non-empty string' using errcode = '22023';
     elsif filter.name = 'status' and value not in ('ready', 'running', 'waiting', 'ended') then
       raise 'task (any): status must be ready, running, waiting or ended' using errcode = '22023';
     elsif filter.name = 'outcome' and value not in ('completed', 'failed', 'cancelled') then

@@ -11,7 +11,7 @@ begin
   written := regexp_replace(written, e'[\t-\r \\u00a0\\u2000-\\u200b\\u202f\\u3000\\ufeff]+', ' ', 'g');
   written := regexp_replace(written, e'[\\u2010-\\u2014\\u2212]', '-', 'g');
   written := regexp_replace(written, e'^[ "''`\\u2018-\\u201d]+|[ "''`\\u2018-\\u201d]+$', '', 'g');
-  written := regexp_replace(replace(written, '?', '*'), ' ?([,-]) ?', '\1', 'g');
+  written := regexp_replace(replace(written, '?', '*'), ' ?([,-]) ?', e'\\1', 'g');
   fields := string_to_array(case
     when written = '@hourly' then '0 * * * *'
     when written in ('@daily', '@midnight') then '0 0 * * *'

@@ -47,9 +47,17 @@ begin
   end if;
 
   if task.unique_key is not null then
-    existing.task_id := noeta._take_key(task, spec);
-    if existing.task_id is not null then
-      return existing.task_id;
+    -- A start that is repeated after its task gave the key up is still only a repeat.
+    if exists (select from noeta._task t where t.task_id = id) and not exists (
+      select from noeta._unique u
+      where u.tenant = coalesce(task.tenant, '') and u.kind = task.kind and u.key = task.unique_key and u.task_id = id
+    ) then
+      task.unique_key := null;
+    else
+      existing.task_id := noeta._take_key(task, spec);
+      if existing.task_id is not null then
+        return existing.task_id;
+      end if;
     end if;
   end if;
 

@@ -17,6 +17,10 @@ begin
   elsif (cost between 1e-6 and rate) is not true then
     raise 'throttle %: cost must be more than 0, and no more than the rate', key using errcode = '22023';
   end if;
+  -- A pause that is newer than the caller's snapshot makes this raise 40001.
+  if current_setting('transaction_isolation') <> 'read committed' then
+    insert into noeta._pause (key, until) values (key, '-infinity') on conflict do nothing;
+  end if;
   now := noeta._now();
   soon := now + interval '100 ms';
 

@@ -1,5 +1,6 @@
 """Unique keys, timeouts, throttles and held places, when two transactions meet."""
 
+import psycopg
 import pytest
 
 
@@ -60,3 +61,11 @@ def test_a_task_that_holds_its_place_does_not_take_that_of_a_locked_one(a, impat
         a.signal("first")
         assert [claim["task_id"] for claim in impatient.claims("q")] == claimed
     assert [claim["task_id"] for claim in impatient.claims("q")] == ["first"]
+
+
+def test_a_throttle_does_not_miss_a_pause_that_is_newer_than_its_snapshot(a, b):
+    with a.conn.transaction():
+        a.conn.execute("set transaction isolation level repeatable read; select 1")
+        b.conn.execute("select noeta.pause_throttle('k', now() + '1 hour')")
+        with pytest.raises(psycopg.errors.SerializationFailure), a.conn.transaction():
+            a.conn.execute("select noeta.throttle('k', 1)")

@@ -87,6 +87,10 @@ do $$ begin
   perform complete(id('closed'));
 end $$;
 select is(once('1', 'closed'), id('heir'), 'and its end does not take it from the next');
+select is(
+  noeta.start('k', null, id('closed'), options => '{"unique_key": "closed"}'), id('closed'),
+  'a start that is repeated, with its id, still gives that id'
+);
 
 -- Timeouts
 

@@ -141,4 +141,16 @@ select is(
   'one that expects something, or was lately active, is not idle'
 );
 
+select refuses($$noeta.purge_many('{"tenant": ""}')$$, '22023', 'an empty tenant is not the lack of one');
+
+do $$ begin
+  perform noeta.schedule('nightly', 'k', '@daily', options => jsonb_build_object('tenant', tenant))
+  from unnest('{leaving,staying}'::text[]) tenant;
+  perform noeta.purge(noeta.run_schedule('nightly', 'staying')), noeta.purge_many('{"tenant": "leaving"}');
+end $$;
+select results_eq(
+  'select tenant::text collate "default", last_task_id is null from noeta.schedules', $$values ('staying', true)$$,
+  'a tenant''s schedules go with it, and no schedule names a run that was purged'
+);
+
 select * from finish();

@@ -61,6 +61,8 @@ select running('looping'), noeta.say('looping', 'old'), pull('looping'), put('lo
 select running('shut'), put('shut', '{"close_inbox": true, "wait": {"on": "signal", "ids": ["s"], "only": true}}');
 select noeta.schedule('held', 'k', '*/5 * * * *', queue => 'held');
 select running('misfit'), put('misfit', '{"park": {"reason": "code_changed", "code": "old"}}');
+select noeta.start('k', null, id, 'single', '{"unique_key": "single"}') from unnest('{single,next}'::text[]) id;
+select noeta.claim('w', 'single'), noeta.signal('single', 's'), noeta.throttle('api', 2);
 select noeta.claim('w', 'held', kinds => '{k}', options => '{"code": "new"}');
 """
 NEWEST = '{"protocol": 2}'
@@ -75,6 +77,7 @@ TEXTS = [
     *("", " ", "'; --", "%s", "\\", "é" * 256, "x" * 513, "x" * 9000, "😀", "\x1b[2J", "null", "0", "-1", "a\nb"),
     *("answer:ok", "child:child", "timer:t:1", "asking", "stopped", "held", "child", "kept", "ended", "public"),
     *("failed", "lost", "looping", "shut", "misfit", "listening", "pay", "ship", "code_changed", "TaskRetried"),
+    "single",
 ]
 TIMES = [
     *("0001-01-01T00:00:00Z", "0001-01-01T00:00:00+15", "9999-12-31T23:59:59.999999999-15:59", "2030-02-30T00:00Z"),
@@ -86,6 +89,7 @@ SHAPES = [None, True, False, [], {}, [None], [[]], [{}], {"": None}, *(Raw("[" *
 BY_TYPE = {
     "integer": [0, -1, 1, 2, 2**31 - 1, -(2**31)],
     "bigint": [0, -1, 1, 3, 2**63 - 1, -(2**63)],
+    "numeric": [0, -1, 0.5, 3, "1e-6", "1e-7", "1e15", "1e16", "1e5000", "NaN", "Infinity"],
     "boolean": [True, False],
     "timestamp with time zone": [
         "infinity",
@@ -105,7 +109,9 @@ BY_TYPE = {
 
 
 def valid_calls(epochs):
-    options = {"unattended": False, "labels": {"title": "x"}, "priority": 1, "concurrency": {"key": "c", "limit": 1}}
+    options = {"unattended": False, "labels": {"title": "x"}, "priority": 1}
+    options |= {"concurrency": {"key": "c", "limit": 1, "hold": True}, "timeout": 5}
+    of_roots = {"unique_key": "u", "tenant": "a", "context": {"n": 1}}
     answers = {"answers": {"size": {"selected": ["S"]}, "why": {"other": "so", "selected": []}}}
     items = [
         ("kept", {"type": "Say", "message": "m", "when": "now"}),
@@ -174,6 +180,14 @@ def valid_calls(epochs):
         ("offer", [awaited]),
         ("claim", "w", "fresh", 5, "30 s", "{k}", {"max_bytes": 0, "max_seals": 2, "durable": False}),
         ("start", "k", {"n": 1}, "new", "q", {**options, "start_at": SOON}),
+        ("start", "k", 1, "new", "q", {**options, **of_roots}),
+        ("start", "k", 1, "new", "single", {"unique_key": "single", "timeout": 5}),
+        ("start_many", [{"kind": "k", "task_id": id, "options": of_roots} for id in ("new", "newer")]),
+        ("append", "single", epochs["single"], [], {"end": {"outcome": "failed", "unread": [1]}}),
+        ("tick", "held"),
+        *(("throttle", "api", 2, "1 s", 1, waited) for waited in (False, True)),
+        ("pause_throttle", "api", SOON),
+        ("bind_tenant", "pg_monitor", "a"),
         ("start_many", [{"kind": "k", "input": 1, "task_id": "new", "queue": "q", "options": options}, {"kind": "k"}]),
         ("say", "stopped", "m", "now", "key", True, False),
         ("signal", "kept", "s", [1], "key", True, False),
@@ -298,7 +312,7 @@ class Fuzzer:
         query = f"select * from noeta.{name}({', '.join(f'%s::text::{type}' for type in types)})"
         self.made.append((name, [a[:2000] if isinstance(a, str) else a for a in sent]))
         sent = [a if a is None else str(a) for a in sent]
-        if "children" not in str(sent):  # They may get ids at random.
+        if "children" not in str(sent) and "single" not in str(sent):  # They, and a successor, get ids at random.
             self.paths.compare(query, sent)
         try:
             with self.db.transaction():

@@ -4422,6 +4422,7 @@ language plpgsql as $$
 declare
   freed noeta._unique := noeta._free_key(task);
   successor text;
+  given bigint[];
   seqs bigint[] := array(select seq from unnest(unread) seq where seq > freed.joined_seq order by seq);
 begin
   if seqs = '{}' then
@@ -4429,10 +4430,15 @@ begin
   end if;
 
   successor := noeta._create_task(freed.spec, null::noeta._state, null::noeta._state);
-  perform noeta._deliver(array(
-    select (successor, i.item, i.dedupe_key, i.wake, false, i.sender)::noeta._delivery from noeta._inbox i
+  -- Their senders were checked as they came, and another tenant's task may have one of those ids by now.
+  given := noeta._deliver(array(
+    select (successor, i.item, i.dedupe_key, i.wake, false, i.sender - 'task_id')::noeta._delivery from noeta._inbox i
     where i.task_id = task.task_id and i.seq = any(seqs) order by i.seq
   ));
+  update noeta._inbox i set sender = original.sender
+  from unnest(seqs, given) pair (old_seq, new_seq), noeta._inbox original
+  where original.task_id = task.task_id and original.seq = pair.old_seq and original.sender ? 'task_id'
+    and i.task_id = successor and i.seq = pair.new_seq;
   -- If this task is retried, it must not read them too.
   update noeta._inbox i set sender = i.sender || jsonb_build_object('handed_to', successor)
   where i.task_id = task.task_id and i.seq = any(seqs);

@@ -113,6 +113,20 @@ do $$ begin
 end $$;
 select is(noeta.tick('both'), 1, 'a child that its parent''s timeout has cancelled is not cancelled twice');
 
+do $$ begin
+  perform running('heir to be', '{"unique_key": "will"}'), ready('heir', '{"unique_key": "will"}'), running('sender');
+  perform put('sender', '{"deliver": [{"task_id": "heir to be", "item": {"type": "External", "name": "s"}}]}');
+  perform complete('sender');
+  perform noeta.purge('sender');
+  perform ready('sender', '{"tenant": "another"}');
+end $$;
+select lives_ok($$select complete('heir to be')$$, 'an item is handed over though another tenant has its sender''s id now');
+select is(
+  (select i.sender ->> 'task_id' from noeta.inbox i, noeta.tasks t where t.task_id = i.task_id
+    and t.unique_key = 'will' and t.outcome is null),
+  'sender', 'and keeps its sender'
+);
+
 select refuses(format('ready(''bad'', %L)', options), '22023', options)
 from unnest(array[
   '{"timeout": 0}', '{"timeout": "5"}', '{"unique_key": 5}', '{"concurrency": {"key": "k", "limit": 1, "hold": "yes"}}'

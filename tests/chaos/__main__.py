@@ -11,6 +11,7 @@ import psycopg
 
 from noeta_pg import schema
 from noeta_pg.embedded._server import TemporaryServer
+from tests.chaos import limits
 from tests.chaos.checker import Checker
 from tests.chaos.faults import FAULTS
 from tests.chaos.hosts import libfaketime
@@ -45,7 +46,8 @@ def main(seed, faults, deliveries, only, mutant, namespaces):
     with TemporaryServer(POSTGRES) as server, Network() if namespaces else Loopback() as network:
         with psycopg.connect(server.dsn, autocommit=True) as db:
             schema.install(db)
-            db.execute('create table booked (task_id text collate "C")')
+            db.execute('create table booked (task_id text collate "C", at timestamptz default clock_timestamp())')
+            db.execute("create table sent (key text primary key)")
             if mutant:
                 db.execute(MUTANTS[mutant])
             click.echo(f"Postgres {db.info.parameter_status('server_version')}, seed {seed}")
@@ -56,6 +58,7 @@ def main(seed, faults, deliveries, only, mutant, namespaces):
             )
             with psycopg.connect(server.dsn, autocommit=True) as db:
                 findings += Checker(db, stories.told, folder, server.log, processes).findings()
+                findings += limits.findings(stories.tales, db, folder)
                 report(db, folder, suffered, stories.deliveries)
         if hostile:
             click.secho("\nThe longest that an innocent task took, beside", bold=True)

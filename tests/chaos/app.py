@@ -13,6 +13,8 @@ from noeta_pg.agent.plugins import Schedule, Shell, Subagents
 from tests.chaos import ledger
 
 app = App()
+#: The throttle's limit.
+RATE, PER = 2, 1
 
 
 async def effect():
@@ -105,6 +107,44 @@ async def sink(ctx, count):
 async def double(ctx, n):
     await ctx.step("double", effect)
     return 2 * n
+
+
+@app.workflow
+async def beat(ctx):
+    return ctx.context["scheduled_for"]
+
+
+@app.workflow
+async def debounce(ctx):
+    edits = [await ctx.signal("edit")]
+    with contextlib.suppress(WaitTimeout):
+        while True:
+            edits.append(await ctx.signal("edit", timeout=0.1))
+    return edits
+
+
+@app.workflow
+async def guest(ctx):
+    """It has no worker between its two effects, so only `hold` keeps the others out."""
+    await ctx.step("enter", effect)
+    await ctx.sleep(0.3)
+    await ctx.step("leave", effect)
+
+
+@app.workflow
+async def caller(ctx, key):
+    await ctx.throttle(key, RATE, PER)
+    await ctx.transaction("call", book, ctx.task_id)
+
+
+@app.workflow
+async def churn(ctx, below):
+    """It works until it is purged."""
+    if below:
+        await ctx.spawn(churn, below - 1)
+    while True:
+        await ctx.step("work", asyncio.sleep, 0.1, retry_safe=True)
+        await ctx.sleep(0.1)
 
 
 class Tally(Handler):

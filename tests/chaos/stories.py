@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 from dataclasses import dataclass, field
 from random import Random
@@ -10,8 +11,11 @@ import psycopg
 
 from noeta_pg import TaskEnded
 from tests.chaos import ledger
+from tests.chaos.limits import TALES
 
 AT_ONCE = 24
+#: How many of those tell the stories of `limits.py`.
+OF_LIMITS = 3
 KINDS = ["order", "tally", "clerk", "plain", "till", "refund", "order", "tally", "relay"]
 #: A cancel at any moment would leave these with no known result to check.
 NEVER_CANCELLED = ("refund", "relay")
@@ -54,7 +58,7 @@ async def persist(call, *arguments, **keywords):
 
 class Stories:
     def __init__(self, seed, client, dsn, folder):
-        self.told = []
+        self.told, self.tales = [], []
         self.deliveries = 0
         self.winding_down = False
         self._seed, self._client, self._dsn, self._folder = seed, client, dsn, folder
@@ -65,7 +69,15 @@ class Stories:
             while not self.winding_down:
                 await self._tell(next(self._numbers))
 
-        await asyncio.gather(*(sender() for _ in range(AT_ONCE)))
+        async def teller():
+            while not self.winding_down or len(self.tales) < len(TALES):
+                number = len(self.tales)
+                kind, dice = TALES[number % len(TALES)], Random(f"{self._seed} tale {number}")
+                tale = kind(f"{kind.__name__.lower()}-{number}", functools.partial(persist, self._sql), dice)
+                self.tales.append(tale)
+                await tale.run()
+
+        await asyncio.gather(*(teller() if n < OF_LIMITS else sender() for n in range(AT_ONCE)))
 
     async def _tell(self, number):
         dice = Random(f"{self._seed} {number}")

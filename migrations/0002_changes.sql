@@ -4412,9 +4412,9 @@ end
 $$;
 
 -- sql/keys/_hand_over.sql
--- Frees the key of a task that is ending with these items unread. Those that came after a start was given this task were
--- sent in the belief that it would see them. So that start happens now, as if it had come a moment later, and they go to
--- the new task. Returns what TaskEnded says of that.
+-- Frees the key of a task that is ending with these items unread. Those that came after a start was given this task
+-- were sent in the belief that it would see them. So that start happens now, as if it had come a moment later, and they
+-- go to the new task. Returns what TaskEnded says of that.
 --
 -- The first of them is the new task's own, and is not handed over again. So a chain of tasks that read nothing ends.
 create or replace function noeta._hand_over(task noeta._state, unread bigint[]) returns jsonb

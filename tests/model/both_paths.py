@@ -6,6 +6,7 @@ from collections import Counter
 import psycopg
 
 PLAIN = ("_claim_plain", "_append_plain", "_deliver_plain")
+TABLES = ("_task", "_event", "_inbox", "_request", "_timer", "_published", "_restarted", "_label", "_unique")
 CALLERS = re.compile(r"noeta\.(claim|append_many|signal|deliver|deliver_many)\(")
 
 _SWITCH = "begin\n  if current_setting('test.general', true) = 'on' then return; end if;\n"
@@ -13,10 +14,7 @@ _NOTIFY = """
 create or replace function noeta._notify(channel text, payload text) returns void
 language plpgsql as $$ begin raise notice 'notify % %', channel, payload; end $$
 """
-_STORED = " union all ".join(
-    f"select t::text as row from noeta.{table} t"
-    for table in ("_task", "_event", "_inbox", "_request", "_timer", "_published", "_restarted")
-)
+_STORED = " union all ".join(f"select t::text as row from noeta.{table} t" for table in TABLES)
 _EPOCH = re.compile(r"\b\d{16}\b")
 
 

@@ -7,6 +7,8 @@ import copy
 from dataclasses import dataclass, field, replace
 
 LEASE = 30
+#: The one throttle's limit.
+RATE, PER = 2, 20
 
 
 class Refused(Exception):
@@ -25,6 +27,30 @@ class Item:
     settles: str | None = None  # The activity that a resume names.
     sets_free: bool = True  # No activity was left that awaits a resume.
     dedupe_key: str | None = None
+    handed_over: bool = False
+
+
+@dataclass(frozen=True)
+class Options:
+    unattended: bool = False
+    start_at: int | None = None
+    tenant: str | None = None
+    unique_key: str | None = None
+    timeout: int | None = None
+    hold: bool | None = None  # None if it is not under the one concurrency limit, which is 1.
+
+
+@dataclass
+class Schedule:
+    """For every minute."""
+
+    options: Options
+    overlap: str
+    catch_up: int
+    next_at: int
+    look_at: int
+    owed: list[int] = field(default_factory=list)
+    last: str | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +101,21 @@ class Task:
     consumed: int = 0  # How much it had taken when it last waited or restarted.
     restarts: list[tuple[int, int]] = field(default_factory=list)  # When, and how much it had taken.
     trimmed: int = 0  # How many of those have no log before them.
+    tenant: str | None = None
+    created_at: int = 0
+    active_at: int = 0
+    timeout: int | None = None
+    timeout_at: int | None = None
+    hold: bool | None = None
+    keeps_place: bool = False
+    unique_key: str | None = None
+    has_key: bool = False
+    joined: tuple[int, Options] | None = None  # Its inbox's length at the first start it was given; the last's options.
+    scheduled_for: int | None = None
+
+    @property
+    def takes_place(self):
+        return self.keeps_place or (self.hold is not None and self.lease is not None)
 
     @property
     def cancelled_at(self):
@@ -140,8 +181,25 @@ class Model:
     def __init__(self):
         self.now = 0
         self.tasks = {}
+        self.scope = None
+        self.ids_made = 0
+        self.plan = None
+        self.turns, self.passes, self.paused_until = [], [], 0
 
     # What can be seen
+
+    def visible(self, id):
+        task = self.tasks.get(id)
+        return task if task and self.scope in (None, task.tenant) else None
+
+    def find(self, order_by, tenant=None, status=None, labels=None, active_since=0):
+        found = [
+            task
+            for task in self.tasks.values()
+            if self.visible(task.id) and tenant in (None, task.tenant) and status in (None, task.status)
+            if (labels or {}).items() <= task.labels.items() and task.active_at >= active_since
+        ]
+        return [task.id for task in sorted(found, key=lambda task: (-getattr(task, order_by), task.id))]
 
     def open_requests(self, task):
         requests = task.requests.items()
@@ -149,6 +207,9 @@ class Model:
 
     def holds(self, task):
         return task.lease is not None and task.lease > self.now
+
+    def is_kept_out(self, task):
+        return task.hold is not None and not task.keeps_place and any(each.takes_place for each in self.tasks.values())
 
     def children(self, task):
         return [child for child in self.tasks.values() if child.parent == task.id]
@@ -171,12 +232,67 @@ class Model:
 
     # Applications
 
-    def start(self, id, unattended, start_at):
-        status = "ready" if start_at is None else "waiting"
-        self.tasks.setdefault(id, Task(id, unattended=unattended, start_at=start_at, status=status))
+    def start(self, id, options):
+        options = replace(options, tenant=options.tenant or self.scope)
+        if self.scope not in (None, options.tenant):
+            raise Refused("42501")
+        if holder := self.key_holder(options.tenant, options.unique_key):
+            holder.joined = (holder.joined[0] if holder.joined else len(holder.inbox), options)
+            return holder.id
+        if id in self.tasks:
+            if options.tenant not in (None, self.tasks[id].tenant):
+                raise Refused("22023")
+            return id
+        task = self._create(id, **vars(options), has_key=options.unique_key is not None)
+        if task.start_at is not None and task.start_at > self.now:
+            task.status = "waiting"
+        else:
+            task.start_at = None
+        self._arm(task)
+        return id
+
+    def purge(self, id):
+        task = self.visible(id)
+        if task is None or task.parent:
+            raise Refused("22023" if task else "NT001")
+        for each in (tree := self.tree(task)):
+            del self.tasks[each.id]
+        return len(tree)
+
+    def schedule(self, options, overlap, catch_up):
+        first = self.now // 60 * 60 + 60
+        self.plan = Schedule(options, overlap, catch_up, first, first)
+        return first
+
+    def fire(self):
+        """Start the schedule's runs that are due, and count them."""
+        plan, before = self.plan, self.ids_made
+        if plan.look_at > self.now:
+            return 0
+        due = range(plan.next_at, self.now + 1, 60)
+        if not (self._blocker() and plan.next_at > self.now - 60):
+            plan.owed = [*plan.owed, *due][-plan.catch_up :]
+        plan.next_at += 60 * len(due)
+        while plan.owed and not self._blocker():
+            plan.last = self.start(self._new_id(), plan.options)
+            self.tasks[plan.last].scheduled_for, self.tasks[plan.last].labels = plan.owed.pop(0), {"schedule": "s"}
+        plan.look_at = plan.next_at
+        if plan.owed:
+            plan.look_at = min(plan.next_at, self.now + min(max((self.now - self._blocker().created_at) / 10, 1), 60))
+        return self.ids_made - before
+
+    def throttle(self, cost, waited):
+        if not waited and (turn := self._reserve(self.turns, cost)) > self.now:
+            return turn
+        if (passing := self._next_turn(self.passes, cost)) == self.now:
+            return self._reserve(self.passes, cost)
+        return max(passing, self._reserve(self.turns, cost)) if waited else passing
+
+    def pause_throttle(self, until):
+        self.paused_until = 0 if until is None else max(until, self.paused_until)
 
     def send(self, id, item, missing_ok=False):
-        task = self.tasks.get(id)
+        task = self.visible(id)
         keys = [earlier.dedupe_key for earlier in task.inbox] if task else []
         if item.dedupe_key and item.dedupe_key in keys:
             return keys.index(item.dedupe_key) + 1
@@ -203,7 +319,10 @@ class Model:
             task.requests[item.key].closed_at = len(task.inbox) + 1
 
         task.inbox.append(item)
+        if item.type == "Say":
+            task.active_at = self.now
         if item.full:
+            task.timeout_at, task.has_key = None, False
             task.close_requests(len(task.inbox))
             self._cancel_children(task)
         if self.is_woken(task):
@@ -211,15 +330,15 @@ class Model:
         return len(task.inbox)
 
     def cancel(self, id, full):
-        return self.send(id, Item("Cancel", full=full), missing_ok=id in self.tasks)
+        return self.send(id, Item("Cancel", full=full), missing_ok=bool(self.visible(id)))
 
     def label(self, id, labels):
-        if id not in self.tasks:
+        if not self.visible(id):
             raise Refused("NT001")
         self.tasks[id].labels |= labels
 
     def retry(self, id):
-        task = self.tasks.get(id)
+        task = self.visible(id)
         if task is None or task.parent or task.outcome not in ("failed", "cancelled"):
             raise Refused("22023" if task else "NT001")
         self._retry(task)
@@ -229,7 +348,8 @@ class Model:
         source = self.tasks[id]
         if len(past.restarts) < source.trimmed or (past.cancelled_at and past.cancelled_at <= past.taken):
             raise Refused("22023")
-        fork = self.tasks[new_id] = Task(new_id, unattended=source.unattended, labels=dict(source.labels))
+        inherited = {name: getattr(source, name) for name in ("unattended", "tenant", "timeout", "hold")}
+        self._arm(fork := self._create(new_id, labels=dict(source.labels), **inherited))
         fork.inbox, fork.taken, fork.void = source.inbox[: past.taken], past.taken, past.void
         fork.read = fork.consumed = past.consumed
         fork.timers, fork.wakes = dict(past.timers), past.wakes
@@ -254,14 +374,25 @@ class Model:
     # Workers
 
     def sweep(self):
-        found = [self._promote(task) for task in self.tasks.values()]
+        found = []
+        for id in sorted(self.tasks):
+            self.tick(id)
+            found.append(self._promote(self.tasks[id]))
         return {"lapsed": found.count("lapsed"), "due": found.count("due")}
+
+    def tick(self, id):
+        if not self._is_due(self.tasks[id].timeout_at):
+            return 0
+        self.send(id, Item("Cancel", full=True, from_task=True))
+        return 1
 
     def claim(self, id):
         task = self.tasks[id]
+        self.tick(id)
         self._promote(task)
-        if task.status != "ready":
+        if task.status != "ready" or self.is_kept_out(task):
             return None
+        task.keeps_place = bool(task.hold)
         task.status, task.lease, task.start_at = "running", self.now + LEASE, None
         task.claims += 1
         if task.interrupted:
@@ -314,16 +445,61 @@ class Model:
         if withdraw:
             task.close_requests(0, but=set(task.requests) - {withdraw})
         task.closed |= how.pop("close_inbox", False)
+        task.has_key &= not task.closed
         if how.pop("restart", False):
             self._restart(task)
         self._hand_back(task, **how)
         if deliver:
             to, item, required = deliver
-            self.send(to, item, missing_ok=not required)
+            reachable = to in self.tasks and self.tasks[to].tenant == task.tenant
+            self.send(to if reachable else None, item, missing_ok=not required)
         self._after_end(task)
         return {"status": task.status, **(self._news(task) if task.lease else {})}
 
     # The rules
+
+    def _new_id(self):
+        self.ids_made += 1
+        return f"new-{self.ids_made}"
+
+    def _create(self, id, **fields):
+        return self.tasks.setdefault(id, Task(id, created_at=self.now, active_at=self.now, **fields))
+
+    def _arm(self, task):
+        task.timeout_at = task.timeout and (task.start_at or self.now) + task.timeout
+
+    def key_holder(self, tenant, key):
+        holders = (task for task in self.tasks.values() if task.has_key)
+        return next((task for task in holders if (task.tenant, task.unique_key) == (tenant, key)), None)
+
+    def _hand_over(self, task):
+        joined = task.has_key and task.joined
+        task.has_key, task.joined = False, None
+        late = [
+            (seq, item)
+            for seq, item in task.unread
+            if joined and seq > joined[0] and item.type in ("Say", "External") and not item.resume
+        ]
+        if late:
+            successor = self.start(self._new_id(), joined[1])
+            self.tasks[successor].joined = 1, joined[1]
+            for seq, item in late:
+                self.send(successor, item)
+                task.inbox[seq - 1] = replace(item, handed_over=True)
+
+    def _blocker(self):
+        last = self.tasks.get(self.plan.last)
+        return last if last and not last.outcome and self.plan.overlap == "skip" else None
+
+    def _next_turn(self, line, cost):
+        turn = max(self.now, self.paused_until, *(at + PER * spent // RATE for at, spent in line))
+        while cost + sum(spent for at, spent in line if at > turn - PER) > RATE:
+            turn += 1
+        return turn
+
+    def _reserve(self, line, cost):
+        line.append((self._next_turn(line, cost), cost))
+        return line[-1][0]
 
     def _fenced(self, id, stale):
         task = self.tasks[id]
@@ -339,7 +515,8 @@ class Model:
         }
 
     def _inputs(self, task, after):
-        return [(seq, item.type, item.key, item.wake) for seq, item in enumerate(task.inbox, 1) if seq > after]
+        items = list(enumerate(task.inbox, 1))[after:]
+        return [(seq, item.type, item.key, item.wake, item.handed_over) for seq, item in items]
 
     def _settle(self, task):
         woken = self.is_woken(task)
@@ -393,9 +570,9 @@ class Model:
             raise Refused("22023")
         if not detached and id not in self.tasks and task.report_of(Task(id)):
             raise Refused("22023")
-        if detached:
-            self.tasks.setdefault(id, Task(id))
-        elif self.tasks.setdefault(id, Task(id, task.id, group, task.unattended)).parent != task.id:
+        family = {} if detached else {"parent": task.id, "group": group, "unattended": task.unattended}
+        child = self._create(id, tenant=task.tenant, **family)
+        if child.tenant != task.tenant or not (detached or child.parent == task.id):
             raise Refused("22023")
 
     def _restart(self, task):
@@ -405,6 +582,7 @@ class Model:
             raise Refused("22023")
         task.timers, task.requests, task.in_flight, task.wait, task.stopped_at = {}, {}, {}, None, None
         task.status, task.seals, task.wakes, task.read, task.consumed = "running", 0, 0, task.taken, task.taken
+        task.active_at = self.now
         task.restarts.append((self.now, task.taken))
 
     def _retry(self, task):
@@ -420,6 +598,10 @@ class Model:
         task.closed = task.cleaned_up = task.interrupted = False
         task.stopped = task.stopped_at = None
         task.in_doubt, task.in_flight, task.seals = {}, {}, 0
+        if self.key_holder(task.tenant, task.unique_key):
+            raise Refused("22023")
+        task.active_at, task.start_at, task.has_key = self.now, None, task.unique_key is not None
+        self._arm(task)
         for child in sorted((child for child in children if child.outcome), key=lambda child: child.ended_at):
             self._report(child)
 
@@ -470,7 +652,7 @@ class Model:
         task.status, task.wait, task.read, task.kept, task.kept_lost = "waiting", wait, task.taken, keep, False
         task.consumed = task.taken
         if not keep:
-            task.lease, task.in_flight = None, {}
+            task.lease, task.in_flight, task.active_at = None, {}, self.now
         if not task.in_flight:
             task.seals = 0
 
@@ -481,13 +663,16 @@ class Model:
         task.requests = {name: request for name, request in task.requests.items() if request.closed_at is not None}
         task.status, task.stopped, task.in_flight, task.seals = "waiting", reason, {}, 0
         task.wait, task.stopped_at = Wait((("message", ()),), only=True), len(task.inbox)
+        task.active_at = self.now
         task.drop_claim()
         self._settle(task)
 
     def _end(self, task, outcome):
         """Its timers are out of sight from here, but a retry or a fork has them again."""
         task.status, task.outcome, task.ended_at, task.wait, task.requests = "ended", outcome, self.now, None, {}
+        task.active_at, task.timeout_at, task.keeps_place = self.now, None, False
         task.drop_claim()
+        self._hand_over(task)
 
     def _report(self, task):
         self.send(task.parent, Item("ChildEnded", task.id, dedupe_key=f"child:{task.id}"), missing_ok=True)

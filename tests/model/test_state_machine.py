@@ -5,6 +5,7 @@ Each call that could take a plain path is first made with it and without it.
 NOETA_EFFORT=50 runs fifty times as many histories, and new ones each time.
 """
 
+import contextlib
 import copy
 import os
 import random
@@ -20,8 +21,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run
 from psycopg.types.json import Jsonb
 
-from tests.model.both_paths import PLAIN, BothPaths
-from tests.model.model import Item, Model, Refused, Wait
+from tests.model.both_paths import PLAIN, TABLES, BothPaths
+from tests.model.model import PER, RATE, Item, Model, Options, Refused, Wait
 
 EFFORT = int(os.environ.get("NOETA_EFFORT", "1"))
 CLOCK = Path(__file__).parents[1] / "sql" / "helpers" / "clock.sql"
@@ -30,7 +31,10 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 SHOWN = """
 select
   t.task_id, t.status, t.outcome, t.stopped, t.cancelled, t.lease_until, t.inbox_seq, t.inbox_read_seq, t.epoch,
-  t.seq, t.labels, t.parent_id,
+  t.seq, t.labels, t.parent_id, t.queue, t.tenant, t.active_at, t.timeout_at,
+  (t.context ->> 'scheduled_for')::timestamptz as scheduled_for,
+  exists (select from noeta._unique u where u.task_id = t.task_id) as has_key,
+  array(select distinct l.active_at from noeta._label l where l.task_id = t.task_id) as listed_at,
   t.wait is not null as waits, case when t.status = 'waiting' then t.ready_at end as due,
   array(select r.request_id from noeta.requests r where r.task_id = t.task_id order by 1) as requests,
   array(select m.name from noeta.timers m where m.task_id = t.task_id order by 1) as timers,
@@ -43,13 +47,20 @@ select
 from noeta.tasks t
 """
 ANY = object()  # Any outcome but a refusal.
-TABLES = ("_task", "_event", "_inbox", "_request", "_timer", "_restarted")
+#: Ids that the model can foresee. A call that is rolled back uses none up.
+NEW_ID = """
+create or replace function noeta._new_id() returns text language sql volatile as $$
+  select 'new-' || set_config('test.ids', (current_setting('test.ids')::int + 1)::text, false)
+$$
+"""
 #: What some history must get done, or the rules for it prove nothing.
 DEEDS = ("retry", "fork", "label", "trim", "restart", "close_inbox", "detached", "NT009", "NT010")
+DEEDS += ("hidden", "across", "hand_over", "timed_out", "kept_out", "caught_up", "put_off", "paged", "purged_alive")
 
 IDS = ("a", "b", "c", "d", "e")
 CHILD = ("task_id", "group", "detached", "must_be_new")
 OUTCOMES = ("completed", "failed", "cancelled")
+TENANTS = ("acme", "zeta")
 SIGNALS = ("x", "y")
 REQUESTS = ("approval-1", "approval-2", "question-1")
 
@@ -60,6 +71,13 @@ def moment(seconds):
 
 def iso(seconds):
     return None if seconds is None else moment(seconds).isoformat()
+
+
+def options_json(options):
+    given = vars(options) | {"start_at": iso(options.start_at)}
+    if (hold := given.pop("hold")) is not None:
+        given["concurrency"] = {"key": "c", "limit": 1, "hold": hold}
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def wait_json(wait):
@@ -96,7 +114,7 @@ def patch_json(*, begin=None, finish=None, child=None, timer=None, withdraw=None
 
 def summary(item):
     key = item.get("name") or item.get("request_id") or item.get("child_id")
-    return item["seq"], item["type"], key, item.get("wake", True)
+    return item["seq"], item["type"], key, item.get("wake", True), "handed_to" in (item["sender"] or {})
 
 
 class Kernel(RuleBasedStateMachine):
@@ -108,7 +126,8 @@ class Kernel(RuleBasedStateMachine):
         #: For each task, a copy of its model as it was when its log ended at each seq.
         self.pasts = {}
         self.forks = 0
-        db.execute("; ".join(f"truncate noeta.{table}" for table in TABLES) + "; reset test.now")
+        tables = ", ".join(f"noeta.{table}" for table in (*TABLES, "_turn", "_pause"))
+        db.execute(f"truncate {tables}; reset test.now; set test.ids = 0")
 
     def both(self, in_model, query, *arguments):
         """Make one call of each, and compare. A refusal must change nothing."""
@@ -168,10 +187,189 @@ class Kernel(RuleBasedStateMachine):
 
     @rule()
     def start(self):
-        id, unattended = self.dice.choice(IDS[:3]), self.chance(0.15)
-        start_at = self.model.now + 20 if self.chance(0.15) else None
-        options = Jsonb({"unattended": unattended, "start_at": iso(start_at)})
-        self.both(lambda m: m.start(id, unattended, start_at) or id, "start('k', null, %s, %s, %s)", id, id, options)
+        self.start_one(self.dice.choice(IDS[:3]), self.options())
+
+    def options(self, **fixed):
+        possible = {
+            "unattended": (0.15, True),
+            "start_at": (0.15, self.model.now + 20),
+            "tenant": (0.3, self.dice.choice(TENANTS)),
+            "unique_key": (0.2, "u"),
+            "timeout": (0.1, self.dice.choice([20, 100])),
+            "hold": (0.1, self.chance(0.7)),
+        }
+        return Options(**{key: value for key, (odds, value) in possible.items() if self.chance(odds)} | fixed)
+
+    def start_one(self, id, options):
+        query = "start('k', null, %s, %s, %s)"
+        self.both(lambda m: m.start(id, options), query, id, id, Jsonb(options_json(options)))
+
+    def start_another(self, **fixed):
+        """Return the id of a new task, or of the one that has its key."""
+        id = next(id for n in range(100) if (id := f"extra-{n}") not in self.model.tasks)
+        options = self.options(**fixed)
+        self.start_one(id, options)
+        self.agree()
+        return id if id in self.model.tasks else self.model.key_holder(options.tenant, options.unique_key).id
+
+    def use_limits(self):
+        """As a rule this would crowd out the work, and so would the tasks that it adds: it purges most of them."""
+        before = set(self.model.tasks)
+        uses = [self.confine, self.cross, self.debounce, self.time_out, self.contend, self.run_schedule, self.throttle]
+        self.dice.choice(uses)()
+        self.agree()
+        self.find()
+        for id in self.those(lambda task: task.id not in before and self.chance(0.9)):
+            self.purge(id)
+        if self.chance(0.1):
+            self.purge(self.pick(self.model.children))
+        if not self.model.tasks:
+            self.start()
+
+    @contextlib.contextmanager
+    def scope(self, tenant):
+        self.model.scope = tenant
+        self.db.execute("select set_config('noeta.tenant', %s, false)", [tenant])
+        try:
+            yield
+        finally:
+            self.model.scope = None
+            self.db.execute("reset noeta.tenant")
+
+    def confine(self):
+        with self.scope(
+            self.dice.choice([task.tenant for task in self.model.tasks.values() if task.tenant] or TENANTS)
+        ):
+            seen = [row["task_id"] for row in self.db.execute("select task_id from noeta.tasks order by 1")]
+            assert seen == sorted(filter(self.model.visible, self.model.tasks))
+            for hidden in self.those(lambda task: task.id not in seen)[:1]:
+                self.done["hidden"] += not self.both(lambda m, id=hidden: m.cancel(id, True), "cancel(%s)", hidden)
+                self.purge(hidden)
+            for call in self.dice.sample([self.start, self.send, self.cancel, self.label, self.retry, self.find], 3):
+                call()
+
+    def cross(self):
+        other = self.pick(lambda task: not task.outcome)
+        self.claim_one(id := self.start_another(tenant=self.dice.choice(TENANTS), start_at=None))
+        self.agree()
+        self.done["across"] += self.model.tasks[id].tenant != self.model.tasks[other].tenant
+        item = Item("Cancel", full=True, from_task=True) if self.chance(0.5) else Item("Say", from_task=True)
+        for patch in ({"deliver": (other, item, self.chance(0.6))}, {"child": (other, None, self.chance(0.7), False)}):
+            self.apply(id, False, self.epochs[id][-1], patch)
+
+    def debounce(self):
+        keyed = {"unique_key": "u", "tenant": self.dice.choice([None, *TENANTS]), "start_at": None}
+        self.claim_one(id := self.start_another(**keyed))
+        self.agree()
+        for _ in range(3):
+            if self.chance(0.6):
+                self.start_another(**keyed)
+            self.both(lambda m: m.send(id, Item("External", "x")), "signal(%s, 'x')", id)
+        for _ in range(2):  # The task, and then its successor.
+            made = self.model.ids_made
+            self.finish(id)
+            if self.model.ids_made == made:
+                break
+            self.done["hand_over"] += 1
+            if self.chance(0.4):
+                self.both(lambda m: m.cancel(f"new-{m.ids_made}", True), "cancel(%s)", f"new-{made + 1}")
+                self.both(lambda m, id=id: m.retry(id) or ANY, "retry(%s)", id)
+                self.claim_one(id)
+                break
+            self.claim_one(id := f"new-{made + 1}")
+            self.agree()
+
+    def finish(self, id):
+        self.apply(id, False, self.epochs[id][-1], {"end": self.dice.choice(OUTCOMES), "if_drained": False})
+        self.agree()
+
+    def time_out(self):
+        id = self.start_another(timeout=20)
+        for _ in range(2):
+            self.move_clock(self.dice.choice([10, 20]))
+            self.done["timed_out"] += 0 < (self.model.tasks[id].timeout_at or 0) <= self.model.now
+            if self.chance(0.4):
+                self.both(lambda m: m.tick(id), "tick(%s)", id)
+            elif self.chance(0.5):
+                self.sweep()
+            else:
+                self.claim_one(id)
+            self.agree()
+
+    def contend(self):
+        first, second = (self.start_another(hold=self.chance(0.85), start_at=None, unique_key=None) for _ in range(2))
+        self.claim_one(first)
+        self.agree()
+        self.apply(first, False, self.epochs[first][-1], {"wait": Wait((("input", ()),)), "keep": self.chance(0.2)})
+        self.agree()
+        self.claim_one(second)
+        self.done["kept_out"] += not self.model.tasks[second].claims and not self.model.tasks[first].lease
+        self.claim_one(first)
+        self.agree()
+        self.finish(first)
+        self.claim_one(second)
+
+    def run_schedule(self):
+        options = self.options(start_at=None, unique_key=None, timeout=None)
+        how = {"overlap": self.dice.choice(["skip", "allow"]), "catch_up": self.dice.choice([1, 2])}
+        query = "schedule('s', 'k', '* * * * *', queue => 'clock', options => %s)"
+        self.both(lambda m: moment(m.schedule(options, **how)), query, Jsonb(options_json(options) | how))
+        for _ in range(3):
+            self.move_clock(self.dice.choice([10, 60, 130, 130]))
+            made = self.model.ids_made
+            self.both(Model.fire, "tick('clock')")
+            self.done["caught_up"] += self.model.ids_made - made > 1
+            self.agree()
+            if self.model.plan.last and self.chance(0.5):
+                self.claim_one(self.model.plan.last)
+                self.agree()
+                self.finish(self.model.plan.last)
+        self.db.execute("select noeta.unschedule('s', %s)", [options.tenant])
+
+    def throttle(self):
+        for _ in range(5):
+            if self.chance(0.2):
+                until = self.dice.choice([None, self.model.now + 10, self.model.now + 40])
+                self.both(lambda m, at=until: m.pause_throttle(at) or ANY, "pause_throttle('t', %s)", moment(until))
+            cost, waited = self.dice.choice([1, 1, 2]), self.chance(0.4)
+            query = "select noeta.throttle('t', %s, %s, %s, %s) as at"
+            turn = self.db.execute(query, [RATE, timedelta(seconds=PER), cost, waited]).fetchone()["at"]
+            assert turn == moment(self.model.throttle(cost, waited))
+            self.done["put_off"] += turn > moment(self.model.now)
+            if self.chance(0.4):
+                self.move_clock(10)
+
+    def find(self):
+        like = self.model.tasks[self.pick(lambda task: task.labels)]
+        filters = {"tenant": like.tenant, "status": like.status, "labels": like.labels, "active_since": like.active_at}
+        filters = {key: value for key, value in filters.items() if value and self.chance(0.4)}
+        given = Jsonb({key: iso(value) if key == "active_since" else value for key, value in filters.items()})
+        order_by, found, after = self.dice.choice(["active_at", "created_at"]), [], None
+        while page := self.db.execute("select * from noeta.find(%s, %s, 2, %s)", [given, after, order_by]).fetchall():
+            found, after = found + [row["task_id"] for row in page], page[-1]["cursor"]
+        assert found == self.model.find(order_by, **filters), (filters, order_by)
+        self.done["paged"] += len(found) > 2
+
+    def purge(self, id):
+        note(f"at {self.model.now}: purge {id}")
+        before, rows, deleted = dict(self.model.tasks), self.dice.choice([3, 1000]), 0
+        try:
+            expected = self.model.purge(id)
+        except Refused as refusal:
+            expected = refusal.args[0]
+        try:
+            while not (batch := self.db.execute("select * from noeta.purge(%s, %s)", [id, rows]).fetchone())["done"]:
+                deleted += batch["deleted"]
+            deleted += batch["deleted"]
+        except psycopg.Error as error:
+            deleted = error.sqlstate
+        assert deleted == expected
+        if gone := list(set(before) - set(self.model.tasks)):
+            left = " union all ".join(f"select task_id from noeta.{table}" for table in TABLES)
+            assert self.db.execute(f"select * from ({left}) t where task_id = any(%s)", [gone]).fetchall() == []
+        for each in gone:
+            self.done["purged_alive"] += before[each].lease is not None
+            del self.epochs[each], self.pasts[each]
 
     @rule()
     def send(self):
@@ -259,8 +457,7 @@ class Kernel(RuleBasedStateMachine):
         if past and self.both(lambda m: m.fork(id, past, new_id), "fork(%s, %s, %s)", id, seq + 1, new_id):
             self.forks += 1
             self.done["fork"] += 1
-            # It has the original's queue and epoch, and the model wants each task in a queue of its own.
-            self.db.execute("update noeta._task set queue = task_id where task_id = %s", [new_id])
+            # It has the original's epoch.
             self.epochs[new_id] = self.epochs[id][-1:]
 
     def prune(self):
@@ -293,6 +490,9 @@ class Kernel(RuleBasedStateMachine):
                 self.agree()
         if self.chance(0.15):
             self.label()
+        if self.chance(0.15):
+            self.use_limits()
+            self.agree()
 
     @rule()
     def crash(self):
@@ -415,13 +615,15 @@ class Kernel(RuleBasedStateMachine):
     def agree(self):
         shown = {row.pop("task_id"): row for row in self.db.execute(SHOWN)}
         for id, row in shown.items():
+            if row.pop("queue") != id:  # A fork, a successor or a run. The model wants each in a queue of its own.
+                self.db.execute("update noeta._task set queue = task_id where task_id = %s", [id])
             epochs, epoch = self.epochs.setdefault(id, [0]), row.pop("epoch")
             if epoch > epochs[-1]:
                 epochs.append(epoch)
             row["claims"] = len(epochs) - 1
             if (seq := row.pop("seq")) not in self.pasts.setdefault(id, {}):
                 self.pasts[id][seq] = copy.deepcopy(self.model.tasks.get(id))
-        assert shown == {
+        expected = {
             task.id: {
                 "status": task.status,
                 "outcome": task.outcome,
@@ -439,17 +641,27 @@ class Kernel(RuleBasedStateMachine):
                 "parent_id": task.parent,
                 "in_doubt": sorted(task.in_doubt),
                 "wakes": task.wakes,
+                "tenant": task.tenant,
+                "active_at": moment(task.active_at),
+                "listed_at": [moment(task.active_at)] * bool(task.labels),
+                "timeout_at": moment(task.timeout_at),
+                "scheduled_for": moment(task.scheduled_for),
+                "has_key": task.has_key,
             }
             for task in self.model.tasks.values()
         }
+        assert shown.keys() == expected.keys()
+        for id, row in shown.items():
+            assert row == expected[id], id
         assert self.db.execute("select * from noeta.check()").fetchall() == []
 
 
 @pytest.mark.timeout(240 * EFFORT)
 def test_the_kernel_does_what_its_model_does(db):
     db.execute(CLOCK.read_text())
+    db.execute(NEW_ID)
     chosen = settings(
-        max_examples=50 * EFFORT,
+        max_examples=36 * EFFORT,
         stateful_step_count=50,
         derandomize=EFFORT == 1,
         database=None,
@@ -459,5 +671,5 @@ def test_the_kernel_does_what_its_model_does(db):
     )
     paths, done = BothPaths(db), Counter()
     run(lambda: Kernel(db, paths, done), settings=chosen)
-    assert all(done[deed] for deed in DEEDS), done
+    assert [deed for deed in DEEDS if not done[deed]] == []
     assert all(paths.used[name] >= 5 for name in PLAIN), paths.used

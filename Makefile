@@ -5,7 +5,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
-SLOW := tests/system tests/model
+SLOW := tests/system tests/model tests/end_to_end tests/upgrades tests/test_docs.py tests/python/test_embedded.py \
+  tests/races/test_costs.py
 
 .PHONY: help demo test test-system coverage chaos lint format tidy-console bench real-model screenshots migration reference surface dump freeze constraints
 
@@ -19,8 +20,8 @@ test: $(VENV)/.dev ## Run the tests (NOETA_PG_BIN chooses the Postgres)
 	@$(BIN)/python -m tools.pgtap
 	$(BIN)/pytest --numprocesses 4 --dist worksteal $(SLOW:%=--ignore %) $(ARGS)
 
-test-system: $(VENV)/.dev ## Run the tests that are slow, or need other programs
-	$(BIN)/pytest --numprocesses 2 $(SLOW) $(ARGS)
+test-system: $(VENV)/.dev ## Run the tests that are slow, or need other programs (ONLY lists some)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(or $(ONLY),$(SLOW)) $(ARGS)
 
 coverage: $(VENV)/.dev ## Measure the branch coverage of the PL/pgSQL (needs Debian's Postgres)
 	@$(BIN)/python -m tools.pgtap

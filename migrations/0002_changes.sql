@@ -7580,7 +7580,7 @@ these types:
 | `core/timer` | `name`, `at`, `text` |
 | `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `handed_over`, with the task that a unique key passed `to` and the `seqs` of the items that went with it; `fault`. It is the last event, unless the task is retried |
 | `TaskRestarted` | `input`, `unread`, `concurrency` (the key), `tenant`, `context`; `through`, the inbox seq of the last item taken |
-| `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
+| `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the items that were `handed_over`, the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
 | `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |';
 
 create or replace view noeta.inbox as

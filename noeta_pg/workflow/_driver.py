@@ -385,7 +385,7 @@ class Driver:
             return await self._replay_afresh(self._replay.inbox.carried_over())
         await self._replay.inbox.read_all()
         end = _ending.ending(self._replay, cut_short_by)
-        cut_off = () if end["outcome"] == "completed" else _ending.cut_off(self._replay, self._journal)
+        cut_off = () if end["outcome"] == "completed" else _ending.cut_off(self._replay)
         await self._append(*cut_off, end=end)
         return _ending.report(self._claim.task_id, self._replay, end)
 

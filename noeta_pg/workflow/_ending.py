@@ -8,7 +8,6 @@ from typing import Any
 from noeta_pg import _failure
 from noeta_pg._handler import Event
 from noeta_pg.errors import StepFailed
-from noeta_pg.workflow._journal import Entry
 from noeta_pg.workflow._ops import is_timer
 from noeta_pg.workflow._records import opening
 from noeta_pg.workflow._replay import Replay, Restart
@@ -51,13 +50,12 @@ def restart(replay: Replay) -> dict[str, Any] | None:
     return {"input": replay.next_input[0], "unread": replay.inbox.spans()}
 
 
-def cut_off(replay: Replay, journal: list[Entry]) -> list[Event]:
+def cut_off(replay: Replay) -> list[Event]:
     """Name the steps that may have begun and have no record, so that a retry can give them their keys again.
 
-    A transaction that was rolled back has none, nor has a step that ran ahead on a worker that was lost.
+    A transaction that was rolled back has none, nor has a step that ran ahead and was interrupted at once.
     """
-    was_lost = any(kind == "StepAttemptAbandoned" for kind, _ in journal)
-    steps = [step for step in replay.unlogged_steps() if step.on == "transaction" or (was_lost and step.retry_safe)]
+    steps = [step for step in replay.unlogged_steps() if step.retry_safe]
     listed = [opening("StepStarted", step).data for step in steps[:_MOST_CUT_OFF]]
     return [Event("StepsCutOff", {"steps": listed})] if listed else []
 

@@ -311,7 +311,7 @@ class Kernel(RuleBasedStateMachine):
 
     def run_schedule(self):
         options = self.options(start_at=None, unique_key=None, timeout=None)
-        how = {"overlap": self.dice.choice(["skip", "allow"]), "catch_up": self.dice.choice([1, 2])}
+        how = {"overlap": self.dice.choice(["skip", "allow", "allow"]), "catch_up": self.dice.choice([1, 2, 2, 2])}
         query = "schedule('s', 'k', '* * * * *', queue => 'clock', options => %s)"
         self.both(lambda m: moment(m.schedule(options, **how)), query, Jsonb(options_json(options) | how))
         for _ in range(3):

@@ -292,6 +292,8 @@ async def test_a_stop_lets_a_running_step_finish(dsn):
         await run.start("gated", task_id="t")
         await until_async(lambda: gated.inside)
         run.worker.stop()
+        slots = run.worker._slots
+        await until_async(lambda: slots.free == slots.count - 1)  # A claim that is under way has slots set aside.
         await run.start("quick", task_id="late")
         gated.gate.set()
         assert await run.result("t") == "done"

@@ -72,15 +72,19 @@ async def test_a_notice_that_a_fix_adds_does_not_cost_the_failed_step_its_key(ap
     assert world.keys == [world.keys[0]] * 2
 
 
-@pytest.mark.parametrize("ends", ["never", "with an error"])
-async def test_a_step_that_a_cancel_meets_before_its_start_is_logged_keeps_its_key(app, dsn, checked, ends):
+@pytest.mark.parametrize("ends", ["never", "with an error", "interrupted"])
+async def test_a_step_that_a_cancel_meets_before_its_start_is_logged_keeps_its_key(
+    app, dsn, checked, ends, monkeypatch
+):
     keys = []
+    if ends == "interrupted":
+        monkeypatch.setattr(_attempts, "_MOMENT_SECONDS", 60)
 
     async def work(n):
         keys.append(current_step().idempotency_key)
         if len(keys) == 2:
             checked.execute("select noeta.cancel('t')")
-            if ends == "never":
+            if ends != "with an error":
                 await asyncio.Event().wait()
             raise ConnectionError
 

@@ -51,7 +51,11 @@ class Log(Stored):
                 raise ValueError(f"event {seq} is missing")
 
     async def unread(self, spans: dict[str, list[int]]) -> list[dict[str, Any]]:
-        return self._unread
+        return [
+            item
+            for item in self._unread
+            if (span := spans.get(item.get("name") or "")) and span[0] <= item["seq"] <= span[1]
+        ]
 
     async def input_text(self, seq: int) -> str | None:
         return _as_text(self._exact["events"][0]["data"]["input"])

@@ -351,6 +351,7 @@ class Model:
         inherited = {name: getattr(source, name) for name in ("unattended", "tenant", "timeout", "hold")}
         self._arm(fork := self._create(new_id, labels=dict(source.labels), **inherited))
         fork.inbox, fork.taken, fork.void = source.inbox[: past.taken], past.taken, past.void
+        fork.scheduled_for = source.scheduled_for
         fork.read = fork.consumed = past.consumed
         fork.timers, fork.wakes = dict(past.timers), past.wakes
         fork.restarts, fork.trimmed = copy.copy(past.restarts), len(past.restarts)

@@ -528,7 +528,11 @@ declare
   labels jsonb := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
   created jsonb;
 begin
-  task := noeta._tenant_of(task, named, spec, starter);
+  task.share := 0;
+  if starter.tenant is not null or starter.context is not null or spec ?| '{tenant,context}'
+    or (starter.task_id is null and noeta._scope() is not null) then
+    task := noeta._tenant_of(task, named, spec, starter);
+  end if;
   task.task_id := id;
   task.kind := noeta._id(named, 'kind', spec -> 'kind');
   task.queue := coalesce(noeta._id(named, 'queue', spec -> 'queue', false), starter.queue, 'default');
@@ -1286,9 +1290,9 @@ begin
   end if;
   max_tasks := least(max_tasks, 10000);
   lease := noeta._lease(lease);
-  perform noeta._require_no_scope('claim');
-  if noeta._tick(queue) > 0 then
-    asked.durable := true;
+  if noeta._scope() is not null or noeta._tick_at(queue) is not null then
+    perform noeta._require_no_scope('claim');
+    asked.durable := noeta._tick(queue) > 0 or asked.durable;
   end if;
   if kinds is null then
     kinds := noeta._kinds_in(queue);
@@ -2405,7 +2409,9 @@ declare
   made_seqs bigint[];
   statuses text[];
 begin
-  perform noeta._require_no_scope('append');
+  if noeta._scope() is not null then
+    perform noeta._require_no_scope('append');
+  end if;
   appends := noeta._batch('appends', appends);
   if patient then -- It must take its locks in order, so it can have none from the plain path.
     return query select * from noeta._append_each(appends, true);

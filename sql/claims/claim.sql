@@ -24,9 +24,9 @@ begin
   end if;
   max_tasks := least(max_tasks, 10000);
   lease := noeta._lease(lease);
-  perform noeta._require_no_scope('claim');
-  if noeta._tick(queue) > 0 then
-    asked.durable := true;
+  if noeta._scope() is not null or noeta._tick_at(queue) is not null then
+    perform noeta._require_no_scope('claim');
+    asked.durable := noeta._tick(queue) > 0 or asked.durable;
   end if;
   if kinds is null then
     kinds := noeta._kinds_in(queue);

@@ -12,7 +12,9 @@ declare
   made_seqs bigint[];
   statuses text[];
 begin
-  perform noeta._require_no_scope('append');
+  if noeta._scope() is not null then
+    perform noeta._require_no_scope('append');
+  end if;
   appends := noeta._batch('appends', appends);
   if patient then -- It must take its locks in order, so it can have none from the plain path.
     return query select * from noeta._append_each(appends, true);

@@ -12,7 +12,11 @@ declare
   labels jsonb := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
   created jsonb;
 begin
-  task := noeta._tenant_of(task, named, spec, starter);
+  task.share := 0;
+  if starter.tenant is not null or starter.context is not null or spec ?| '{tenant,context}'
+    or (starter.task_id is null and noeta._scope() is not null) then
+    task := noeta._tenant_of(task, named, spec, starter);
+  end if;
   task.task_id := id;
   task.kind := noeta._id(named, 'kind', spec -> 'kind');
   task.queue := coalesce(noeta._id(named, 'queue', spec -> 'queue', false), starter.queue, 'default');

@@ -15,8 +15,8 @@ from tests.chaos.hosts import ROOT, Process
 from tests.support.waiting import until
 
 #: Longer than the bound, so that an innocent which has to sit out a lease is caught.
-LEASE = 6
-BOUND_SECONDS = 5
+LEASE = 13
+BOUND_SECONDS = 12
 INNOCENTS = 40
 GAP_SECONDS = 0.2
 

@@ -572,7 +572,7 @@ class Model:
         if not detached and id not in self.tasks and task.report_of(Task(id)):
             raise Refused("22023")
         family = {} if detached else {"parent": task.id, "group": group, "unattended": task.unattended}
-        child = self._create(id, tenant=task.tenant, **family)
+        child = self._create(id, tenant=task.tenant, scheduled_for=task.scheduled_for, **family)
         if child.tenant != task.tenant or not (detached or child.parent == task.id):
             raise Refused("22023")
 

@@ -7,8 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from noeta_pg import current_step
-from noeta_pg.workflow import _replay
-from noeta_pg.workflow import _attempts
+from noeta_pg.workflow import _attempts, _replay
 from tests.support.running import running
 from tests.support.waiting import until
 from tests.workflow.test_going_back import World, failed, retry, sql

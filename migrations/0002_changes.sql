@@ -514,8 +514,8 @@ comment on function noeta.start_many is
 `start`. Returns their ids, in order.';
 
 -- sql/tasks/_create_task.sql
--- Creates a task, and returns its id. One that exists is left as it is. "starter" is the task that starts it, if one does,
--- and "parent" is the same unless it is detached.
+-- Creates a task, and returns its id. One that exists is left as it is. "starter" is the task that starts it, if one
+-- does, and "parent" is the same unless it is detached.
 create or replace function noeta._create_task(spec jsonb, parent noeta._state, starter noeta._state) returns text
 language plpgsql as $$
 declare
@@ -4369,8 +4369,8 @@ language sql immutable as $$
 $$;
 
 -- sql/keys/tables.sql
--- The task that has a unique key, for as long as it is open to deliveries. Only one who has locked that task changes the
--- row. "tenant" is '' for none.
+-- The task that has a unique key, for as long as it is open to deliveries. Only one who has locked that task changes
+-- the row. "tenant" is '' for none.
 create table noeta._unique (
   tenant text collate "C" not null,
   kind text collate "C" not null,
@@ -6258,8 +6258,9 @@ end
 $$;
 
 comment on function noeta.bind_tenant is
-'Confines a role, and its members, to one tenant, as `noeta.tenant` does a transaction; but no setting of the role''s own
-can widen this. A null `tenant` lifts it. The role still needs a level from `grant_access`. Only the owner can call it.
+'Confines a role, and its members, to one tenant, as `noeta.tenant` does a transaction; but no setting of the role''s
+own can widen this. A null `tenant` lifts it. The role still needs a level from `grant_access`. Only the owner can call
+it.
 
 The first binding makes the views security barriers, so that no function in a `where` clause sees a hidden row. Postgres
 then cannot use an index to join to one: join `lateral`, or compare with `= any(array(...))`.';

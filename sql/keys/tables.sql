@@ -1,5 +1,5 @@
--- The task that has a unique key, for as long as it is open to deliveries. Only one who has locked that task changes the
--- row. "tenant" is '' for none.
+-- The task that has a unique key, for as long as it is open to deliveries. Only one who has locked that task changes
+-- the row. "tenant" is '' for none.
 create table noeta._unique (
   tenant text collate "C" not null,
   kind text collate "C" not null,

@@ -1,5 +1,5 @@
--- Creates a task, and returns its id. One that exists is left as it is. "starter" is the task that starts it, if one does,
--- and "parent" is the same unless it is detached.
+-- Creates a task, and returns its id. One that exists is left as it is. "starter" is the task that starts it, if one
+-- does, and "parent" is the same unless it is detached.
 create function noeta._create_task(spec jsonb, parent noeta._state, starter noeta._state) returns text
 language plpgsql as $$
 declare

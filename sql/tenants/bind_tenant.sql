@@ -12,8 +12,9 @@ end
 $$;
 
 comment on function noeta.bind_tenant is
-'Confines a role, and its members, to one tenant, as `noeta.tenant` does a transaction; but no setting of the role''s own
-can widen this. A null `tenant` lifts it. The role still needs a level from `grant_access`. Only the owner can call it.
+'Confines a role, and its members, to one tenant, as `noeta.tenant` does a transaction; but no setting of the role''s
+own can widen this. A null `tenant` lifts it. The role still needs a level from `grant_access`. Only the owner can call
+it.
 
 The first binding makes the views security barriers, so that no function in a `where` clause sees a hidden row. Postgres
 then cannot use an index to join to one: join `lateral`, or compare with `= any(array(...))`.';

@@ -1,6 +1,7 @@
 """Durable tasks that wait for free, in Postgres."""
 
 from noeta_pg._app import App
+from noeta_pg._attachment import Attachment
 from noeta_pg._handler import Event, Handler
 from noeta_pg._retry import Retry
 from noeta_pg._steps import StepInfo, current_step
@@ -34,6 +35,7 @@ __all__ = [
     "AccessDenied",
     "App",
     "AsyncClient",
+    "Attachment",
     "ChildFailed",
     "Claim",
     "ClaimLost",

@@ -13,7 +13,7 @@ LAYERS = [
     {"_forks", "_names", "_repeatable", "_orms"},
     {"_threads"},
     {"errors", "_files", "_steps"},
-    {"_durations", "_json", "_dsn", "_migration"},
+    {"_attachment", "_durations", "_json", "_dsn", "_migration"},
     {"_codec", "_retry"},
     {"_types"},
     {"_failure", "client", "_handler"},

@@ -1,0 +1,19 @@
+"""What a model call has cost, for the built-in agents and for DurableAgent alike."""
+
+from typing import Any
+
+from pydantic_ai.messages import ModelResponse
+
+from noeta_pg.agent._state import USAGE_KEYS
+
+
+def spent_on(response: ModelResponse) -> dict[str, Any]:
+    """Return the `model`, `usage` and `cost` of a reply, whole or not, as the conversation's events have them."""
+    usage = {"requests": 1} | {key: getattr(response.usage, key) for key in USAGE_KEYS if key != "requests"}
+    spent: dict[str, Any] = {"model": response.model_name, "usage": usage}
+    try:
+        # A gateway says what it charged. Otherwise Pydantic AI looks the price up in genai-prices.
+        cost = response.cost().total_price if response.usage.cost is None else response.usage.cost
+    except (LookupError, ValueError):  # The model has no known price.
+        return spent
+    return spent | {"cost": float(cost)}

@@ -111,10 +111,13 @@ class Claim:
         if self._seat.aside:
             await self._come_back()
 
-    def stream(self, activity: str, text: str) -> None:
-        """Add to the live text of an activity in flight. Watchers see it, until it finishes; the log never does."""
+    def stream(self, activity: str, text: str, *, thinking: bool = False) -> None:
+        """Add to the live text of an activity in flight. Watchers see it, until it finishes; the log never does.
+
+        A model's `thinking` is shown apart from its reply.
+        """
         if self.held:
-            self._kept.stream(activity, text)
+            self._kept.stream(activity, text, thinking)
 
     async def until_woken(self) -> None:
         """Return once an unread item wakes the task, or its wait falls due. Call `take` next."""

@@ -54,9 +54,9 @@ class Kept:
     def on_close(self, callback: Callable[[], object]) -> None:
         self._closers.append(callback)
 
-    def stream(self, activity: str, text: str) -> None:
+    def stream(self, activity: str, text: str, thinking: bool) -> None:
+        self._streamer.add((self._task_id, self._epoch, activity), text, thinking)
         self._streaming.add(activity)
-        self._streamer.add((self._task_id, self._epoch, activity), text)
 
     def end_streams(self, activities: Iterable[str]) -> None:
         if self._streaming:

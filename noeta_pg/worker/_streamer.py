@@ -1,6 +1,7 @@
 """Sends the live text of all a worker's tasks, a batch at a time."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,8 @@ Key = tuple[str, int, str]
 
 @dataclass
 class _Text:
-    unsent: list[str] = field(default_factory=list)
+    #: Runs of pieces, in order, each with whether it is thinking.
+    unsent: list[tuple[bool, list[str]]] = field(default_factory=list)
     chunks: int = 0
 
 
@@ -33,10 +35,14 @@ class Streamer:
         self._ended: list[Key] = []
         self._wake = asyncio.Event()
 
-    def add(self, key: Key, text: str) -> None:
+    def add(self, key: Key, text: str, thinking: bool) -> None:
         if not (isinstance(key[2], str) and isinstance(text, str)):  # Found later, it would stop every task's text.
             raise TypeError("stream takes an activity's id and a text, both strings")
-        self._texts.setdefault(key, _Text()).unsent.append(text)
+        unsent = self._texts.setdefault(key, _Text()).unsent
+        if unsent and unsent[-1][0] == thinking:
+            unsent[-1][1].append(text)
+        else:
+            unsent.append((thinking, [text]))
         self._changed.add(key)
         self._wake.set()
 
@@ -53,24 +59,30 @@ class Streamer:
             changed, ended, self._changed, self._ended = self._changed, self._ended, set(), []
             # Ends go first, since an activity may have begun again under the same id.
             chunks = [_chunk(key, done=True) for key in ended]
-            chunks += [chunk for key in changed if (chunk := self._next_chunk(key))]
+            chunks += [chunk for key in changed for chunk in self._next_chunks(key)]
             if chunks:
                 await self._send(chunks)
                 await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _next_chunk(self, key: Key) -> dict[str, Any] | None:
-        text = self._texts[key]
-        unsent = "".join(text.unsent)
-        sending = unsent[:_MAX_CHUNK]
-        if "\ud800" <= sending[-1:] <= "\udbff":  # Half of an emoji waits for the other half.
-            sending = sending[:-1]
-        text.unsent = [unsent[len(sending) :]]
-        if len(unsent) > _MAX_CHUNK:
-            self.add(key, "")
-        if not sending:
-            return None
-        text.chunks += 1
-        return _chunk(key, n=text.chunks, text=sending)
+    def _next_chunks(self, key: Key) -> Iterator[dict[str, Any]]:
+        text, room = self._texts[key], _MAX_CHUNK
+        runs, text.unsent = text.unsent, []
+        for place, (thinking, pieces) in enumerate(runs, 1):
+            unsent = "".join(pieces)
+            sending, is_full = unsent[:room], len(unsent) > room
+            is_last = is_full or place == len(runs)
+            if is_last and "\ud800" <= sending[-1:] <= "\udbff":  # Half of an emoji waits for the other half.
+                sending = sending[:-1]
+            if sending:
+                text.chunks += 1
+                room -= len(sending)
+                yield _chunk(key, n=text.chunks, text=sending, **({"thinking": True} if thinking else {}))
+            if is_last:
+                text.unsent = [(thinking, [unsent[len(sending) :]]), *runs[place:]]
+                if is_full:
+                    self._changed.add(key)
+                    self._wake.set()
+                return
 
     async def _send(self, chunks: list[dict[str, Any]]) -> None:
         """Chunks are numbered, so sending them again is harmless, and none is sent before the one in front."""

@@ -1,7 +1,7 @@
 """Python values as the kernel's arguments."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Protocol
 from uuid import UUID
@@ -9,6 +9,7 @@ from uuid import UUID
 from noeta_pg import _json
 from noeta_pg._types import Shape, TaskId, plain, shape_of
 from noeta_pg.client import _tenants
+from noeta_pg.client._records import TranscriptEntry
 from noeta_pg.errors import InvalidArgument
 
 
@@ -50,6 +51,14 @@ def seconds(what: str, value: object) -> float:
         return value.total_seconds()
     if not isinstance(value, int | float) or math.isnan(value):
         raise InvalidArgument(f"{what} must be a number of seconds or a timedelta, not {value!r}")
+    return value
+
+
+def moment(what: str, value: object) -> datetime:
+    if not isinstance(value, datetime):
+        raise InvalidArgument(f"{what} must be a datetime, not {type(value).__name__}")
+    if value.utcoffset() is None:
+        raise InvalidArgument(f"{what} needs a time zone, and {value} has none")
     return value
 
 
@@ -98,9 +107,7 @@ def start_options(options: Any) -> Any:
         return options
     spelt = dict(options)
     if isinstance(start_at := options.get("start_at"), datetime):
-        if start_at.utcoffset() is None:
-            raise InvalidArgument(f"start_at needs a time zone, and {start_at} has none")
-        spelt["start_at"] = start_at.astimezone(UTC).isoformat()
+        spelt["start_at"] = moment("start_at", start_at).astimezone(UTC).isoformat()
     if isinstance(timeout := options.get("timeout"), timedelta):
         spelt["timeout"] = timeout.total_seconds()
     if options.get("tenant") is not None:
@@ -109,7 +116,19 @@ def start_options(options: Any) -> Any:
         spelt["context"] = as_data("the context", options["context"])
     if isinstance(options.get("unique_key"), UUID):
         spelt["unique_key"] = str(options["unique_key"])
+    if options.get("history") is not None:
+        spelt["history"] = _history(options["history"])
     return spelt
+
+
+def _history(given: object) -> _json.Json:
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        raise InvalidArgument(f"history must be a list of messages, not {type(given).__name__}")
+    entries = [
+        {"role": said.role, "text": said.text, "data": said.data} if isinstance(said, TranscriptEntry) else said
+        for said in given
+    ]
+    return as_data("the history", entries)
 
 
 def entry(what: str, given: object) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, overload
@@ -14,7 +14,7 @@ from psycopg_pool import AsyncConnectionPool
 
 from noeta_pg._json import Json
 from noeta_pg._types import TaskId
-from noeta_pg.client import _back, _erasing, _reads, _schedules, _throttles, _verbs
+from noeta_pg.client import _attachments, _back, _erasing, _reads, _schedules, _throttles, _verbs
 from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._calling import Caller
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _P = ParamSpec("_P")
 _Options = Mapping[str, Any] | None
+_History = Iterable[Mapping[str, Any] | TranscriptEntry] | None
 _Connection = psycopg.AsyncConnection[Any]
 
 # Clients of several tenants may share a caller's connection, and none may come between another's statements.
@@ -84,6 +85,8 @@ class AsyncClient(Confinable):
             task_id: str | None = ...,
             queue: str = ...,
             options: _Options = ...,
+            *,
+            history: _History = ...,
         ) -> TaskId[Out]: ...
         @overload
         async def start(  # type: ignore[overload-overlap]
@@ -93,6 +96,8 @@ class AsyncClient(Confinable):
             task_id: str | None = ...,
             queue: str = ...,
             options: _Options = ...,
+            *,
+            history: _History = ...,
         ) -> InputDoesNotFit: ...
         @overload
         async def start(
@@ -102,6 +107,8 @@ class AsyncClient(Confinable):
             task_id: str | None = ...,
             queue: str = ...,
             options: _Options = ...,
+            *,
+            history: _History = ...,
         ) -> str: ...
         async def start(self, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -110,15 +117,19 @@ class AsyncClient(Confinable):
 
     start_many = _method(_verbs.start_many)
     say = _method(_verbs.say)
+    attach = _method(_attachments.attach)
+    attachment = _method(_attachments.attachment)
     signal = _method(_verbs.signal)
     answer = _method(_verbs.answer)
     cancel = _method(_verbs.cancel)
+    stop_turn = _method(_verbs.stop_turn)
     resume = _method(_verbs.resume)
     label = _method(_verbs.label)
     throttle = _method(_throttles.throttle)
     pause_throttle = _method(_throttles.pause_throttle)
     retry = _method(_back.retry)
     retry_many = _method(_back.retry_many)
+    rewind = _method(_back.rewind)
     fork = _method(_back.fork)
     fork_many = _method(_back.fork_many)
     schedule = _method(_schedules.schedule)
@@ -135,6 +146,7 @@ class AsyncClient(Confinable):
     events = _method(_reads.events)
     transcript = _method(_reads.transcript)
     usage = _method(_reads.usage)
+    spent = _method(_reads.spent)
     purge = _method(_erasing.purge)
     purge_many = _method(_erasing.purge_many)
     prune = _method(_erasing.prune)

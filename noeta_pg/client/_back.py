@@ -25,10 +25,20 @@ where %s or (select t.parent_id is null from noeta.tasks t where t.task_id = f.t
 def retry(task_id: str, from_step: str | None = None, on_behalf_of: str | None = None) -> Plan[int]:
     """Make a failed or cancelled root task go on, from the step that failed or the one named.
 
-    Return the seq of its `TaskRetried` event.
+    A live conversation runs its last turn again, if that failed, was stopped, or was cut by `rewind`. Return the seq of
+    the `TaskRetried` event.
     """
     arguments = text("task_id", task_id), text("from_step", from_step), text("on_behalf_of", on_behalf_of)
     return value_of(Query("select noeta.retry(%s, %s, %s) as value", arguments))
+
+
+def rewind(task_id: str, before_seq: int, on_behalf_of: str | None = None) -> Plan[int]:
+    """Make a conversation forget a user's or the assistant's entry, and all after it. Effects stay done.
+
+    Then `say` is an edit, and `retry` a regeneration. Return the seq of the `TaskRewound` event.
+    """
+    arguments = text("task_id", task_id), count("before_seq", before_seq), text("on_behalf_of", on_behalf_of)
+    return value_of(Query("select noeta.rewind(%s, %s::bigint, %s) as value", arguments))
 
 
 def fork(task_id: str, before_seq: int, new_task_id: str | None = None, on_behalf_of: str | None = None) -> Plan[str]:

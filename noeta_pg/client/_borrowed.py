@@ -10,7 +10,8 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool
 from noeta_pg.client._plan import Query
 
 # The types of the columns that plans select. They are read in binary, which no DateStyle or other setting changes.
-_OIDS = [psycopg.adapters.types[name].oid for name in ("bool", "int2", "int4", "int8", "jsonb", "text", "timestamptz")]
+_TYPES = ("bool", "bytea", "int2", "int4", "int8", "jsonb", "text", "timestamptz")
+_OIDS = [psycopg.adapters.types[name].oid for name in _TYPES]
 
 _OTHER_DRIVER = (
     "It needs psycopg 3: in SQLAlchemy use a postgresql+psycopg:// URL, and for Django install psycopg. "

@@ -7,16 +7,19 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import datetime
 from typing import Any, Unpack
+from uuid import UUID
 
 from noeta_pg._json import Json
 from noeta_pg.client import _filters
-from noeta_pg.client._arguments import HasKind, count, text
+from noeta_pg.client._arguments import HasKind, count, flag, jsonb, moment, text
 from noeta_pg.client._filters import IN_TREE, Filters
 from noeta_pg.client._plan import Plan, Query, Row, noting_padding
 from noeta_pg.client._records import LogEvent, Request, Task, TaskPage, TranscriptEntry
 from noeta_pg.errors import InvalidArgument, NoSuchTask
 
-TASK, REQUEST, EVENT = (", ".join(f"t.{f.name}" for f in fields(record)) for record in (Task, Request, LogEvent))
+TASK, REQUEST, EVENT, ENTRY = (
+    ", ".join(f"t.{f.name}" for f in fields(record)) for record in (Task, Request, LogEvent, TranscriptEntry)
+)
 
 _FIND = """
 select {columns}, f.cursor from noeta.find(%s::jsonb, %s, %s::bigint, %s) with ordinality f,
@@ -140,13 +143,36 @@ def log_rows(columns: str, task_id: str, after_seq: int, limit: int | None) -> P
     return [row for row in rows if row["seq"]], rows[0]["last_seq"]
 
 
-def transcript(task_id: str, after_seq: int = 0) -> Plan[list[TranscriptEntry]]:
-    """Return an agent's conversation after a seq, and last the reply that is streaming, if one is."""
-    rows = yield Query(
-        "select seq, role, text, data, at from noeta.transcript(%s, %s::bigint)",
-        [text("task_id", task_id), count("after_seq", after_seq)],
-    )
-    return [TranscriptEntry(**row) for row in rows]
+def transcript(
+    task_id: str,
+    after_seq: int = 0,
+    *,
+    before_seq: int | None = None,
+    limit: int | None = None,
+    last: int | None = None,
+    pending: bool = False,
+) -> Plan[list[TranscriptEntry]]:
+    """Return an agent's conversation after a seq, and last the reply that is streaming, if one is.
+
+    For a page, `limit` takes the first entries and `last` the last, of those before `before_seq`. With `pending`, the
+    last entry is always a "live" one, whose data has the thinking, queued messages, open requests and retry wait.
+    """
+    options = transcript_options(before_seq, limit, last, pending)
+    return [TranscriptEntry(**row) for row in (yield from transcript_rows(ENTRY, task_id, after_seq, options))]
+
+
+def transcript_options(before_seq: int | None, limit: int | None, last: int | None, pending: bool) -> dict[str, Json]:
+    bounds = {"before_seq": before_seq, "limit": limit, "last": last}
+    options: dict[str, Json] = {name: count(name, value) for name, value in bounds.items() if value is not None}
+    return options | {"pending": True} if flag("pending", pending) else options
+
+
+def transcript_rows(columns: str, task_id: str, after_seq: int, options: dict[str, Json]) -> Plan[list[Row]]:
+    place = [text("task_id", task_id), count("after_seq", after_seq)]
+    if not options:
+        return (yield Query(f"select {columns} from noeta.transcript(%s, %s::bigint) t", place))
+    paged = f"select {columns} from noeta.transcript(%s, %s::bigint, %s::jsonb) t"
+    return (yield Query(paged, [*place, jsonb("the options", options)]))
 
 
 def usage(task_id: str) -> Plan[dict[str, int]]:
@@ -154,6 +180,19 @@ def usage(task_id: str) -> Plan[dict[str, int]]:
     [row] = yield Query("select noeta.usage(%s) as spent", [text("task_id", task_id)])
     spent: dict[str, int] = row["spent"]
     return spent
+
+
+def spent(
+    *, root_id: str | None = None, tenant: str | UUID | None = None, since: datetime | None = None
+) -> Plan[dict[str, Any]]:
+    """Return the `tokens` and the `cost`, in US dollars, of the model calls of one tree or of one tenant.
+
+    `since` is rounded down to the start of its day in UTC.
+    """
+    arguments = text("root_id", root_id), text("tenant", tenant), None if since is None else moment("since", since)
+    [row] = yield Query("select noeta.spent(%s, %s, %s::timestamptz) as spent", arguments, prepare=True)
+    total: dict[str, Any] = row["spent"]
+    return total
 
 
 def no_such_task(task_id: str) -> NoSuchTask:

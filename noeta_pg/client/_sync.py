@@ -1,7 +1,7 @@
 """The client for threads."""
 
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, overload
@@ -15,7 +15,7 @@ from psycopg_pool import ConnectionPool
 from noeta_pg import _forks
 from noeta_pg._json import Json
 from noeta_pg._types import Shape, TaskId
-from noeta_pg.client import _back, _erasing, _reads, _schedules, _throttles, _verbs
+from noeta_pg.client import _attachments, _back, _erasing, _reads, _schedules, _throttles, _verbs
 from noeta_pg.client._arguments import HasKind, InputDoesNotFit, shape_of_result
 from noeta_pg.client._borrowed import adapt, is_usable, wrong_target
 from noeta_pg.client._calling import Caller
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _P = ParamSpec("_P")
 _Options = Mapping[str, Any] | None
+_History = Iterable[Mapping[str, Any] | TranscriptEntry] | None
 
 # Clients of several tenants may share a caller's connection, and none may come between another's statements.
 _turns = WeakKeyDictionary[psycopg.Connection[Any], threading.Lock]()
@@ -81,6 +82,8 @@ class Client(Confinable):
             task_id: str | None = ...,
             queue: str = ...,
             options: _Options = ...,
+            *,
+            history: _History = ...,
         ) -> TaskId[Out]: ...
         @overload
         def start(  # type: ignore[overload-overlap]
@@ -90,6 +93,8 @@ class Client(Confinable):
             task_id: str | None = ...,
             queue: str = ...,
             options: _Options = ...,
+            *,
+            history: _History = ...,
         ) -> InputDoesNotFit: ...
         @overload
         def start(
@@ -99,6 +104,8 @@ class Client(Confinable):
             task_id: str | None = ...,
             queue: str = ...,
             options: _Options = ...,
+            *,
+            history: _History = ...,
         ) -> str: ...
         def start(self, *args: Any, **kwargs: Any) -> Any: ...
 
@@ -107,15 +114,19 @@ class Client(Confinable):
 
     start_many = _method(_verbs.start_many)
     say = _method(_verbs.say)
+    attach = _method(_attachments.attach)
+    attachment = _method(_attachments.attachment)
     signal = _method(_verbs.signal)
     answer = _method(_verbs.answer)
     cancel = _method(_verbs.cancel)
+    stop_turn = _method(_verbs.stop_turn)
     resume = _method(_verbs.resume)
     label = _method(_verbs.label)
     throttle = _method(_throttles.throttle)
     pause_throttle = _method(_throttles.pause_throttle)
     retry = _method(_back.retry)
     retry_many = _method(_back.retry_many)
+    rewind = _method(_back.rewind)
     fork = _method(_back.fork)
     fork_many = _method(_back.fork_many)
     schedule = _method(_schedules.schedule)
@@ -132,6 +143,7 @@ class Client(Confinable):
     events = _method(_reads.events)
     transcript = _method(_reads.transcript)
     usage = _method(_reads.usage)
+    spent = _method(_reads.spent)
     purge = _method(_erasing.purge)
     purge_many = _method(_erasing.purge_many)
     prune = _method(_erasing.prune)

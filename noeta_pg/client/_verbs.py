@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from noeta_pg._attachment import Attachment
 from noeta_pg._json import Json, stored
 from noeta_pg._names import padding_in
 from noeta_pg._types import Shape, TaskId
 from noeta_pg.client._arguments import (
     HasKind,
     as_data,
+    count,
     entry,
     flag,
     input_for,
@@ -20,8 +22,9 @@ from noeta_pg.client._arguments import (
     task_entry,
     text,
 )
+from noeta_pg.client._attachments import attaching
 from noeta_pg.client._plan import Plan, Query
-from noeta_pg.client._records import Answer, Delivery
+from noeta_pg.client._records import Answer, Delivery, TranscriptEntry
 from noeta_pg.errors import InvalidArgument
 
 
@@ -31,12 +34,18 @@ def start(
     task_id: str | None = None,
     queue: str = "default",
     options: Mapping[str, Any] | None = None,
+    *,
+    history: Iterable[Mapping[str, Any] | TranscriptEntry] | None = None,
 ) -> Plan[str]:
     """Create a task, unless one has this id, and return its id.
 
     Options: `start_at`, `unattended`, `labels`, `priority`, `concurrency` (`key`, `limit`, `hold`), `tenant`,
     `context`, `unique_key`, `timeout` (seconds or a timedelta).
+
+    `history` is a conversation that an agent goes on from: dicts with a `role` and a `text`, or a transcript's entries.
     """
+    if history is not None and isinstance(options, Mapping | None):
+        options = {**(options or {}), "history": history}
     _warn_of_padding(kind_of(kind), task_id, queue)
     shape = getattr(kind, "result_shape", None)
     started: str = yield from _value(
@@ -82,15 +91,18 @@ def say(
     dedupe_key: str | None = None,
     wake: bool = True,
     missing_ok: bool = False,
+    *,
+    attachments: Iterable[Attachment] | None = None,
 ) -> Plan[int | None]:
-    """Send a task a message, and return its inbox seq. `timing` is "next_turn" or "now"."""
-    return _value(
-        "noeta.say(%s, %s, %s, %s, %s::boolean, %s::boolean)",
-        text("task_id", task_id),
-        text("message", message),
-        text("timing", timing),
-        *_how(dedupe_key, wake, missing_ok),
-    )
+    """Send a task a message, and return its inbox seq, which names its turn. `timing` is "next_turn" or "now"."""
+    said = text("task_id", task_id), text("message", message)
+    how = text("timing", timing), *_how(dedupe_key, wake, missing_ok)
+    references, files = attaching(task_id, () if attachments is None else attachments)
+    if not files:
+        return _value("noeta.say(%s, %s, %s, %s, %s::boolean, %s::boolean)", *said, *how)
+    # One statement, so that no file is kept for a message that was refused.
+    call = f"select noeta.say(%s, %s, {references}, %s::text, %s::text, %s::boolean, %s::boolean) as value"
+    return value_of(Query(call, [*said, *files, *how]))
 
 
 def signal(
@@ -154,6 +166,15 @@ def cancel(
         flag("turn_only", turn_only),
         text("dedupe_key", dedupe_key),
     )
+
+
+def stop_turn(task_id: str, turn: int | None = None) -> Plan[int | None]:
+    """Stop an agent's turn: the one that `say` named, or else whichever is open.
+
+    Return the inbox seq, or None if that turn or the task has ended.
+    """
+    named = None if turn is None else count("turn", turn)
+    return _value("noeta.stop_turn(%s, %s::bigint)", text("task_id", task_id), named)
 
 
 def resume(

@@ -19,7 +19,7 @@ from noeta_pg.embedded._server import TemporaryServer
 
 RECORD = Path(__file__).parents[1] / "surface.txt"
 
-_ON_DEMAND = {"noeta_pg.agent.plugins": ["Mcp"]}
+_ON_DEMAND = {"noeta_pg.agent.plugins": ["Mcp"], "noeta_pg.testing": ["ScriptedModel"]}
 # Users are given these, and never make one.
 _GIVEN = {"Claim", "Context", "KeptClaim", "PluginContext", "ToolContext"}
 

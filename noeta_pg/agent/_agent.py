@@ -1,6 +1,7 @@
 """The handler that runs an agent."""
 
 import dataclasses
+import inspect
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
@@ -13,9 +14,12 @@ from pydantic_ai.settings import ModelSettings
 from noeta_pg._durations import duration
 from noeta_pg._handler import Event, Handler
 from noeta_pg._repeatable import repeatable_until_it_appends
+from noeta_pg._types import Shape
 from noeta_pg.agent import _fold
+from noeta_pg.agent._context import PluginContext
 from noeta_pg.agent._loop import Loop
 from noeta_pg.agent._next import Limits
+from noeta_pg.agent._output import NAME, Output
 from noeta_pg.agent._plugin import Plugin
 from noeta_pg.agent._state import State
 from noeta_pg.agent._tool import Tool, tool
@@ -24,7 +28,7 @@ from noeta_pg.worker import Claim
 log = logging.getLogger("noeta_pg.agent")
 
 _STATE = TypeAdapter(State)
-_STATE_VERSION = 2  # Of _state.py and _fold.py.
+_STATE_VERSION = 3  # Of _state.py and _fold.py.
 
 
 class Agent(Handler[State]):
@@ -33,14 +37,18 @@ class Agent(Handler[State]):
     `model` is a Pydantic AI model or its name. `max_steps` and `max_tokens` limit one turn. A provider's error is
     retried `retries` times, after waits that start at `backoff` and double. A `one_shot` task ends with its answer, as
     every subagent does. `description` tells other agents what this one is for.
+
+    `deps(ctx)` makes `ctx.deps` at each claim, and `model` and `instructions` may be functions of `ctx` too.
+    `redact(error)` returns what the log and the model get of an exception. With an `output_type`, the answer is a
+    value of that type.
     """
 
     def __init__(
         self,
         kind: str,
         *,
-        model: Model | str,
-        instructions: str = "",
+        model: Model | str | Callable[[PluginContext], Any],
+        instructions: str | Callable[[PluginContext], Any] = "",
         tools: Iterable[Tool | Callable[..., Any]] = (),
         plugins: Iterable[Plugin] = (),
         description: str = "",
@@ -51,6 +59,9 @@ class Agent(Handler[State]):
         retries: int = 5,
         backoff: float | timedelta = 1,
         approval_timeout: float | timedelta | None = None,
+        deps: Callable[[PluginContext], Any] | None = None,
+        redact: Callable[[BaseException], str] | None = None,
+        output_type: Any = None,
     ) -> None:
         self.kind = kind
         self.model = model
@@ -63,9 +74,18 @@ class Agent(Handler[State]):
         self._retries = retries
         self._backoff = duration(backoff)
         self._approval_timeout = None if approval_timeout is None else duration(approval_timeout)
+        self._deps, self._redact = deps, redact
+        self._output = None if output_type in (None, str) else Output(output_type)
+        self._runs_code_first = bool(self.plugins or deps or callable(model) or callable(instructions))
 
-        if not isinstance(model, Model | str):
-            raise TypeError(f"model must be a Pydantic AI Model or its name, not {model!r}")
+        if isinstance(model, type) or not (isinstance(model, Model | str) or callable(model)):
+            raise TypeError(f"model must be a Pydantic AI Model or its name, or a function of ctx, not {model!r}")
+        if not (deps is None or callable(deps)):
+            raise TypeError(f"deps must be a function that makes them from ctx, not a {type(deps).__name__}")
+        if not (redact is None or callable(redact)) or inspect.iscoroutinefunction(redact):
+            raise TypeError(f"redact must be a plain function from an exception to a string, not {redact!r}")
+        if self._output and any(given.name == NAME for given in self.tools):
+            raise ValueError(f"an agent with an output_type cannot have a tool named {NAME!r}")
         for name, limit in {"max_steps": max_steps, "max_tokens": max_tokens}.items():
             if limit is not None and limit < 1:
                 raise ValueError(f"{name} must be 1 or more, not {limit}")
@@ -81,6 +101,11 @@ class Agent(Handler[State]):
         if any(plugin.compacts for plugin in self.plugins):
             versions = [f"{plugin.name} {plugin.version}" for plugin in self.plugins]
             self.snapshot_version = ", ".join([f"agent {_STATE_VERSION}", *versions])
+
+    @property
+    def result_shape(self) -> Shape | None:
+        """Whoever starts or spawns this object, and not its kind's name, gets an instance of the `output_type`."""
+        return self._output.shape if self._output else None
 
     @property
     def needs(self) -> Sequence[Handler[Any]]:

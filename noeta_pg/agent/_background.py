@@ -92,7 +92,7 @@ class BackgroundCall(Plugin, ABC):
             outcome = {"text": _failure.shorten(await work(usage), 1_000_000)}
         except Exception as error:
             log.warning("a background call of %s failed in task %r: %r", self.name, ctx.task_id, error)
-            outcome = {"error": _failure.describe(error)["message"]}
+            outcome = {"error": ctx._deps.redaction.describe(error)["message"]}
         await ctx.post_signal(self._named("result"), {"job": job, "basis": basis, "usage": usage, **outcome})
 
     def _named(self, what: str) -> str:

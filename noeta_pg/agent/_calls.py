@@ -1,22 +1,24 @@
 """Takes one tool call a step further: through the gate, to a result or a park, or back from a crash."""
 
+import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json
-
-from noeta_pg import _failure
 from noeta_pg._handler import Event
 from noeta_pg._steps import StepInfo, running_step
-from noeta_pg.agent import _shown
+from noeta_pg.agent import _budget, _edits, _files, _output, _shown
 from noeta_pg.agent._changes import Changes
 from noeta_pg.agent._context import ToolContext
+from noeta_pg.agent._deps import Deps
+from noeta_pg.agent._fold import BUDGETS
 from noeta_pg.agent._gate import Gate
 from noeta_pg.agent._hooks import Hooks, attempt
+from noeta_pg.agent._next import next_call
 from noeta_pg.agent._parking import Outcome, Park, ToolOutput, wait_for
 from noeta_pg.agent._plugin import Plugin, Verdict
+from noeta_pg.agent._results import UNKNOWN, as_text, result, why_denied
 from noeta_pg.agent._state import Call, Json, State
 from noeta_pg.agent._tool import RUN_AGAIN, Tool
 from noeta_pg.errors import InvalidArgument, LimitExceeded
@@ -27,9 +29,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("noeta_pg.agent")
 
-_MAX_RESULT = 200_000
-_UNKNOWN = "The worker was lost while this call ran, so its outcome is unknown: it may or may not have taken effect."
-
 
 class Calls:
     def __init__(self, agent: "Agent", claim: Claim, hooks: Hooks) -> None:
@@ -39,30 +38,62 @@ class Calls:
         self._hooks = hooks
         self._gate = Gate(agent, claim, hooks)
         self._kept: dict[str, KeptClaim] = {}
+        self._redaction = Deps.of(agent, claim).redaction
+        #: The parallel calls that this step has started, by id.
+        self._running: dict[str, asyncio.Task[None]] = {}
 
     async def close_lost(self) -> None:
         """End the calls whose parks depended on an earlier holder's process. Nobody should be asked on their behalf."""
         calls = self._state.turn.calls if self._state.turn else []
         if lost := [c for c in calls if c.kept and not c.unfinished and c.call_id not in self._kept]:
-            await self._claim.append(*(result(call, "unknown", _UNKNOWN) for call in lost), withdraw=requests_of(lost))
+            await self._claim.append(*(result(call, "unknown", UNKNOWN) for call in lost), withdraw=requests_of(lost))
 
     def withdraw_kept(self) -> None:
         while self._kept:
             self._kept.popitem()[1]._lose()
 
     async def advance(self, call: Call) -> None:
+        """If that starts a parallel call, start those that go with it too, and see them all through."""
+        turn = self._state.turn
+        assert turn
+        try:
+            await self._advance(call)
+            while self._running and not (turn.stopping or self._claim.draining) and self._claim.held:
+                following = next_call(turn.calls, self._running)
+                if not (following and following.parallel):
+                    break
+                await self._advance(following)
+            await self._others_finished()
+        finally:
+            running, self._running = list(self._running.values()), {}
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    async def _others_finished(self) -> None:
+        await asyncio.gather(*self._running.values())
+
+    async def _advance(self, call: Call) -> None:
         if call.cut_off:
             await self._fail(call, "Not run, because your reply reached its limit on tokens while writing this call.")
         elif call.status == "denied":
-            await self._deny(call, _why_denied(call), Changes())
+            await self._deny(call, why_denied(call), Changes())
         elif call.choice and call.choice["action"] == "result":
-            await self._claim.append(result(call, "ok", _as_text(call.choice.get("data"))))
+            await self._claim.append(result(call, "ok", as_text(call.choice.get("data"))))
         elif call.choice and call.choice["action"] == "unknown":
             await self._give_up(call)
+        elif self._agent._output and call.name == _output.NAME:
+            await self._claim.append(self._answer(call, self._agent._output))
         else:
             await self._with_its_tool(call)
         if self._state.turn and call not in self._state.turn.calls and (kept := self._kept.pop(call.call_id, None)):
             kept._lose()  # It has its result, and was never resumed.
+
+    def _answer(self, call: Call, output: _output.Output) -> Event:
+        try:
+            return result(call, "ok", "Answer accepted.", output=output.parse(_arguments(call)))
+        except Exception as error:
+            return result(call, "failed", self._redaction.scrub(f"Invalid answer: {error}"), correction=True)
 
     async def _with_its_tool(self, call: Call) -> None:
         try:
@@ -89,10 +120,17 @@ class Calls:
         if call.name not in tools:
             raise _BadCall(f"There is no tool {call.name!r}. The tools are: {', '.join(tools) or 'none'}.")
         tool, plugin = tools[call.name]
+        if call.edit is not None:
+            try:
+                edited = _edits.edited(call, tool)
+            except Exception as error:
+                why = self._redaction.scrub(f"{as_text(call.edit)}, which are not valid: {error}")
+                raise _BadCall(f"Not run. The user changed this call's arguments to {why}") from None
+            await self._claim.append(edited)
         try:
             return tool, plugin, tool.parse(_arguments(call))
         except Exception as error:
-            raise _BadCall(f"Invalid arguments: {error}") from None
+            raise _BadCall(self._redaction.scrub(f"Invalid arguments: {error}")) from None
 
     async def _run_if_allowed(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
         changes = Changes()
@@ -100,7 +138,8 @@ class Calls:
         verdict, error = await attempt(self._gate.judge, call, tool, input, changes)
         if error:
             log.warning("the gate denies %s in task %r", tool.name, self._claim.task_id, exc_info=error)
-            await self._deny(call, f"Denied, because the check before this call failed: {_named(error)}", changes)
+            why = f"Denied, because the check before this call failed: {self._redaction.named(error)}"
+            await self._deny(call, why, changes)
         elif verdict.decision == "deny":
             await self._deny(call, f"Denied: {verdict.text}" if verdict.text else "Denied.", changes)
         elif verdict.decision == "ask":
@@ -113,7 +152,7 @@ class Calls:
 
     async def _deny(self, call: Call, why: str, of_gate: Changes) -> None:
         if call.unfinished:
-            events = self._unknown(call, f"{_UNKNOWN} It was not run again. {why}")
+            events = self._unknown(call, f"{UNKNOWN} It was not run again. {why}")
         else:
             events = [result(call, "denied", f"The call began, but was not resumed. {why}" if call.parked else why)]
         await self._claim.append(*of_gate.events, *events, finish=[call.call_id], **of_gate.patch())
@@ -121,6 +160,9 @@ class Calls:
     async def _run(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json, of_gate: Changes) -> None:
         # A tool that can recover is no effect to the kernel, which would park it unasked. But like any approved call
         # it must not start after a cancel, so an effect begins, and is over, in the same append.
+        together = call.parallel and tool.parallel
+        if not together:  # A deploy has changed its mind.
+            await self._others_finished()
         effect = not (tool.retry_safe or tool.can_recover)
         guard = [] if effect or (tool.retry_safe and call.status == "new") else [{"id": "guard", "effect": True}]
         await self._claim.append(
@@ -133,7 +175,12 @@ class Calls:
         assert self._state.turn
         if self._state.turn.stopping:
             return
+        if together:
+            self._running[call.call_id] = asyncio.create_task(self._execute(call, tool, plugin, input))
+        else:
+            await self._execute(call, tool, plugin, input)
 
+    async def _execute(self, call: Call, tool: Tool, plugin: Plugin | None, input: Json) -> None:
         ctx = ToolContext(self._agent, self._claim, plugin, call)
         if kept := self._kept.pop(call.call_id, None):
             ctx._changes.kept.append(kept)
@@ -148,7 +195,7 @@ class Calls:
         else:
             output, error = await _as_step(call, tool.run, input, ctx)
         if error:
-            await self._fail(call, _named(error))
+            await self._fail(call, self._redaction.named(error))
         else:
             await self._record(call, ctx, output, shown)
         if kept and kept is not self._kept.get(call.call_id):
@@ -162,9 +209,10 @@ class Calls:
         elif output is not None:
             await self._record(call, ctx, output)
         else:
-            await self._stop(call, f" Looking that up failed: {_named(error)[:500]}" if error else "")
+            await self._stop(call, f" Looking that up failed: {self._redaction.named(error)[:500]}" if error else "")
 
     async def _stop(self, call: Call, more: str) -> None:
+        await self._others_finished()
         text = f"Interrupted during {call.name}, which may or may not have taken effect.{more}"
         await self._claim.append(park={"reason": "effect_in_flight", "text": text, "in_doubt": [_activity(call, True)]})
 
@@ -172,7 +220,7 @@ class Calls:
         await self._claim.append(result(call, "failed", why), finish=[call.call_id])
 
     async def _give_up(self, call: Call) -> None:
-        await self._claim.append(*self._unknown(call, _UNKNOWN), finish=[call.call_id])
+        await self._claim.append(*self._unknown(call, UNKNOWN), finish=[call.call_id])
 
     def _unknown(self, call: Call, why: str) -> list[Event]:
         """Tell the model that the outcome is unknown. The calls behind this one may count on it, so they do not run."""
@@ -193,11 +241,24 @@ class Calls:
                 if output.kept:
                     self._kept[call.call_id], event.data["kept"] = output.kept, True
             else:
-                event = result(call, "failed" if output.error else "ok", _as_text(output.content))
+                event = await self._finished(call, output)
+            await self._hand_down_budgets(ctx)
             await self._claim.append(*ctx._changes.events, event, finish=[call.call_id], **ctx._changes.patch())
         except (InvalidArgument, LimitExceeded) as error:
             ctx._changes.abandon()
             await self._fail(call, f"The tool ran, but what it asked for was refused: {error}")
+
+    async def _finished(self, call: Call, output: ToolOutput) -> Event:
+        content, files = _files.taken_out(output.content)
+        event = result(call, "failed" if output.error else "ok", self._redaction.scrub(as_text(content)))
+        if files:
+            event.data["attachments"] = [await _files.store(self._claim, file) for file in files]
+        return event
+
+    async def _hand_down_budgets(self, ctx: ToolContext) -> None:
+        if ctx._changes.children and (budgets := await _budget.budgets_of(self._agent.plugins, self._state, ctx)):
+            for child in ctx._changes.children:
+                ctx._deliver(child["task_id"], {"type": "External", "name": BUDGETS, "data": budgets}, wake=False)
 
     def _parked(self, call: Call, ctx: ToolContext, park: Park) -> Event:
         if park.on == "children" and (strangers := set(park.keys) - set(ctx.children)):
@@ -213,11 +274,6 @@ class _BadCall(Exception):
 def _activity(call: Call, effect: bool) -> Json:
     """A person who only types to a stopped agent gives the call up. The kernel lets nothing but a resume repeat it."""
     return {"id": call.call_id, "name": call.name, "effect": effect, "in_doubt_until": "message"}
-
-
-def result(call: Call, outcome: str, content: str) -> Event:
-    content = _failure.shorten(content, _MAX_RESULT)
-    return Event("ToolFinished", {"call_id": call.call_id, "name": call.name, "outcome": outcome, "content": content})
 
 
 def requests_of(calls: list[Call]) -> list[str]:
@@ -246,27 +302,3 @@ def _in_order(call: Call) -> list[Json]:
     assert call.wait
     place = {key: index for index, key in enumerate(call.wait.get("ids", ()))}
     return sorted(call.items, key=lambda item: place.get(item.get("child_id"), 0))
-
-
-def _why_denied(call: Call) -> str:
-    if call.timed_out:
-        return "Denied, because nobody answered the request for approval in time."
-    data = call.items[0]["data"]
-    reason = data.get("reason", data) if isinstance(data, dict) else data
-    return f"The user denied this call: {_as_text(reason)}" if reason else "The user denied this call."
-
-
-def _as_text(value: Any) -> str:
-    """As text, so that the model is shown the same on every request. The tool has run: this must not fail."""
-    if value is None or isinstance(value, str):
-        return value or "(no output)"
-    with contextlib.suppress(Exception):
-        return to_json(value, inf_nan_mode="strings", fallback=str).decode()
-    try:
-        return repr(value)
-    except Exception as error:
-        return f"(the result cannot be shown: {_named(error)})"
-
-
-def _named(error: BaseException) -> str:
-    return "{type}: {message}".format(**_failure.describe(error))

@@ -14,8 +14,10 @@ from noeta_pg._handler import Event, Handler
 from noeta_pg._steps import stable_id
 from noeta_pg.agent import _model
 from noeta_pg.agent._changes import Changes
+from noeta_pg.agent._deps import Deps, resolved
 from noeta_pg.agent._fold import INHERIT
 from noeta_pg.agent._plugin import ModelCall, Plugin
+from noeta_pg.agent._rate_limit import Throttles
 from noeta_pg.agent._state import Call, Json, State, Usage, add_usage
 from noeta_pg.client import AsyncClient
 from noeta_pg.errors import ClaimLost, InvalidArgument
@@ -37,6 +39,9 @@ class PluginContext:
         self.root_id = claim.root_id
         self.depth = claim.depth
         self.unattended = claim.unattended
+        self.tenant = claim.tenant
+        #: What the task was started with as `context`. No model sees it.
+        self.context = claim.context
         #: The task ends with its answer, as every subagent does.
         self.one_shot = agent._limits.one_shot or claim.parent_id is not None
         #: Larger for each later claim of the task, so a service can refuse a worker that has been replaced.
@@ -45,6 +50,17 @@ class PluginContext:
         self._task: State = claim.state
         self._plugin = plugin
         self._changes = Changes()
+        self._deps = Deps.of(agent, claim)
+
+    @property
+    def deps(self) -> Any:
+        """What the agent's `deps` function has made for this claim."""
+        return self._deps.get()
+
+    @property
+    def concurrency(self) -> Mapping[str, Any] | None:
+        """The option that the task was started with."""
+        return self._task.concurrency
 
     @property
     def state(self) -> Any:
@@ -84,7 +100,12 @@ class PluginContext:
 
     def notify(self, text: str) -> None:
         """Log a notice, which people see and the model never does."""
-        self._changes.events.append(Event("core/notice", {"origin": "agent", "text": str(text)}))
+        self._changes.events.append(Event("core/notice", {"origin": "agent", "text": self.redact(text)}))
+
+    def redact(self, what: str | BaseException) -> str:
+        """Return a text without the secrets in the deps, or an exception as the agent's `redact` words it."""
+        redaction = self._deps.redaction
+        return redaction.repr(what) if isinstance(what, BaseException) else redaction.scrub(str(what))
 
     def record(self, type: str, data: Any = None) -> None:
         """Log an event for `fold` to read. Its type has a prefix of your own, as in "todos/added"."""
@@ -110,12 +131,13 @@ class PluginContext:
     def set_label(self, key: str, value: Any) -> None:
         self._changes.labels[key] = _json.stored(value, "a label")
 
-    def record_usage(self, usage: Usage | None) -> None:
-        """Log what a model call outside the conversation has cost."""
+    def record_usage(self, usage: Json | None) -> None:
+        """Log what a model call outside the conversation has cost: counts, and any `model` and `cost` in dollars."""
         spent: Usage = {}
         add_usage(spent, usage)
-        if spent:
-            self._changes.events.append(Event("UsageRecorded", {"usage": spent}))
+        if spent and usage:
+            known = {key: usage[key] for key in ("model", "cost") if isinstance(usage.get(key), str | int | float)}
+            self._changes.events.append(Event("UsageRecorded", {"usage": spent, **known}))
 
     def compact(self, count: int, summary: str) -> None:
         """Show the model a summary in place of the first `count` messages, from now on. The log keeps them."""
@@ -166,12 +188,15 @@ class PluginContext:
         await self._post({"type": "Say", "message": message, "when": "now"})
 
     async def complete(
-        self, instructions: str, prompt: str, model: Model | str | None = None, usage: Usage | None = None
+        self, instructions: str, prompt: str, model: Model | str | None = None, usage: Json | None = None
     ) -> str:
         """Call a model outside the conversation, by default the agent's, and add the cost to `usage`."""
         agent = self.agent
-        call = ModelCall(model or agent.model, instructions, [], {} if model else {**(agent.model_settings or {})})
-        return await _model.complete(call, prompt, {} if usage is None else usage, agent._retries, agent._backoff)
+        settings: Any = {} if model else {**(agent.model_settings or {})}
+        call = ModelCall(model or await resolved(agent.model, self), instructions, [], settings)
+        throttles = await Throttles.of(agent.plugins, self, call, prompt)
+        usage = {} if usage is None else usage
+        return await _model.complete(call, prompt, usage, agent._retries, agent._backoff, throttles)
 
     async def _post(self, item: Json) -> None:
         await self._claim.append(deliver=[{"task_id": self.task_id, "item": item}])
@@ -203,7 +228,7 @@ class ToolContext(PluginContext):
     ) -> str:
         """Return the id of a child, which is created with this call's result or park, and so only once."""
         name = kind if isinstance(kind, str) else kind.kind
-        child_id = stable_id(self.task_id, f"{self._task.seq}.{len(self._changes.children)}")
+        child_id = stable_id(self.task_id, f"{self.call_id}.{self._task.seq}.{len(self._changes.children)}")
         child = {"task_id": child_id, "kind": name, "input": input, "queue": queue, "unattended": unattended}
         if priority is not None or concurrency is not None:
             child |= {"priority": priority, "concurrency": concurrency}

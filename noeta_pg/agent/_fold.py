@@ -6,12 +6,16 @@ from datetime import datetime
 from typing import Any
 
 from noeta_pg._handler import Event
+from noeta_pg.agent._refusals import without
 from noeta_pg.agent._state import Call, Json, Queued, State, Turn, add_usage
 
 #: The signal with which a parent hands its remembered decisions to a new child.
 INHERIT = "core/always"
+#: And its budgets.
+BUDGETS = "core/budgets"
 
 _FOR_HOOKS = ("External", "ChildEnded", "TimerFired", "TurnEnded")
+_PROGRESS = ("ModelCalled", "ToolStarted", "ToolFinished", "TurnEnded", "HooksRan", "TaskRewound", "TaskRetried")
 
 
 def unpacked(event: Event) -> list[Event]:
@@ -25,7 +29,9 @@ def apply(state: State, event: Event, for_hooks: bool) -> None:
     state.seq = event.seq
     if change := _CHANGES.get(event.type):
         change(state, event.data)
-    if for_hooks and event.type in _FOR_HOOKS:
+    if event.type in _PROGRESS:
+        state.deps_failures, state.deps_retry_at = 0, None
+    if for_hooks and event.type in _FOR_HOOKS and "imported" not in event.data:
         state.for_hooks.append(list(event))
 
 
@@ -37,29 +43,41 @@ def text_of(parts: list[Json]) -> str:
 
 
 def _created(state: State, data: Json) -> None:
-    state.parent_id = data.get("parent_id")
+    state.parent_id, state.concurrency = data.get("parent_id"), data.get("concurrency")
     if (given := data["input"]) is not None:
         text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
         _enqueue(state, Queued(0, {"text": text}, now=False))
 
 
 def _say(state: State, item: Json) -> None:
+    if item["seq"] <= state.forgotten_through:
+        return
     sender = item["sender"].get("task_id")
     resumes = state.stopped and sender is None
     if resumes:
-        for call in _calls(state, "running"):
-            call.choice = item.get("resume") or call.choice or {"action": "unknown"}
+        _choose(_calls(state, "running"), item.get("resume"))
     if "resume" not in item:
         if resumes and item["when"] != "now":  # It joins this turn, and must not overtake those that were queued.
             for queued in state.queue:
                 queued.now = True
-        message = {"text": item["message"], **({"from_task": sender} if sender else {})}
+        message = {"text": item["message"], "from_task": sender, "attachments": item.get("attachments")}
+        message = {key: value for key, value in message.items() if value or key == "text"}
         _enqueue(state, Queued(item["seq"], message, resumes or item["when"] == "now", item.get("wake") is False))
+
+
+def _choose(interrupted: list[Call], resume: Json | None) -> None:
+    """A resume is for the calls that it settles. If none was in doubt, a result is that of the first."""
+    if resume and "settles" in resume:
+        interrupted = [call for call in interrupted if call.call_id in resume["settles"]]
+    elif resume and resume["action"] == "result":
+        interrupted = interrupted[:1]
+    for call in interrupted:
+        call.choice = resume or call.choice or {"action": "unknown"}
 
 
 def _enqueue(state: State, queued: Queued) -> None:
     # Providers refuse a blank message, and would go on refusing the conversation that has one.
-    if queued.message["text"].strip():
+    if queued.message["text"].strip() or "attachments" in queued.message:
         state.queue.append(queued)
 
 
@@ -70,6 +88,11 @@ def _answer(state: State, item: Json) -> None:
             call.status = "woken"
             continue
         call.status = "allowed" if item["decision"] == "allow" else "denied"
+        if call.status == "allowed":
+            said = item["data"] if isinstance(item["data"], dict) else {"note": item["data"]}
+            edit, note = said.get("arguments"), said.get("note") or said.get("reason")
+            call.edit = edit if isinstance(edit, dict) and _text(edit) != _text(call.held_to) else None
+            call.note = (isinstance(note, str) and note.strip()) or call.note
         if call.status == "allowed" and (begun := call.begun):
             call.wait, call.items, call.timed_out = begun["wait"], begun["items"], begun["timed_out"]
         if item["always"]:
@@ -77,16 +100,25 @@ def _answer(state: State, item: Json) -> None:
 
 
 def _cancel(state: State, item: Json) -> None:
+    named = item.get("turn")
     if not item["turn_only"]:
         state.cancel = state.cancel or item
-    if state.turn:
+    elif item["seq"] <= state.forgotten_through:
+        return
+    if state.turn and named in (None, *state.turn.names):
         state.turn.stopping = True
+    elif item["turn_only"]:
+        meant = (q for q in state.queue if (not q.quiet if named is None else q.inbox_seq == named))
+        if queued := next(meant, None):
+            queued.stopped = True
 
 
 def _external(state: State, item: Json) -> None:
     from_parent = state.parent_id and item["sender"].get("task_id") == state.parent_id
     if item["name"] == INHERIT and from_parent and isinstance(item["data"], dict):
         state.always = item["data"] | state.always
+    elif item["name"] == BUDGETS and from_parent and isinstance(item["data"], list):
+        state.budgets = item["data"]
     elif state.turn:
         state.turn.signals.append(item)
         _hand_out_signals(state.turn)
@@ -119,6 +151,8 @@ def _timer_fired(state: State, item: Json) -> None:
     def is_due(moment: str | None) -> bool:
         return moment is not None and datetime.fromisoformat(moment) <= datetime.fromisoformat(item["fire_at"])
 
+    if is_due(state.deps_retry_at):
+        state.deps_retry_at = None
     if state.turn and is_due(state.turn.retry_at):
         state.turn.retry_at = None
     for call in _calls(state, "asked", "parked"):
@@ -145,21 +179,67 @@ def _timer_set(state: State, data: Json) -> None:
         state.timers[data["name"]] = data
 
 
+def _rewound(state: State, data: Json) -> None:
+    """The kernel has left what was forgotten out of the log. This is what still holds, and the turn that was cut."""
+    if state.turn:
+        state.unanswered = Turn(state.turn.names, state.turn.began)
+    state.turn = state.last_turn = None
+    state.queue, state.stopped = [], False
+    state.rewound_at, state.forgotten_through = state.seq, data["through"]
+    state.children = {child: kind for child, kind in state.children.items() if child in data["children"]}
+    state.timers = {timer["name"]: timer for timer in data["timers"]}
+    state.usage = {}
+    add_usage(state.usage, data["usage"])
+
+
+def _retried(state: State, data: Json) -> None:
+    state.cancel, state.stopped = None, False
+    if state.turn:  # The kernel ended the task in the middle of it.
+        state.turn.stopping = False
+    else:
+        state.turn, state.unanswered = state.unanswered, None
+
+
+def _forked(state: State, data: Json) -> None:
+    state.usage = {}
+
+
 # The loop's records
 
 
 def _message_added(state: State, data: Json) -> None:
+    turn = state.turn = state.turn or Turn(began=state.seq)
     message = data
     if "inbox_seq" in data:
         index = next(i for i, queued in enumerate(state.queue) if queued.inbox_seq == data["inbox_seq"])
         message = state.queue.pop(index).message
-    state.turn = state.turn or Turn()
-    state.turn.answer = state.turn.paused = None
+        turn.names.append(data["inbox_seq"])
+    turn.answer = turn.paused = state.unanswered = None
+    turn.output = []
+    turn.stopping |= data.get("stopped", False)
+    turn.corrections += data.get("correction", False)
     state.messages.append({"role": "user", "seq": state.seq, **message})
+
+
+def _deps_failed(state: State, data: Json) -> None:
+    state.deps_failures += 1
+    state.deps_retry_at = data["retry_at"]
+
+
+def _model_delayed(state: State, data: Json) -> None:
+    turn = _turn(state)
+    turn.retry_at, turn.delay = data["until"], data
+
+
+def _withholding(state: State, data: Json) -> None:
+    turn = _turn(state)
+    turn.withheld, turn.error, turn.overflow = data["seqs"], None, None
 
 
 def _model_called(state: State, data: Json) -> None:
     state.for_hooks.clear()  # Hooks run first, so these are from before the agent had any.
+    if state.turn:
+        state.turn.delay = None
 
 
 def _model_replied(state: State, data: Json) -> None:
@@ -168,11 +248,14 @@ def _model_replied(state: State, data: Json) -> None:
     turn.steps += 1
     turn.failures = 0
     calls = [part for part in data["parts"] if part["type"] == "call"]
-    turn.calls = [Call(c["call_id"], c["name"], c["arguments"], c.get("cut_off", False)) for c in calls]
+    turn.calls = [Call(c["call_id"], c["name"], c["arguments"], "cut_off" in c, "parallel" in c) for c in calls]
     text = (turn.paused or "") + text_of(data["parts"])
     turn.paused, turn.cut_off = text if data.get("paused") else None, data.get("cut_off", False)
     turn.answer = None if calls or data.get("interrupted") or data.get("paused") else text
+    turn.output = [data["output"]] if "output" in data else []
     state.calls_made += len(turn.calls)
+    if turn.withheld:
+        state.messages, turn.withheld = without(state.messages, turn.withheld), []
     state.messages.append({"role": "assistant", "seq": state.seq, **data})
 
 
@@ -211,6 +294,12 @@ def _approval_asked(state: State, data: Json) -> None:
     call.approved = {"prompt": detail["prompt"], "definition": data.get("definition")}
 
 
+def _call_edited(state: State, data: Json) -> None:
+    call = _call(state, data)
+    call.arguments, call.held_to, call.approved = data["arguments"], data["shown"], data.get("approved")
+    call.edit, call.edited = None, True
+
+
 def _parked(state: State, data: Json) -> None:
     call = _wait(state, data)
     call.status, call.parked, call.data, call.kept = "parked", True, data["data"], data.get("kept", False)
@@ -228,10 +317,15 @@ def _wait(state: State, data: Json) -> Call:
 def _tool_started(state: State, data: Json) -> None:
     call = _call(state, data)
     call.status, call.retry_safe, call.choice, call.begun = "running", data["retry_safe"], None, None
+    call.edit = None  # 0.1.0 ignored it, so what has begun is the original.
 
 
 def _tool_finished(state: State, data: Json) -> None:
-    _turn(state).calls.remove(_call(state, data))
+    turn = _turn(state)
+    turn.calls.remove(_call(state, data))
+    turn.corrections += data.get("correction", False)
+    if "output" in data and not turn.output:
+        turn.answer, turn.output = "", [data["output"]]
     state.messages.append({"role": "tool", "seq": state.seq, **data})
 
 
@@ -240,12 +334,18 @@ def _child_spawned(state: State, data: Json) -> None:
 
 
 def _turn_ended(state: State, data: Json) -> None:
-    state.last_turn = {**data, "answer": _turn(state).answer}
+    turn = _turn(state)
+    state.last_turn = None if "imported" in data else {**data, "answer": data.get("output", turn.answer)}
+    state.unanswered = None if data["outcome"] == "answered" else Turn(turn.names, turn.began)
     state.turn = None
 
 
 def _hooks_ran(state: State, data: Json) -> None:
     del state.for_hooks[: data["events"]]
+
+
+def _text(data: Any) -> str:
+    return json.dumps(data, sort_keys=True)
 
 
 def _turn(state: State) -> Turn:
@@ -274,16 +374,23 @@ _CHANGES: dict[str, Callable[[State, Any], object]] = {
     "ChildEnded": _child_ended,
     "TimerFired": _timer_fired,
     "TaskWoken": _woken,
+    "TaskRewound": _rewound,
+    "TaskRetried": _retried,
+    "TaskForked": _forked,
     "core/notice": _notice,
     "core/timer": _timer_set,
     "core/parked": _parked,
     "MessageAdded": _message_added,
+    "DepsFailed": _deps_failed,
+    "ModelDelayed": _model_delayed,
+    "MessagesWithheld": _withholding,
     "ModelCalled": _model_called,
     "ModelReplied": _model_replied,
     "ModelFailed": _model_failed,
     "UsageRecorded": _spent,
     "Compacted": _compacted,
     "ApprovalAsked": _approval_asked,
+    "CallEdited": _call_edited,
     "ToolStarted": _tool_started,
     "ToolFinished": _tool_finished,
     "ChildSpawned": _child_spawned,

@@ -42,7 +42,7 @@ class Gate:
         return Verdict("ask", prompt)
 
     async def _of_tool_and_plugins(self, tool: Tool, input: Json, changes: Changes) -> Verdict:
-        needed = await tool.needs_approval(input)
+        needed = await tool._needs_approval(input, self._hooks.context(None))
         verdict = Verdict("ask", needed if isinstance(needed, str) else "") if needed else Verdict("allow")
         for plugin in self._agent.plugins:
             ctx = self._hooks.context(plugin)
@@ -68,7 +68,8 @@ def _what_changed(call: Call, tool: Tool, input: Json, prompt: str | None) -> st
     if not _shown.same(_shown.show(input), call.held_to):
         return "its arguments have"
     if not call.approved:
-        return None
+        return "more than the edit has" if call.edited else None
     if call.approved["definition"] not in (None, _shown.definition(tool, call.held_to)):  # 0.1.0 recorded none.
         return "the tool has"
-    return "its prompt has" if prompt and _json.stored(prompt) != call.approved["prompt"] else None
+    # A person who edits a call approves whatever prompt comes of that.
+    return "its prompt has" if prompt and call.approved["prompt"] not in (None, _json.stored(prompt)) else None

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from noeta_pg._handler import Event
 from noeta_pg.agent._changes import Changes
 from noeta_pg.agent._context import PluginContext
+from noeta_pg.agent._deps import Deps
+from noeta_pg.agent._next import TurnFailed
 from noeta_pg.agent._plugin import ModelCall, Plugin
 from noeta_pg.agent._state import State
 from noeta_pg.agent._tool import Tool
@@ -32,6 +34,7 @@ class Hooks:
         self._claim = claim
         self._state: State = claim.state
         self._unstarted = list(agent.plugins)
+        self._redaction = Deps.of(agent, claim).redaction
 
     def context(self, plugin: Plugin | None) -> PluginContext:
         return PluginContext(self._agent, self._claim, plugin)
@@ -56,10 +59,10 @@ class Hooks:
     async def tools(self) -> dict[str, tuple[Tool, Plugin | None]]:
         found: dict[str, tuple[Tool, Plugin | None]] = {tool.name: (tool, None) for tool in self._agent.tools}
         for plugin in self._agent.plugins:
-            for tool in await _needed(plugin, plugin.tools, self.context(plugin)):
+            for tool in await self._needed(plugin, plugin.tools, self.context(plugin)):
                 if not isinstance(tool, Tool):
                     raise PluginFailed(f"plugin {plugin.name} offers {tool!r}, which is no Tool: wrap it in tool()")
-                if tool.name in found:
+                if tool.name in found or (self._agent._output and tool.name == self._agent._output.definition.name):
                     raise PluginFailed(f"plugin {plugin.name} has a tool {tool.name}, and so does the agent or another")
                 found[tool.name] = tool, plugin
         return found
@@ -67,9 +70,17 @@ class Hooks:
     async def before_model(self, call: ModelCall) -> None:
         for plugin in self._agent.plugins:
             ctx = self.context(plugin)
-            await _needed(plugin, plugin.before_model, ctx, call)
+            await self._needed(plugin, plugin.before_model, ctx, call)
             if changes := ctx._changes:
                 await self._claim.append(*changes.events, **changes.patch())
+
+    async def _needed(self, plugin: Plugin, hook: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        value, error = await attempt(hook, *args)
+        if isinstance(error, TurnFailed):
+            raise error
+        if error:
+            raise PluginFailed(f"plugin {plugin.name} failed: {self._redaction.repr(error)}") from error
+        return value
 
     async def _gather(self, plugins: list[Plugin], hook: Hook) -> Changes:
         changes = Changes()
@@ -78,7 +89,7 @@ class Hooks:
             _, error = await attempt(hook, plugin, ctx)
             if error:
                 log.error("plugin %s failed in task %r", plugin.name, self._claim.task_id, exc_info=error)
-                changes.events.append(notice(f"Plugin {plugin.name} failed: {error!r}"))
+                changes.events.append(notice(f"Plugin {plugin.name} failed: {self._redaction.repr(error)}"))
             else:
                 changes.extend(ctx._changes)
         return changes
@@ -103,13 +114,6 @@ async def attempt(function: Callable[..., Awaitable[Any]], *args: Any) -> tuple[
         if isinstance(error, GeneratorExit) or (task and task.cancelling()):
             raise asyncio.CancelledError from error
         return None, error
-
-
-async def _needed(plugin: Plugin, hook: Callable[..., Awaitable[Any]], *args: Any) -> Any:
-    value, error = await attempt(hook, *args)
-    if error:
-        raise PluginFailed(f"plugin {plugin.name} failed: {error!r}") from error
-    return value
 
 
 def notice(text: str) -> Event:

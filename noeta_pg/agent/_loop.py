@@ -3,12 +3,23 @@
 import logging
 from typing import TYPE_CHECKING
 
-from noeta_pg import _failure
 from noeta_pg._handler import Event
-from noeta_pg.agent._calls import Calls, requests_of, result
+from noeta_pg.agent._calls import Calls, requests_of
+from noeta_pg.agent._deps import Deps
 from noeta_pg.agent._hooks import Hooks, PluginFailed
-from noeta_pg.agent._next import Action, AdvanceCall, CallModel, EndTask, EndTurn, RunHooks, Wait, next_action
-from noeta_pg.agent._replies import ContextOverflow, Replies
+from noeta_pg.agent._next import (
+    Action,
+    AdvanceCall,
+    CallModel,
+    EndTask,
+    EndTurn,
+    RunHooks,
+    TurnFailed,
+    Wait,
+    next_action,
+)
+from noeta_pg.agent._replies import INTERRUPTED, ContextOverflow, Replies
+from noeta_pg.agent._results import result
 from noeta_pg.agent._state import Call, Json, State
 from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, NeedsHuman, TaskCancelled
 from noeta_pg.worker import Claim
@@ -17,8 +28,6 @@ if TYPE_CHECKING:
     from noeta_pg.agent._agent import Agent
 
 log = logging.getLogger("noeta_pg.agent")
-
-INTERRUPTED = "[Request interrupted by user]"
 
 _CODES = {
     NeedsHuman: "needs_human",
@@ -34,13 +43,21 @@ class Loop:
         self._agent = agent
         self._claim = claim
         self._state: State = claim.state
+        self._deps = Deps.of(agent, claim)
         self._hooks = Hooks(agent, claim)
         self._replies = Replies(agent, claim, self._hooks)
         self._calls = Calls(agent, claim, self._hooks)
         claim._reserve()
 
     async def step(self) -> None:
-        await self._hooks.start()
+        if not self._deps.settled:
+            await self._calls.close_lost()
+            if self._runs_users_code(next_action(self._state, self._agent._limits)):
+                await self._deps.make(self._hooks.context(None))
+                if not self._deps.settled:
+                    return
+        if self._deps.settled:
+            await self._hooks.start()
         await self._calls.close_lost()
         action = next_action(self._state, self._agent._limits)
         try:
@@ -50,9 +67,22 @@ class Loop:
         except Exception as error:  # It costs the turn, not the conversation.
             if not self._state.turn:
                 raise
-            code = _CODES.get(type(error), "unexpected_error")
-            log.warning("a turn of task %r fails: %s", self._claim.task_id, code, exc_info=code != "needs_human")
-            await self._end_turn("failed", {**_failure.describe(error), "code": code})
+            code = error.code if isinstance(error, TurnFailed) else _CODES.get(type(error), "unexpected_error")
+            expected = isinstance(error, TurnFailed | NeedsHuman)
+            log.warning("a turn of task %r fails: %s", self._claim.task_id, code, exc_info=not expected)
+            described = (
+                {"message": str(error)} if isinstance(error, TurnFailed) else self._deps.redaction.describe(error)
+            )
+            await self._end_turn("failed", {**described, "code": code})
+
+    def _runs_users_code(self, action: Action) -> bool:
+        """What does not must not wait for the deps: a stop, or the end of a call that a person has given up."""
+        match action:
+            case AdvanceCall(call):
+                return call.choice is None or call.choice["action"] == "retry"
+            case Wait():
+                return bool(self._agent.plugins)
+        return isinstance(action, CallModel | RunHooks)
 
     async def _do(self, action: Action) -> None:
         match action:
@@ -61,6 +91,7 @@ class Loop:
             case CallModel(joining):
                 await self._replies.call_model(joining)
             case AdvanceCall(call):
+                self._deps.get()
                 await self._calls.advance(call)
             case EndTurn(outcome, error):
                 await self._end_turn(outcome, error)
@@ -77,7 +108,8 @@ class Loop:
         events += [result(call, "interrupted", _why_unfinished(call, error)) for call in turn.calls]
         if outcome == "interrupted":
             events.append(Event("MessageAdded", {"text": INTERRUPTED}))
-        events.append(Event("TurnEnded", {"outcome": outcome, "error": error, "usage": usage}))
+        output = {"output": turn.output[0]} if turn.output and outcome == "answered" else {}
+        events.append(Event("TurnEnded", {"outcome": outcome, "error": error, "usage": usage, **output}))
 
         self._calls.withdraw_kept()
         waits = [call.wait for call in turn.calls if call.wait]
@@ -89,6 +121,7 @@ class Loop:
             withdraw=requests_of(turn.calls),
             deliver=[{"task_id": child, "item": cancel} for child in children if child in self._state.children] or None,
         )
+        self._deps.try_again()
 
 
 def _why_unfinished(call: Call, error: Json | None) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import groupby
@@ -13,6 +14,7 @@ from pydantic_ai import messages as ai
 from pydantic_ai.models import Model
 from pydantic_core import to_jsonable_python
 
+from noeta_pg.agent._files import label
 from noeta_pg.agent._state import Json
 
 # Pydantic AI would stamp each part with the present.
@@ -31,7 +33,10 @@ _PART: TypeAdapter[ai.ModelResponsePart] = TypeAdapter(ai.ModelResponsePart)
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-def from_response(response: ai.ModelResponse, calls_made: int) -> Json:
+def from_response(
+    response: ai.ModelResponse, calls_made: int, rewound_at: int = 0, parallel: Collection[str] = ()
+) -> Json:
+    """After a rewind, calls' ids have its seq: those that it forgot still own their requests and idempotency keys."""
     parts: list[Json] = []
     cut_off = response.finish_reason == "length"
     for part in response.parts:
@@ -45,13 +50,15 @@ def from_response(response: ai.ModelResponse, calls_made: int) -> Json:
             arguments = part.args if isinstance(part.args, str) else json.dumps(part.args or {}, ensure_ascii=False)
             call: Json = {
                 "type": "call",
-                "call_id": f"call-{calls_made}",
+                "call_id": f"call-{calls_made}-{rewound_at}" if rewound_at else f"call-{calls_made}",
                 "name": part.tool_name,
                 "arguments": arguments,
             }
             # What has come of them may be valid, as nothing at all is, and would run the tool on its defaults.
             if cut_off and (part is response.tool_calls[-1] or arguments.strip() in ("", "{}")):
                 call["cut_off"] = True
+            if part.tool_name in parallel:
+                call["parallel"] = True
             parts.append(call | _provider(part, (*_OF_A_PART, "tool_call_id")))
         else:  # Such as a search that the provider ran itself.
             whole = json.dumps(_PART.dump_python(part, mode="json", exclude={"timestamp"}), ensure_ascii=False)
@@ -64,7 +71,9 @@ def from_response(response: ai.ModelResponse, calls_made: int) -> Json:
     return reply | _provider(response, _OF_A_REPLY)
 
 
-def to_request(messages: list[Json], instructions: str, task_id: str) -> list[ai.ModelMessage]:
+def to_request(
+    messages: list[Json], instructions: str, task_id: str, files: Mapping[str, bytes] | None = None
+) -> list[ai.ModelMessage]:
     history: list[ai.ModelMessage] = []
     wire_ids = _wire_ids(messages)
     order = {call_id: index for index, call_id in enumerate(wire_ids)}
@@ -74,7 +83,7 @@ def to_request(messages: list[Json], instructions: str, task_id: str) -> list[ai
             history += filter(None, (_reply(message, wire_ids, native_calls) for message in run))
         else:  # Results in the order of their calls, whichever finished first, and then what was said.
             ordered = sorted(run, key=lambda message: order.get(message.get("call_id", ""), len(order)))
-            parts = [_request_part(message, wire_ids, task_id) for message in ordered]
+            parts = [_request_part(message, wire_ids, task_id, files or {}) for message in ordered]
             history.append(ai.ModelRequest(parts, instructions=instructions or None))
     return ai.repair_messages(history)  # It joins the requests around a reply that was left out.
 
@@ -165,11 +174,15 @@ def _is_blank(part: ai.ModelResponsePart) -> TypeGuard[ai.TextPart]:
     return isinstance(part, ai.TextPart) and not part.content.strip()
 
 
-def _request_part(message: Json, wire_ids: dict[str, str], task_id: str) -> ai.ModelRequestPart:
+def _request_part(
+    message: Json, wire_ids: dict[str, str], task_id: str, files: Mapping[str, bytes]
+) -> ai.ModelRequestPart:
+    attached = message.get("attachments", ())
+    contents = [ai.BinaryContent(files[file["id"]], media_type=file["media_type"]) for file in attached]
     if message["role"] == "tool":
         return ai.ToolReturnPart(
             message["name"],
-            message["content"],
+            [message["content"], *contents] if contents else message["content"],
             wire_ids[message["call_id"]],
             outcome="success" if message["outcome"] == "ok" else "failed",
             timestamp=_NO_TIME,
@@ -182,4 +195,10 @@ def _request_part(message: Json, wire_ids: dict[str, str], task_id: str) -> ai.M
         heading = "[A timer that you set has fired]\n"
     elif sender := message.get("from_task"):
         heading = "[System notice]\n" if sender == task_id else f"[Message from task {sender}]\n"
-    return ai.UserPromptPart(heading + message["text"], timestamp=_NO_TIME)
+    text = heading + message["text"]
+    if not contents:
+        return ai.UserPromptPart(text, timestamp=_NO_TIME)
+    content: list[ai.UserContent] = [text] if text.strip() else []
+    for file, data in zip(attached, contents, strict=True):
+        content += [label(file["name"], file["media_type"]), data] if file["name"] else [data]
+    return ai.UserPromptPart(content, timestamp=_NO_TIME)

@@ -4,6 +4,7 @@ import asyncio
 import weakref
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 from pydantic_ai import exceptions
 from pydantic_ai.direct import model_request_stream
@@ -16,17 +17,22 @@ from pydantic_ai.messages import (
     PartStartEvent,
     TextPart,
     TextPartDelta,
+    ThinkingPart,
+    ThinkingPartDelta,
     UserPromptPart,
     repair_messages,
 )
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, infer_model
+from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
 from noeta_pg._steps import in_thread
 from noeta_pg.agent._messages import adapt_ids
 from noeta_pg.agent._plugin import ModelCall
+from noeta_pg.agent._prices import spent_on
+from noeta_pg.agent._rate_limit import Throttles
 from noeta_pg.agent._retries import MAX_BACKOFF, pause_before_retry, without_sdk_retries
-from noeta_pg.agent._state import CUT_OFF, USAGE_KEYS, Usage, add_usage
+from noeta_pg.agent._state import CUT_OFF, Json, add_usage
 
 # A model has a pool of HTTP connections, which is worth keeping, and belongs to one event loop.
 _by_name: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Model]] = weakref.WeakKeyDictionary()
@@ -39,7 +45,7 @@ class ReplyCutOff(ConnectionError):
 class Stream:
     """One reply as it arrives. What has come so far can be read even after `read` was cancelled."""
 
-    def __init__(self, on_text: Callable[[str], None]) -> None:
+    def __init__(self, on_text: Callable[..., None] = lambda text, thinking: None) -> None:
         self._on_text = on_text
         self._pieces: list[str] = []
         self._response: StreamedResponse | None = None
@@ -48,19 +54,20 @@ class Stream:
     def text(self) -> str:
         return "".join(self._pieces)
 
-    def usage(self) -> Usage:
-        if self._response is None:
-            return {}
-        return {"requests": 1} | {key: getattr(self._response.usage, key) for key in USAGE_KEYS if key != "requests"}
+    def spent(self) -> Json:
+        """Its `usage` so far and, once it has begun, its `model` and any `cost`."""
+        return {"usage": {}} if self._response is None else spent_on(self._response.get())
 
-    async def read(self, call: ModelCall, messages: list[ModelMessage]) -> ModelResponse:
+    async def read(
+        self, call: ModelCall, messages: list[ModelMessage], output: ToolDefinition | None = None
+    ) -> ModelResponse:
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.schema) for t in call.tools
         ]
-        model = await _resolved(call.model)
+        model = await by_name(call.model)
         settings = without_sdk_retries(model, call.settings)
         instructions = [InstructionPart(call.instructions)] if call.instructions else None
-        parameters = ModelRequestParameters(function_tools=tools, instruction_parts=instructions)
+        parameters = ModelRequestParameters(function_tools=tools, instruction_parts=instructions, **_asking_for(output))
         adapt_ids(messages, model)
         # The direct API leaves this to its caller. It is where a model flags text that poses as the system's, and fits
         # ids to its provider. It reads some settings from the parameters, where `prepare_request` puts them.
@@ -73,27 +80,42 @@ class Stream:
                     self._add(event.part.content)
                 elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, TextPartDelta):
                     self._add(event.delta.content_delta)
+                elif isinstance(event, PartStartEvent) and isinstance(event.part, ThinkingPart):
+                    self._on_text(event.part.content, thinking=True)
+                elif isinstance(event, PartDeltaEvent) and isinstance(event.delta, ThinkingPartDelta):
+                    self._on_text(event.delta.content_delta or "", thinking=True)
         response = self._response.get()
         _check(response, model)
         return response
 
     def _add(self, text: str) -> None:
         self._pieces.append(text)
-        self._on_text(text)
+        self._on_text(text, thinking=False)
+
+
+def _asking_for(output: ToolDefinition | None) -> dict[str, Any]:
+    if output is None:
+        return {}
+    as_text = OutputObjectDefinition(output.parameters_json_schema, name=output.name)
+    return {"output_mode": "auto", "output_tools": [output], "output_object": as_text, "allow_text_output": False}
 
 
 def name_of(model: Model | str) -> str:
     return model if isinstance(model, str) else model.model_id
 
 
-async def complete(call: ModelCall, prompt: str, usage: Usage, retries: int, backoff: timedelta) -> str:
+async def complete(
+    call: ModelCall, prompt: str, usage: Json, retries: int, backoff: timedelta, throttles: Throttles
+) -> str:
     """Make a call outside the conversation. Nothing durable could wait out a failure here, so this process does."""
     failures = 0
     while True:
-        stream = Stream(lambda _: None)
+        await throttles.wait()
+        stream = Stream()
         try:
             reply = await stream.read(call, [ModelRequest([UserPromptPart(prompt)], instructions=call.instructions)])
         except Exception as error:
+            await throttles.note(error)
             pause = pause_before_retry(error, failures, retries, backoff)
             if pause is None or pause > MAX_BACKOFF:
                 raise
@@ -106,7 +128,12 @@ async def complete(call: ModelCall, prompt: str, usage: Usage, retries: int, bac
                 raise exceptions.UnexpectedModelBehavior("the model's reply has no text")
             return stream.text
         finally:
-            add_usage(usage, stream.usage())
+            spent = stream.spent()
+            add_usage(usage, spent["usage"])
+            if "model" in spent:
+                usage["model"] = spent["model"]
+            if "cost" in spent:
+                usage["cost"] = usage.get("cost", 0) + spent["cost"]
         failures += 1
         await asyncio.sleep(pause.total_seconds())
 
@@ -131,7 +158,7 @@ def _check(response: ModelResponse, model: Model) -> None:
         )
 
 
-async def _resolved(model: Model | str) -> Model:
+async def by_name(model: Model | str) -> Model:
     if not isinstance(model, str):
         return model
     known = _by_name.setdefault(asyncio.get_running_loop(), {})

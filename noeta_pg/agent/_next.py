@@ -1,8 +1,19 @@
 """What to do next, as a pure function of the state. A task that resumes asks the same question as one that runs on."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from noeta_pg.agent._state import CUT_OFF, Call, Json, Queued, State, Turn
+
+_MAX_CORRECTIONS = 3
+
+
+class TurnFailed(Exception):
+    """Ends the turn with a code, and words that can be shown as they are."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Limits(NamedTuple):
@@ -51,7 +62,10 @@ def next_action(state: State, limits: Limits) -> Action:
     if turn is None:
         return _between_turns(state, limits)
     if turn.calls:
-        return _among_calls(turn.calls)
+        if call := next_call(turn.calls):
+            return AdvanceCall(call)
+        waits = waits_of(state)
+        return Wait(waits[0] if len(waits) == 1 else {"on": "any", "of": waits})
 
     # Nothing may come between a paused reply and the rest of it.
     joining = [queued for queued in state.queue if queued.now and turn.paused is None]
@@ -88,21 +102,29 @@ def _between_turns(state: State, limits: Limits) -> Action:
     return EndTask({"outcome": "cancelled", "error": error, "if_drained": True})
 
 
-def _among_calls(calls: list[Call]) -> Action:
-    waits, asking = [], False
+def next_call(calls: list[Call], running: Collection[str] = ()) -> Call | None:
+    """Return the first that can go further. `running` has the ids of those that this worker is in the middle of."""
+    held_up = together = False
     for call in calls:
-        if asking and call.status == "new":  # The gate stops here: what follows may depend on the answer.
-            break
-        if call.status not in ("asked", "parked"):
-            return AdvanceCall(call)
-        assert call.wait
-        waits.append(call.wait)
-        asking |= call.status == "asked"
-    return Wait(waits[0] if len(waits) == 1 else {"on": "any", "of": waits})
+        # What follows a call that is running, or has no answer yet, may depend on it.
+        if held_up and not (together and call.parallel) and (call.status == "new" or running):
+            return None
+        if call.status not in ("asked", "parked") and call.call_id not in running:
+            return call
+        if call.status != "parked":
+            together, held_up = call.parallel and (together or not held_up), True
+    return None
+
+
+def waits_of(state: State) -> list[Json]:
+    calls = state.turn.calls if state.turn else []
+    return [call.wait for call in calls if call.wait and call.status in ("asked", "parked")]
 
 
 def _over_limit(turn: Turn, limits: Limits) -> Json | None:
     tokens = turn.usage.get("input_tokens", 0) + turn.usage.get("output_tokens", 0)
+    if turn.corrections > _MAX_CORRECTIONS:
+        return {"code": "invalid_output", "message": f"the model gave no valid answer in {turn.corrections} attempts"}
     if turn.steps >= limits.steps:
         return {"code": "step_limit", "message": f"the turn reached its limit of {limits.steps} model calls"}
     if limits.tokens is not None and tokens >= limits.tokens:

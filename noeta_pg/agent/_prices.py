@@ -3,6 +3,10 @@
 from typing import Any
 
 from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.usage import RequestUsage
 
 from noeta_pg.agent._state import USAGE_KEYS
 
@@ -17,3 +21,15 @@ def spent_on(response: ModelResponse) -> dict[str, Any]:
     except (LookupError, ValueError):  # The model has no known price.
         return spent
     return spent | {"cost": float(cost)}
+
+
+def is_known(model: Model) -> bool:
+    if isinstance(model, WrapperModel):
+        return is_known(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return all(map(is_known, model.models))
+    usage = RequestUsage(input_tokens=1)
+    return any(
+        "cost" in spent_on(ModelResponse([], usage=usage, model_name=model.model_name, **provider))
+        for provider in list[dict[str, Any]]([{"provider_name": model.system, "provider_url": model.base_url}, {}])
+    )

@@ -26,6 +26,8 @@ class Call:
     arguments: str
     #: The reply ran out of tokens, so these may not be all of them.
     cut_off: bool = False
+    #: It may run beside the calls next to it that are parallel too.
+    parallel: bool = False
     status: Literal["new", "asked", "allowed", "denied", "running", "parked", "woken"] = "new"
     #: How many requests it has opened, each under an id of its own.
     requests: int = 0
@@ -48,6 +50,11 @@ class Call:
     approved: Json | None = None
     #: If it had begun when it was asked about: its `status`, `wait`, `items` and `timed_out` then.
     begun: Json | None = None
+    #: The arguments that a person has allowed in place of its own, until they are validated; and whether any were.
+    edit: Json | None = None
+    edited: bool = False
+    #: What the person said with their `allow`.
+    note: str | None = None
 
     @property
     def unfinished(self) -> bool:
@@ -61,11 +68,18 @@ class Call:
 
 @dataclass
 class Turn:
+    #: The inbox seqs of its messages, by which a stop can name it.
+    names: list[int] = field(default_factory=list)
+    #: The seq of its first message.
+    began: int = 0
     calls: list[Call] = field(default_factory=list)
     steps: int = 0
     usage: Usage = field(default_factory=dict)
     #: The model's last word, if that asked for no tool and nothing has been said since.
     answer: str | None = None
+    #: With an `output_type`: that answer's value, as the only element, and how many were not valid.
+    output: list[Any] = field(default_factory=list)
+    corrections: int = 0
     #: The last reply ran out of tokens.
     cut_off: bool = False
     #: The text so far of a reply that the provider has paused, and is to be asked to go on with.
@@ -73,6 +87,10 @@ class Turn:
     #: Failed model calls in a row, and when the next attempt is due.
     failures: int = 0
     retry_at: str | None = None
+    #: The rate limit that the next call waits for.
+    delay: Json | None = None
+    #: The seqs of earlier messages that the next call goes without, to see whether the provider then takes the rest.
+    withheld: list[int] = field(default_factory=list)
     #: The model's error that is not retried, and so fails the turn.
     error: Json | None = None
     #: The provider's words, if it has refused the conversation as too long and nothing has compacted it since.
@@ -91,6 +109,8 @@ class Queued:
     now: bool
     #: It was sent without `wake`, so it is worth no model call of its own.
     quiet: bool = False
+    #: Its turn was stopped before it began.
+    stopped: bool = False
 
 
 @dataclass
@@ -102,7 +122,18 @@ class State:
     turn: Turn | None = None
     #: How the last turn ended, with its `answer`.
     last_turn: Json | None = None
+    #: The last turn, if it had no answer. A retry takes it up again.
+    unanswered: Turn | None = None
     calls_made: int = 0
+    #: Of the last rewind: its seq, and the inbox seq up to which messages are forgotten.
+    rewound_at: int = 0
+    forgotten_through: int = 0
+    #: Failures of the agent's `deps` since it last got further, and when the next attempt is due.
+    deps_failures: int = 0
+    deps_retry_at: str | None = None
+    #: The task's own concurrency option, and the budgets that its parent has handed down.
+    concurrency: Json | None = None
+    budgets: list[Json] = field(default_factory=list)
     #: Decisions to remember, by tool.
     always: dict[str, str] = field(default_factory=dict)
     #: Live children's kinds, by id.

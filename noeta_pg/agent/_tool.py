@@ -5,7 +5,6 @@ import functools
 import inspect
 import json
 import re
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from datetime import timedelta
@@ -17,7 +16,8 @@ from pydantic import BaseModel, ValidationError
 
 from noeta_pg._durations import duration
 from noeta_pg._steps import call
-from noeta_pg.agent._context import ToolContext
+from noeta_pg.agent._context import PluginContext, ToolContext
+from noeta_pg.agent._deps import signature, with_context
 from noeta_pg.agent._parking import Outcome, ToolOutput, read_answer
 from noeta_pg.agent._state import Json
 
@@ -35,6 +35,8 @@ class Tool(ABC):
     schema: Json
     #: Running it twice does no harm, so a crash needs no person.
     retry_safe: bool = False
+    #: Its calls may run together with those next to them in a reply, if their tools are parallel too.
+    parallel: bool = False
     approval_timeout: timedelta | None = None
 
     @property
@@ -54,8 +56,14 @@ class Tool(ABC):
         return input
 
     async def needs_approval(self, input: Json) -> bool | str:
-        """Return whether a person must allow this call. A text means yes, and is the prompt."""
+        """Return whether a person must allow this call. A text means yes, and is the prompt.
+
+        An override that has a parameter named `ctx` gets the context there.
+        """
         return False
+
+    async def _needs_approval(self, input: Json, ctx: PluginContext) -> bool | str:
+        return await self.needs_approval(*with_context(self.needs_approval, [input], ctx))
 
     @abstractmethod
     async def run(self, input: Json, ctx: ToolContext) -> Any:
@@ -86,17 +94,18 @@ class _FunctionTool(Tool):
         retry_safe: bool = False,
         resume: Function | None = None,
         recover: Function | None = None,
+        parallel: bool = False,
     ) -> None:
         if not callable(function):
             raise TypeError(f"a tool is made of a function, not {function!r}")
         self.name = name or str(getattr(function, "__name__", ""))
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ValueError(f"providers take tool names of 1 to 64 ASCII letters, digits, _ and -, not {self.name!r}")
-        self.retry_safe = retry_safe
+        self.retry_safe, self.parallel = retry_safe, parallel
         self.approval_timeout = None if approval_timeout is None else duration(approval_timeout)
         self._function, self._approval, self._resume, self._recover = function, approval, resume, recover
 
-        parameters = _signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
         if any(p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) for p in parameters):
             raise TypeError(f"tool {self.name} must take all its arguments by name")
         self._wants_context = [p.name for p in parameters if _is_context(p)]
@@ -125,7 +134,12 @@ class _FunctionTool(Tool):
         return input
 
     async def needs_approval(self, input: Json) -> bool | str:
-        needed: bool | str = await call(self._approval, input) if callable(self._approval) else self._approval
+        return await self._needs_approval(input, None)
+
+    async def _needs_approval(self, input: Json, ctx: Any) -> bool | str:
+        if not callable(self._approval):
+            return self._approval
+        needed: bool | str = await call(self._approval, *with_context(self._approval, [input], ctx))
         return needed
 
     async def run(self, input: Json, ctx: ToolContext) -> Any:
@@ -150,12 +164,14 @@ def tool(
     retry_safe: bool = False,
     resume: Function | None = None,
     recover: Function | None = None,
+    parallel: bool = False,
 ) -> Callable[[Function], Tool]: ...
 def tool(function: Function | None = None, /, **options: Any) -> Any:
     """Make a tool of a function, sync or async. Its signature and docstring are what the model sees.
 
     A parameter named `ctx`, or annotated ToolContext, gets the context. `approval` is True, a prompt, or a function
-    of the input that returns either or False. `resume(input, ctx, outcome)` and `recover(input, ctx)` are as on Tool.
+    of `input`, `ctx` or both that returns either or False. `resume(input, ctx, outcome)`, `recover(input, ctx)` and
+    `parallel` are as on Tool.
     """
     return functools.partial(_FunctionTool, **options) if function is None else _FunctionTool(function, **options)
 
@@ -176,14 +192,6 @@ def _unrolled(value: Any, seen: dict[int, Any]) -> Any:
     return value
 
 
-def _signature(function: Function) -> inspect.Signature:
-    if sys.version_info >= (3, 14):  # It would evaluate annotations, even those that only a type checker can.
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
-
-
 def _is_context(parameter: inspect.Parameter) -> bool:
     annotation = parameter.annotation
     written = annotation.__forward_arg__ if isinstance(annotation, ForwardRef) else annotation
@@ -197,8 +205,8 @@ def _without(function: Function, names: list[str]) -> Function:
     @functools.wraps(function)
     def described() -> None: ...
 
-    signature = _signature(function)
-    kept = [parameter for parameter in signature.parameters.values() if parameter.name not in names]
-    described.__signature__ = signature.replace(parameters=kept, return_annotation=signature.empty)  # type: ignore[attr-defined]
+    whole = signature(function)
+    kept = [parameter for parameter in whole.parameters.values() if parameter.name not in names]
+    described.__signature__ = whole.replace(parameters=kept, return_annotation=whole.empty)  # type: ignore[attr-defined]
     described.__annotations__ = {p.name: p.annotation for p in kept if p.annotation is not p.empty}
     return described

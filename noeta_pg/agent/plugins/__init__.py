@@ -1,7 +1,9 @@
-"""The built-in plugins. Each uses only what `noeta_pg.agent` exports."""
+"""The built-in plugins. Those in this folder use only what `noeta_pg.agent` exports."""
 
 from typing import TYPE_CHECKING, Any
 
+from noeta_pg.agent._budget import Budget
+from noeta_pg.agent._rate_limit import RateLimit
 from noeta_pg.agent.plugins._ask_user import AskUser
 from noeta_pg.agent.plugins._compaction import Compaction
 from noeta_pg.agent.plugins._schedule import Schedule
@@ -14,7 +16,18 @@ if TYPE_CHECKING:
     from noeta_pg.agent.plugins._mcp import Mcp as Mcp
 
 # Mcp needs an extra of its own, so it is imported only by name.
-__all__ = ["AskUser", "Compaction", "ModelSwitch", "PermissionMode", "Schedule", "Shell", "Subagents", "Title"]
+__all__ = [
+    "AskUser",
+    "Budget",
+    "Compaction",
+    "ModelSwitch",
+    "PermissionMode",
+    "RateLimit",
+    "Schedule",
+    "Shell",
+    "Subagents",
+    "Title",
+]
 
 
 def __getattr__(name: str) -> Any:

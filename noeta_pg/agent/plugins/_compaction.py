@@ -80,7 +80,7 @@ class Compaction(BackgroundCall):
             try:
                 self._use(ctx, basis, await work(usage))
             except Exception as error:  # The limit is ours, so the provider may yet take the conversation as it is.
-                ctx.notify(f"The conversation could not be compacted: {error!r}"[:2000])
+                ctx.notify(f"The conversation could not be compacted: {ctx.redact(error)}"[:2000])
                 ctx.record("compaction/failed")
             ctx.record_usage(usage)
 
@@ -188,7 +188,8 @@ def _line(message: Message) -> str:
         return f"Result of {message['name']} ({message['outcome']}): {message['content']}"
     if message["role"] == "user":
         speaker = "Summary" if "summary" in message else "Notice" if {"from_task", "timer"} & set(message) else "User"
-        return f"{speaker}: {message['text']}"
+        files = [f"[file {file['name'] or file['media_type']}]" for file in message.get("attachments", ())]
+        return " ".join([f"{speaker}: {message['text']}", *files])
     said = [
         f"[calls {part['name']} with {part['arguments']}]" if part["type"] == "call" else part["text"]
         for part in message["parts"]

@@ -24,7 +24,8 @@ class Subagents(Plugin):
 
     `agents` are handlers, which are registered with the agent, or a mapping of kinds to descriptions for those that
     other workers run. With none, a subagent is of the agent's own kind. `max_depth` counts from the root task, and
-    `max_width` a task's live children. `may_message(ctx, task_id)` limits whom the model can write to.
+    `max_width` a task's live children. `may_message(ctx, task_id)` limits whom the model can write to. With
+    `share_concurrency`, subagents count against their parent's concurrency key.
     """
 
     def __init__(
@@ -35,12 +36,14 @@ class Subagents(Plugin):
         max_width: int = 10,
         idle_notice_expiry: float | timedelta = timedelta(hours=12),
         may_message: Callable[[ToolContext, str], bool] | None = None,
+        share_concurrency: bool = False,
     ) -> None:
         self._handlers = [] if isinstance(agents, Mapping) else list(agents)
         self._kinds = dict(agents) if isinstance(agents, Mapping) else {}
         self._kinds |= {h.kind: getattr(h, "description", h.__doc__ or "") for h in self._handlers}
         self._max_depth, self._max_width = max_depth, max_width
         self._expiry, self._may_message = idle_notice_expiry, may_message
+        self._share_concurrency = share_concurrency
 
         start = tool(self._start, name="Agent", retry_safe=True, resume=self._reported)
         start.description += "".join(f"\n- {kind}: {about}".rstrip(": ") for kind, about in self._kinds.items())
@@ -105,7 +108,8 @@ class Subagents(Plugin):
         if len(ctx.children) >= self._max_width:
             raise ValueError(f"{self._max_width} subagents are running, which is the limit")
 
-        child = ctx.spawn(kind, prompt, unattended=run_in_background)
+        concurrency = _shared(ctx.concurrency) if self._share_concurrency and ctx.concurrency else None
+        child = ctx.spawn(kind, prompt, unattended=run_in_background, concurrency=concurrency)
         if not run_in_background:
             return Park("children", [child])
         ctx.record("subagents/backgrounded", {"child_id": child})
@@ -138,6 +142,12 @@ class Subagents(Plugin):
             ctx.signal(_TELL_WHEN_IDLE, to=to)
             ctx.set_timer(_EXPIRY + to, self._expiry, f"Task {to} did not go idle in time, so no notice will come.")
         return "Sent."
+
+
+def _shared(concurrency: Mapping[str, Any]) -> dict[str, Any]:
+    """Parents that hold their places as they wait could leave their children none, so those get as many again."""
+    key = f"{concurrency['key']}/subagents" if concurrency.get("hold") else concurrency["key"]
+    return {"key": key, "limit": concurrency["limit"]}
 
 
 def _sender_of(event: Event, signal: str) -> str | None:

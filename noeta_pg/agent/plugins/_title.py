@@ -35,7 +35,9 @@ class Title(BackgroundCall):
         if ctx.state["named"] or ctx.parent_id:
             return None
         first = ctx.messages[0]
-        return first["seq"], lambda usage: ctx.complete(_INSTRUCTIONS, first["text"][:4000], self._model, usage)
+        files = [f"[file {file['name'] or file['media_type']}]" for file in first.get("attachments", ())]
+        text = " ".join([first["text"], *files])[:4000]
+        return first["seq"], lambda usage: ctx.complete(_INSTRUCTIONS, text, self._model, usage)
 
     def is_current(self, ctx: PluginContext, basis: Any) -> bool:
         return bool(ctx.messages and ctx.messages[0]["seq"] == basis)

@@ -1,5 +1,6 @@
 """A server's tools, as the agent's."""
 
+import base64
 import contextlib
 import hashlib
 import inspect
@@ -11,11 +12,15 @@ from typing import Any
 
 from mcp import types
 
+from noeta_pg import Attachment, LimitExceeded
 from noeta_pg.agent import Outcome, Plugin, PluginContext, Tool, ToolContext, ToolOutput, ask, read_answer
+from noeta_pg.agent._deps import resolved, with_context
 from noeta_pg.agent.plugins._mcp import _forms, _transports
 from noeta_pg.agent.plugins._mcp._connection import Connection, Elicitation, SessionExpired
 
 Input = dict[str, Any]
+
+_MAX_LISTS = 1000
 
 
 class Mcp(Plugin):
@@ -24,6 +29,8 @@ class Mcp(Plugin):
     `approval` is True, False, or a function of a tool's own name and its input. `retry_safe` lists, by their own names,
     the tools that a crash may repeat: a server's word for that is not taken. A command gets `env`, and of the worker's
     environment only such as PATH and HOME. `timeout`, in seconds, leaves out the time that a person takes to answer.
+
+    `headers` may be a function of `ctx`, and `approval` may have a parameter of that name too.
     """
 
     def __init__(
@@ -31,9 +38,9 @@ class Mcp(Plugin):
         name: str,
         server: str | Sequence[str],
         *,
-        approval: bool | Callable[[str, Input], Any] = True,
+        approval: bool | Callable[..., Any] = True,
         retry_safe: Collection[str] = (),
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | Callable[[PluginContext], Any] | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float = 300,
     ) -> None:
@@ -44,8 +51,11 @@ class Mcp(Plugin):
         if not timeout > 0:
             raise ValueError(f"timeout must be more than 0, not {timeout}")
         self._name, self._approval, self._retry_safe, self._timeout = name, approval, retry_safe, timeout
-        self._transport = _transports.choose(server, headers or {}, env or {})
-        self._tools: list[Tool] | None = None
+        self._transport_with = partial(_transports.choose, server, env=env or {})
+        self._transport_with({"Authorization": ""} if callable(headers) else headers or {})  # It checks the settings.
+        self._headers = headers or {}
+        #: By a digest of the headers, since a server may offer each tenant other tools.
+        self._tools: dict[bytes, list[Tool]] = {}
 
     @property
     def name(self) -> str:
@@ -53,13 +63,20 @@ class Mcp(Plugin):
 
     async def tools(self, ctx: PluginContext) -> Sequence[Tool]:
         """Listed once a process, so that a task that only talks starts no server."""
-        if self._tools is None:
+        if "transport" not in ctx.local:
+            headers = dict(await resolved(self._headers, ctx))
+            ctx.local["transport"] = self._transport_with(headers)
+            ctx.local["caller"] = hashlib.sha256(json.dumps(headers, sort_keys=True).encode()).digest()
+        if (tools := self._tools.pop(ctx.local["caller"], None)) is None:
             try:
                 listed = await self._connection(ctx).list_tools()
             except SessionExpired:
                 listed = await self._new_connection(ctx).list_tools()
-            self._tools = [_ServerTool(self, tool) for tool in sorted(listed, key=lambda tool: tool.name)]
-        return self._tools
+            tools = [_ServerTool(self, tool) for tool in sorted(listed, key=lambda tool: tool.name)]
+        self._tools[ctx.local["caller"]] = tools
+        if len(self._tools) > _MAX_LISTS:
+            del self._tools[next(iter(self._tools))]
+        return tools
 
     def _connection(self, ctx: PluginContext) -> Connection:
         """Each claim has its own, so no server state passes between tasks, and each question has one possible asker."""
@@ -67,7 +84,7 @@ class Mcp(Plugin):
         return next((c for c in connections if not c.busy), None) or self._new_connection(ctx)
 
     def _new_connection(self, ctx: PluginContext) -> Connection:
-        connection = Connection(self._name, self._transport, self._timeout, partial(ctx.background, keep=False))
+        connection = Connection(self._name, ctx.local["transport"], self._timeout, partial(ctx.background, keep=False))
         ctx.local["connections"].append(connection)
         return connection
 
@@ -82,9 +99,10 @@ class _ServerTool(Tool):
         self.description, self.schema = listed.description or "", listed.input_schema
         self.retry_safe = listed.name in plugin._retry_safe
 
-    async def needs_approval(self, input: Input) -> bool | str:
-        approval = self._plugin._approval
-        needed: Any = approval(self._own_name, input) if callable(approval) else approval
+    async def needs_approval(self, input: Input, ctx: Any = None) -> bool | str:
+        needed: Any = self._plugin._approval
+        if callable(needed):
+            needed = needed(*with_context(needed, [self._own_name, input], ctx))
         verdict: bool | str = await needed if inspect.isawaitable(needed) else needed
         return verdict
 
@@ -123,13 +141,15 @@ class _ServerTool(Tool):
 
 
 def _content(result: types.CallToolResult) -> Any:
-    """The text, and then the structured content unless the text has said it already."""
-    texts, structured = list(map(_text_of, result.content)), result.structured_content
-    if not any(texts):
+    """The text, then the structured content unless the text has said it already, and then the files."""
+    blocks, structured = list(map(_read, result.content)), result.structured_content
+    texts = [block for block in blocks if isinstance(block, str)]
+    files = [block for block in blocks if isinstance(block, Attachment)]
+    if not (any(texts) or files):
         return structured
     if structured is not None and not _is_said(structured, texts):
         texts.append(json.dumps(structured, ensure_ascii=False))
-    return "\n".join(texts)
+    return [*texts, *files] if files else "\n".join(texts)
 
 
 def _is_said(structured: Any, texts: list[str]) -> bool:
@@ -141,11 +161,21 @@ def _is_said(structured: Any, texts: list[str]) -> bool:
     return any(structured in (said, {"result": said}) for said in (*texts, *values, texts, values))
 
 
-def _text_of(block: types.ContentBlock) -> str:
+def _read(block: types.ContentBlock) -> str | Attachment:
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ResourceLink):
         return json.dumps({"resource": block.uri, "name": block.name}, ensure_ascii=False)
-    if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.TextResourceContents):
-        return block.resource.text
-    return f"[{block.type} content, which cannot be shown]"
+    if isinstance(block, types.ImageContent | types.AudioContent):
+        return _file(block.data, block.mime_type, None)
+    if isinstance(resource := block.resource, types.TextResourceContents):
+        return resource.text
+    return _file(resource.blob, resource.mime_type or "application/octet-stream", resource.uri.rpartition("/")[2])
+
+
+def _file(data: str, media_type: str, name: str | None) -> str | Attachment:
+    """The call has run, so a bad file must not cost the rest of its result."""
+    try:
+        return Attachment(base64.b64decode(data), media_type, name or None)
+    except (ValueError, LimitExceeded) as error:
+        return f"[a file that cannot be shown: {error}]"

@@ -4,7 +4,14 @@ add column protocol smallint not null default 1, add column in_doubt jsonb,
 add column log_from bigint not null default 1, add column closed boolean not null default false,
 add column tenant text collate "C", add column share bigint not null default 0, add column context jsonb,
 add column holds boolean not null default false, add column held_lane bigint, add column unique_key text collate "C",
-add column timeout float8, add column timeout_at timestamptz, add column active_at timestamptz;
+add column timeout float8, add column timeout_at timestamptz, add column active_at timestamptz,
+add column forked_seq bigint;
+
+-- step: bare
+alter table noeta._chunk add column thinking boolean;
+
+-- step: index
+create index _task_asking on noeta._task (root_id) where parent_id is not null and has_requests and outcome is null;
 
 -- step: index
 create index _task_keeping on noeta._task (held_lane) where held_lane is not null;
@@ -109,6 +116,15 @@ create table noeta._binding (
   tenant text collate "C" not null
 );
 
+-- sql/conversations/tables.sql
+-- The parts of a log that rewinds have forgotten. A task's do not overlap, and the TaskRewound of each follows it directly.
+create table noeta._forgotten (
+  first_seq bigint not null,
+  last_seq bigint not null,
+  task_id text collate "C" not null,
+  primary key (task_id, last_seq)
+);
+
 -- sql/tenants/_scope.sql
 -- The one tenant that the caller sees, or null for all. Views and _state filter by it, and so does every rule that goes
 -- through _state.
@@ -151,7 +167,8 @@ select
   t.inbox_seq, t.taken_seq, t.handed_seq, t.inbox_read_seq, t.cancel_seq, t.interrupt_seq,
   t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests,
   t.log_from, t.closed,
-  t.tenant, t.share, t.context, t.holds, t.held_lane, t.unique_key, t.timeout, t.timeout_at, t.active_at
+  t.tenant, t.share, t.context, t.holds, t.held_lane, t.unique_key, t.timeout, t.timeout_at, t.active_at,
+  t.forked_seq
 from noeta._task t
 where case when (select noeta._scope()) is null then true else t.tenant = (select noeta._scope()) end;
 
@@ -252,7 +269,8 @@ begin
     inbox_seq, taken_seq, handed_seq, inbox_read_seq, cancel_seq, interrupt_seq,
     wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests,
     log_from, closed,
-    tenant, share, context, holds, held_lane, unique_key, timeout, timeout_at, active_at
+    tenant, share, context, holds, held_lane, unique_key, timeout, timeout_at, active_at,
+    forked_seq
   ) = (
     s.task_id, s.kind, s.queue, s.status, s.outcome, s.stopped, s.unattended, s.labels, s.created_at, s.ended_at,
     s.ready_at,
@@ -264,7 +282,8 @@ begin
     s.inbox_seq, s.taken_seq, s.handed_seq, s.inbox_read_seq, s.cancel_seq, s.interrupt_seq,
     s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests,
     s.log_from, s.closed,
-    s.tenant, s.share, s.context, s.holds, s.held_lane, s.unique_key, s.timeout, s.timeout_at, s.active_at
+    s.tenant, s.share, s.context, s.holds, s.held_lane, s.unique_key, s.timeout, s.timeout_at, s.active_at,
+    s.forked_seq
   )
   from unnest(tasks) s where t.ctid = s.place;
   get diagnostics saved = row_count;
@@ -466,7 +485,7 @@ begin
   return noeta._create_task(
     noeta._printable(task_id, noeta._object(
       coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'),
-      '{start_at,unattended,labels,priority,concurrency,timeout,unique_key,tenant,context}'
+      '{start_at,unattended,labels,priority,concurrency,timeout,unique_key,tenant,context,history}'
     ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue)),
     null::noeta._state, null::noeta._state
   );
@@ -488,7 +507,13 @@ need be".
 | `timeout` | the seconds, from its start or `start_at`, after which it is cancelled with the reason `timeout` |
 | `unique_key` | while a task of this tenant and kind with this key is open to deliveries and not cancelled, its id is returned, and it cannot end before the caller commits. If it then ends without reading a later signal or message, this start happens after all, and those go to the new task |
 | `tenant` | whose it is; by default `current_tenant()`. Children, detached tasks and forks inherit it |
-| `context` | a JSON object of up to 8 KiB for the task''s code, inherited in the same way |';
+| `context` | a JSON object of up to 8 KiB for the task''s code, inherited in the same way |
+| `history` | the conversation so far, which the task''s input then follows |
+
+A `history` is an array of `{"role": "user", "text"}`, `{"role": "assistant", "text", "calls"}` and `{"role": "tool",
+"call_id", "text", "outcome"}`. Each call is `{"call_id", "name", "arguments"}`, and `content` may stand for `text`. It
+must begin with a user''s message, and each call must have one result, directly after its reply. The calls are given new
+ids. The rows of a `transcript` can be given as they are, but their files and thinking are left behind.';
 
 -- sql/tasks/start_many.sql
 create or replace function noeta.start_many(tasks jsonb) returns setof text
@@ -527,6 +552,7 @@ declare
   named text := coalesce(starter.task_id, spec ->> 'task_id', '(new)');
   labels jsonb := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
   created jsonb;
+  history jsonb[];
 begin
   task.share := 0;
   if starter.tenant is not null or starter.context is not null or spec ?| '{tenant,context}'
@@ -557,9 +583,12 @@ begin
   if task.tenant is not null or task.context is not null then
     spec := spec || jsonb_build_object('tenant', task.tenant, 'context', task.context);
   end if;
+  if spec ? 'history' then
+    history := noeta._read_history(named, coalesce(noeta._field(named, spec, 'history', 'array'), '[]'));
+  end if;
   created := noeta._payload(named, 'the input', jsonb_build_object(
     'kind', task.kind, 'input', spec -> 'input', 'queue', task.queue
-  ) || (spec - '{task_id,kind,input,queue}'::text[]));
+  ) || (spec - '{task_id,kind,input,queue,history}'::text[]));
   if parent.task_id is not null then
     created := created || jsonb_build_object('parent_id', parent.task_id);
   elsif starter.task_id is not null then
@@ -608,6 +637,9 @@ begin
     if labels <> '{}' then
       task.active_at := now;
       perform noeta._relabel(task, labels);
+    end if;
+    if history is not null then
+      perform noeta._import(id, history);
     end if;
     perform noeta._announce(task);
     return id;
@@ -801,6 +833,84 @@ begin
 end
 $$;
 
+-- sql/inbox/say.sql
+create or replace function noeta.say(
+  task_id text, message text, timing text default 'next_turn',
+  dedupe_key text default null, wake boolean default true, missing_ok boolean default false
+) returns bigint
+language plpgsql as $$
+begin
+  return noeta._send(
+    task_id, jsonb_build_object('type', 'Say', 'message', message, 'when', timing), dedupe_key, wake, missing_ok
+  );
+end
+$$;
+
+comment on function noeta.say(text, text, text, text, boolean, boolean) is
+'Sends a task a message, and returns its inbox seq. With `timing => ''now''` an agent reads it at its next step; with
+`next_turn`, after the turn that it is in. The other arguments are those of `deliver`.';
+
+-- This has no defaults. With them, Postgres could not tell it from the first in a call of five or six untyped arguments.
+create or replace function noeta.say(
+  task_id text, message text, attachments jsonb, timing text, dedupe_key text, wake boolean, missing_ok boolean
+) returns bigint
+language plpgsql as $$
+begin
+  return noeta._send(
+    task_id, jsonb_build_object('type', 'Say', 'message', message, 'when', timing, 'attachments', attachments),
+    dedupe_key, wake, missing_ok
+  );
+end
+$$;
+
+comment on function noeta.say(text, text, jsonb, text, text, boolean, boolean) is
+'With `attachments`, the message has files, and its text may be blank. Give one reference that `attach` returned for
+this task, or an array of up to 100. A literal needs the cast `::jsonb`.';
+
+create or replace function noeta.say(task_id text, message text, attachments jsonb, timing text default 'next_turn') returns bigint
+language plpgsql as $$
+begin
+  return noeta.say(task_id, message, attachments, timing, null, true, false);
+end
+$$;
+
+comment on function noeta.say(text, text, jsonb, text) is
+'This is the short form of that. To give `dedupe_key`, `wake` or `missing_ok`, give all seven arguments.';
+
+-- sql/inbox/answer.sql
+create or replace function noeta.answer(
+  task_id text, request_id text, decision text default null, always boolean default false, data jsonb default null,
+  on_behalf_of text default null
+) returns bigint
+language plpgsql as $$
+begin
+  return noeta._send(
+    task_id,
+    jsonb_build_object(
+      'type', 'Answer', 'request_id', request_id, 'decision', decision, 'always', always, 'data', data,
+      'on_behalf_of', on_behalf_of
+    ),
+    null, true, false
+  );
+end
+$$;
+
+comment on function noeta.answer is
+'Answers an open request, and returns the answer''s inbox seq. The first answer wins: a later one changes nothing, and
+returns the first one''s seq.
+
+- An approval takes `decision`, `allow` or `deny`, and optionally `always`, and a reason as `data`. To edit a tool''s
+  call, allow it with the `data` `{"arguments": {...}}`.
+- A question takes `data`: `{"answers": {"<id>": {"selected": ["<label>"], "other": "<text>"}}}`, with every question
+  answered. A plain JSON string answers a single question, and selects the option that has that label, if one does.
+  The item''s `answers` field holds the full form either way.
+
+The item records the database role as its `sender`. An application that answers for its users names them in
+`on_behalf_of`, which is recorded as given.
+
+A request that is unknown, withdrawn or past its deadline raises `NT006`, and an answer that does not fit raises
+`22023`. Neither uses up the request.';
+
 -- sql/inbox/cancel.sql
 create or replace function noeta.cancel(
   task_id text, reason text default null, turn_only boolean default false, dedupe_key text default null
@@ -868,16 +978,17 @@ comment on function noeta.deliver is
 
 | Item `type` | Fields | From |
 |---|---|---|
-| `Say` | `message`, `when`, `resume` | anyone |
+| `Say` | `message`, `when`, `resume`, `attachments` | anyone |
 | `External` | `name`, `data` | anyone |
 | `Answer` | `request_id`, `decision`, `always`, `data`; the kernel adds `answers` for a question | a person |
-| `Cancel` | `reason`, `turn_only`; the kernel adds `again` to one that ends a clean-up | a person, a parent |
+| `Cancel` | `reason`, `turn_only`, and a `turn` as for `stop_turn`; the kernel adds `again` to one that ends a clean-up | a person, a parent |
 | `ChildEnded` | `child_id`, `group`, `status`, `result` or `error`, `usage` | the kernel only |
 | `TimerFired` | `name` (null for a deadline), `text`, `fire_at` | the kernel only |
 
 - A repeated `dedupe_key` changes nothing and returns the first seq, even after the task has ended. Keys that begin
   with `answer:`, `child:` or `timer:` are the kernel''s.
 - With `wake => false` the item stays unread until something else wakes the task. An `Answer` or `Cancel` always wakes.
+- Each of a `Say`''s `attachments` must be a file of the receiver, or of the task that sends it, which then shares it.
 - An unknown task raises `NT001` and an ended one `NT002`; with `missing_ok` the result is null instead.
 - The task''s row stays locked until the transaction ends, so keep that short. To send many items in one
   transaction, use `deliver_many`: Postgres slows down with each update of the same row before a commit.';
@@ -968,10 +1079,14 @@ begin
       || jsonb_build_object('name', noeta._id(task_id, 'a signal''s name', item -> 'name'));
 
   when 'Say' then
-    item := noeta._object(task_id, 'a Say', item, '{type,message,when,resume}') || jsonb_build_object(
+    item := noeta._object(task_id, 'a Say', item, '{type,message,when,resume,attachments}') || jsonb_build_object(
       'message', noeta._field(task_id, item, 'message', 'string', true),
       'when', coalesce(item ->> 'when', 'next_turn')
     );
+    if item ? 'attachments' then
+      item := item - 'attachments'
+        || noeta._if_any('attachments', noeta._check_references(task_id, item -> 'attachments'));
+    end if;
     if item ->> 'when' not in ('next_turn', 'now') then
       raise 'task %: timing must be next_turn or now, not "%"', task_id, left(item ->> 'when', 100)
         using errcode = '22023';
@@ -1002,10 +1117,15 @@ begin
     end if;
 
   when 'Cancel' then
-    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only}') || jsonb_build_object(
+    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only,turn}') || jsonb_build_object(
       'reason', noeta._field(task_id, item, 'reason', 'string'),
       'turn_only', coalesce(noeta._field(task_id, item, 'turn_only', 'boolean'), 'false')
     );
+    if item ->> 'turn' is null then
+      item := item - 'turn';
+    elsif noeta._count(task_id, 'turn', item -> 'turn') is not null and item -> 'turn_only' = 'false' then
+      raise 'task %: a Cancel that names a turn needs "turn_only": true', task_id using errcode = '22023';
+    end if;
 
   when 'ChildEnded', 'TimerFired' then
     raise 'task %: only the kernel delivers %', task_id, item ->> 'type' using errcode = '22023';
@@ -1153,6 +1273,10 @@ begin
         using errcode = case when delivery.sender ? 'task_id' then 'NT010' else 'NT002' end;
     end if;
 
+    if delivery.item ? 'turn' then
+      continue when noeta._turn_status(task, (delivery.item -> 'turn')::bigint) = 'over';
+    end if;
+
     task := noeta._receive(task, delivery);
     seqs[n] := task.inbox_seq;
 
@@ -1191,6 +1315,9 @@ declare
 begin
   if type = 'Answer' then
     item := noeta._accept_answer(task, item);
+    if item @> '{"decision": "allow"}' and item #> '{data,arguments}' is not null then
+      task := noeta._note_edit(task, item);
+    end if;
   elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
     raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
       using errcode = '22023';
@@ -1202,6 +1329,11 @@ begin
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
     -- Before the task has read the first, a second is only a repeat of it.
     item := item || '{"again": true}';
+  end if;
+
+  if item ? 'attachments' then
+    task := noeta._needs_protocol_2(task, 'an attachment');
+    item := noeta._accept_files(task, item, delivery.sender ->> 'task_id');
   end if;
 
   -- A wait that has been met and has woken the task is not read again.
@@ -1247,6 +1379,16 @@ $$;
 create or replace function noeta._note_cancel(task noeta._state, item jsonb) returns noeta._state
 language plpgsql as $$
 begin
+  if item ? 'turn' then
+    if noeta._turn_status(task, (item -> 'turn')::bigint) = 'queued' then
+      -- The turn that is in front of it goes on.
+      return noeta._needs_protocol_2(task, 'the stop of a turn that has not begun');
+    elsif not noeta._has_old_agent(task) then
+      -- An old agent stops the turn that it is in, which is the right one.
+      task.protocol := greatest(task.protocol, 2);
+    end if;
+  end if;
+
   task.interrupt_seq := task.inbox_seq;
   if noeta._is_full_cancel(item) then
     task.cancel_seq := coalesce(task.cancel_seq, task.inbox_seq);
@@ -1370,7 +1512,7 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 |---|---|
 | `epoch` | pass it to `append`, `take` and `renew`. Epochs grow, stay below 2^53, and are not consecutive |
 | `snapshot`, `snapshot_seq` | the latest snapshot, and the last event folded into it |
-| `events`, `seq` | the events after the snapshot, or else from `TaskCreated` or the last `TaskRestarted` on, as `{"seq", "type", "data"}`, and the seq of the last of them |
+| `events`, `seq` | the events after the snapshot, or else from `TaskCreated` or the last `TaskRestarted` on, as `{"seq", "type", "data"}`, and the seq of the last of them. Events that were rewound are left out |
 | `inputs` | for a worker that does not fold the log: every item taken since the task last waited, each with its `seq` and `sender`, and `"wake": false` if it was sent so |
 | `more` | the log or inbox did not fit in one part of about 4 MiB: call `take` until it is false |
 | `cancelled` | the task has had a full cancel, and can only clean up and end |
@@ -2687,6 +2829,9 @@ begin
 
   if events <> '[]' then
     task := noeta._log_events(task, events);
+    if events @? '$[*] ? (exists(@.data.usage) || exists(@.data.cost))' then
+      perform noeta._add_spent(task, events);
+    end if;
   end if;
 
   -- The snapshot stands before the kernel's records of this append, which the holder has not folded yet.
@@ -2847,8 +2992,29 @@ create or replace function noeta._is_kernels(type text) returns boolean
 language sql immutable as $$
   select type in (
     'TaskCreated', 'InputTaken', 'Waiting', 'TaskWoken', 'StepAttemptAbandoned', 'TaskEnded', 'core/sent', 'core/timer',
-    'TaskRestarted', 'TaskRetried', 'TaskForked'
+    'TaskRestarted', 'TaskRetried', 'TaskForked', 'TaskRewound'
   )
+$$;
+
+-- sql/log/_log_part.sql
+-- The next part of a log, without what has been rewound: about 4 MiB, and at least one event. "seq" is the last in it.
+create or replace function noeta._log_part(task_id text, after_seq bigint) returns table (seq bigint, events jsonb)
+language sql stable as $$
+  -- From rows, because jsonb_agg of jsonb_build_object encodes each event twice.
+  select max(part.seq), coalesce(to_jsonb(array_agg((part.seq, part.type, part.data)::noeta._entry)), '[]')
+  from (
+    select
+      coalesce(max(f.last_seq) filter (where f.first_seq <= after_seq + 1), after_seq) + 1 as first_seq,
+      range_agg(int8range(f.first_seq, f.last_seq + 1)) as forgotten
+    from noeta._forgotten f where f.task_id = _log_part.task_id and f.last_seq > after_seq
+  ) log, lateral (
+    select e.seq, e.type, e.data, sum(e.bytes + 64) over (order by e.seq rows unbounded preceding) as bytes
+    from noeta._event e
+    where e.task_id = _log_part.task_id and e.seq >= log.first_seq and e.seq < log.first_seq + 20000
+      and (e.seq <@ log.forgotten) is not true
+    order by e.seq
+  ) part
+  where part.bytes <= 4 * 1024 * 1024 or part.seq = log.first_seq
 $$;
 
 -- sql/log/_records.sql
@@ -2871,8 +3037,8 @@ end
 $$;
 
 -- sql/plain/_claim_plain.sql
--- Claims locked, ready tasks if all of them are plain, and otherwise none. A plain one is small, lost no worker, has no
--- timer due, and has either no wait or one that is met. This is _grant and _take for them.
+-- Claims locked, ready tasks if all of them are plain, and otherwise none. A plain one is small, lost no worker, was
+-- never rewound, has no timer due, and has either no wait or one that is met. This is _grant and _take for them.
 create or replace function noeta._claim_plain(task_ids text[], worker text, lease interval)
 returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
@@ -2909,7 +3075,7 @@ begin
       lateral (
         select
           to_jsonb(array_agg((e.seq, e.type, e.data)::noeta._entry) filter (where e.bytes <= 8192)) as events,
-          sum(e.bytes) as bytes, max(e.bytes) as largest
+          sum(e.bytes) as bytes, max(e.bytes) as largest, bool_or(e.type = 'TaskRewound') as is_rewound
         from (select * from noeta._event e where e.task_id = p.task_id and e.seq >= t.log_from order by e.seq) e
       ) log,
       lateral (
@@ -2925,6 +3091,7 @@ begin
         ) i
       ) inbox
     where greatest(log.largest, inbox.largest) <= 8192 and log.bytes + coalesce(inbox.bytes, 0) <= 64 * 1024
+      and not log.is_rewound
   ),
 
   granted as (
@@ -2964,8 +3131,9 @@ $$;
 -- Makes those appends that are plain, and returns their places in the array, with the tasks' new seq and status.
 --
 -- A plain one is by the holder of a running task that has nothing unread, no wait, no cancel, no key and no lost
--- attempt. It logs small events, and does at most one more thing: begins the only activity, finishes that, waits for
--- one signal, or completes a task with no relatives. This is _fence and _apply for those. It never waits or raises.
+-- attempt. It logs small events, none of which is a model call's, and does at most one more thing: begins the only
+-- activity, finishes that, waits for one signal, or completes a task with no relatives. This is _fence and _apply for
+-- those. It never waits or raises.
 create or replace function noeta._append_plain(appends jsonb) returns table (n bigint, seq bigint, status text)
 language plpgsql as $$
 declare
@@ -3026,6 +3194,7 @@ begin
       select from jsonb_array_elements(asked.events) e
       where case when jsonb_typeof(e) = 'object' then
         e - '{type,data}'::text[] = '{}' and noeta._is_name(e -> 'type') and not noeta._is_kernels(e ->> 'type')
+        and not noeta._is_model_call(e ->> 'type')
       end is not true
     ))
   ),
@@ -3528,6 +3697,24 @@ begin
 
   perform noeta._tell('requests', '', task.task_id);
   return item;
+end
+$$;
+
+-- sql/requests/_note_edit.sql
+-- Checks an "allow" whose data has "arguments". If the request is for a tool's call, those are to run in its place.
+create or replace function noeta._note_edit(task noeta._state, item jsonb) returns noeta._state
+language plpgsql stable as $$
+begin
+  if not exists (
+    select from noeta._request r
+    where r.task_id = task.task_id and r.request_id = item ->> 'request_id' and r.detail ? 'tool'
+  ) then
+    return task;
+  elsif jsonb_typeof(item #> '{data,arguments}') <> 'object' then
+    raise 'task %: the edited arguments must be a JSON object, not %',
+      task.task_id, jsonb_typeof(item #> '{data,arguments}') using errcode = '22023';
+  end if;
+  return noeta._needs_protocol_2(task, 'an edited call');
 end
 $$;
 
@@ -4444,6 +4631,10 @@ begin
   end if;
 
   successor := noeta._create_task(freed.spec, null::noeta._state, null::noeta._state);
+  perform noeta._share_files(task.task_id, successor, array(
+    select a ->> 'id' from noeta._inbox i, jsonb_array_elements(i.item -> 'attachments') a
+    where i.task_id = task.task_id and i.seq = any(seqs)
+  ), 1);
   -- Their senders were checked as they came, and another tenant's task may have one of those ids by now.
   given := noeta._deliver(array(
     select (successor, i.item, i.dedupe_key, i.wake, false, i.sender - 'task_id')::noeta._delivery from noeta._inbox i
@@ -5351,12 +5542,14 @@ begin
     raise 'task %: it is a child, so retry its root, %', task_id, task.root_id using errcode = '22023';
   elsif noeta._is_purging(task_id) then
     raise 'task %: it is being purged', task_id using errcode = 'NT001';
-  elsif coalesce(task.outcome, '') not in ('failed', 'cancelled') then
-    raise 'task %: only a failed or cancelled task can be retried, and it is %',
-      task_id, coalesce(task.outcome, task.status) using errcode = '22023';
   end if;
 
-  if not noeta._retry(task, from_step, noeta._ordered_by(task_id, on_behalf_of)) then
+  if coalesce(task.outcome, '') not in ('failed', 'cancelled') then
+    if task.outcome is not null or not noeta._retry_turn(task, from_step, noeta._ordered_by(task_id, on_behalf_of)) then
+      raise 'task %: only a failed or cancelled task can be retried, and it is %',
+        task_id, coalesce(task.outcome, task.status) using errcode = '22023';
+    end if;
+  elsif not noeta._retry(task, from_step, noeta._ordered_by(task_id, on_behalf_of)) then
     raise 'task %: neither it nor a child that it needs has a step "%"', task_id, left(from_step, 512)
       using errcode = '22023';
   end if;
@@ -5372,7 +5565,10 @@ needs are retried with it, and a `from_step` that it does not have is looked for
 
 If a step, a child or a signal was begun after the failure, that may have undone earlier steps. Then it raises `22023`
 until a step is named. It also does while a cancelled child is still cleaning up, though it first gives one three
-seconds from the task''s end. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';
+seconds from the task''s end. It needs `approver` access, and records the caller''s role and `on_behalf_of`.
+
+A live conversation can be retried between turns. Its last turn then goes on, if that failed, was stopped, or was cut
+short by `rewind`. After a turn that was answered, it raises `22023`: rewind to the answer first.';
 
 -- sql/back/retry_many.sql
 create or replace function noeta.retry_many(task_ids text[], from_step text default null, on_behalf_of text default null)
@@ -5420,6 +5616,8 @@ declare
   origin jsonb := jsonb_build_object('from', task_id, 'before_seq', before_seq);
   source noeta._state;
   task noeta._state;
+  files text[];
+  at_entry boolean;
 begin
   select t.* into source from noeta._state t where t.task_id = fork.task_id;
   if not found then
@@ -5427,6 +5625,14 @@ begin
   elsif (before_seq between 2 and source.seq + 1) is not true then
     raise 'task %: before_seq must be from 2 to %, not %', task_id, source.seq + 1, before_seq using errcode = '22023';
   end if;
+
+  -- This lock holds up only the original's deletion, which could free the bytes before they are shared.
+  files := array(select f.id from noeta._file f where f.task_id = source.task_id and f.seq < before_seq);
+  perform from noeta._task t where t.task_id = source.task_id and files <> '{}' for key share;
+  at_entry := exists (
+    select from noeta._event e
+    where e.task_id = source.task_id and e.seq = before_seq and e.type in ('MessageAdded', 'ModelReplied')
+  );
 
   if not noeta._copy_past(source, before_seq, id) then
     if not exists (
@@ -5441,8 +5647,11 @@ begin
 
   task := noeta._relabel((noeta._load(array[id], patient => true))[1], source.labels);
   perform noeta._check_past(task, task_id);
+  perform noeta._share_files(task_id, id, files, null);
+  task.forked_seq := before_seq;
   perform noeta._save(array[noeta._log(task, 'TaskForked', origin || noeta._ordered_by(task_id, on_behalf_of))]);
   perform noeta._reopen(id);
+  perform noeta._branch(id, at_entry, noeta._ordered_by(task_id, on_behalf_of));
   return id;
 end
 $$;
@@ -5451,6 +5660,9 @@ comment on function noeta.fork is
 'Creates a root task whose past is a copy of this task''s log before `before_seq`, with the items that it had taken by
 then, and returns its id. It goes on from there by itself, with idempotency keys of its own. The original, which may be
 alive, is untouched, and either can be pruned alone. Repeating a call with the same `new_task_id` changes nothing.
+
+A conversation that is forked before a `user` or `assistant` entry rests there, as after `rewind`, until `say` or
+`retry`. A fork from before a rewind has what that rewind forgot. Forks share the original''s files, and do not copy them.
 
 It raises `22023` for a point at which the task was cancelled, had a child whose end it had not yet read, or which
 `prune` has dropped. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';
@@ -5490,6 +5702,77 @@ $$;
 comment on function noeta.fork_many is
 'Forks each of up to 1,000 workflows just before a step, which is named as for `retry`, and returns a row for each, in
 order. One that is refused has its `error_code` and `error`, and does not hold the others back.';
+
+-- sql/back/rewind.sql
+create or replace function noeta.rewind(task_id text, before_seq bigint, on_behalf_of text default null) returns bigint
+language plpgsql as $$
+declare
+  ordered_by jsonb := noeta._ordered_by(task_id, on_behalf_of);
+  task noeta._state;
+begin
+  perform noeta._lock('{}', array[task_id], patient => true);
+  task := (noeta._load(array[task_id], patient => true))[1];
+  if task.task_id is null then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  elsif task.status = 'ended' then
+    raise 'task %: it has ended (%)', task_id, task.outcome using errcode = 'NT002', hint = 'noeta.fork can branch it.';
+  elsif task.parent_id is not null then
+    raise 'task %: it is a child, so rewind its root, %', task_id, task.root_id using errcode = '22023';
+  elsif task.cancel_seq is not null then
+    raise 'task %: it is cancelled, so it cannot be rewound', task_id using errcode = '22023';
+  elsif noeta._has_steps(task) then
+    raise 'task %: it is a workflow with steps, so use retry or fork', task_id using errcode = '22023';
+  elsif (before_seq between task.log_from + 1 and task.seq) is not true or not exists (
+    select from noeta._remembered(
+      task_id, least(before_seq, task.seq) - 1, least(before_seq, task.seq) + 1, '{MessageAdded,ModelReplied}', 1, false
+    )
+  ) then
+    raise 'task %: before_seq must be the seq of a user or assistant entry in its transcript, and % is not',
+      task_id, before_seq using errcode = '22023';
+  end if;
+
+  perform noeta._deliver(array(
+    select (
+      child.task_id, '{"type": "Cancel", "reason": "the call that started it was rewound", "turn_only": false}',
+      null, true, true, noeta._sender(task.task_id)
+    )::noeta._delivery
+    from noeta._task child
+    where child.parent_id = task.task_id and child.outcome is null and child.cancel_seq is null and child.task_id in (
+      select e.data ->> 'child_id' from noeta._event e
+      where e.task_id = task.task_id and e.seq >= before_seq and e.type = 'ChildSpawned'
+    )
+  ));
+
+  if task.has_requests then
+    perform noeta._close_requests(task);
+  end if;
+  delete from noeta._snapshot s where s.task_id = task.task_id;
+  task.snapshot_seq := null;
+  task := noeta._land(task);
+  task.interrupted := false;
+  task.in_doubt := null;
+  task.seals := 0;
+  task.handed_seq := task.taken_seq;
+  task.inbox_read_seq := task.taken_seq;
+
+  perform noeta._rewind_timers(task_id, before_seq);
+  task := noeta._log_rewind(noeta._recall(task), before_seq, ordered_by);
+  perform noeta._save(array[task]);
+  return task.seq;
+end
+$$;
+
+comment on function noeta.rewind is
+'Makes a conversation forget one of its `user` or `assistant` entries and all that came after, and returns the seq of
+its `TaskRewound`. Then `say` is an edit, and `retry` has the model answer again. The task must be a live root that is
+not cancelled, and no workflow with steps. It needs `approver` access, and records the caller''s role and `on_behalf_of`.
+
+It works at any moment. The holder loses its claim, queued messages are forgotten, open requests are closed, and a
+stopped task goes on. Children that were started in the forgotten part are cancelled. Timers go back to what they were,
+except that one which has fired since stays as it is. What tools have done stays done, and what models have cost still
+counts.
+
+The view `events` keeps the forgotten events. `claim`, `take` and `transcript` leave them out.';
 
 -- sql/back/_retry.sql
 -- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named
@@ -5571,11 +5854,8 @@ begin
   end if;
 
   -- All that came before goes into the log first, so that a reader can tell which Cancels and ends are void.
-  task.handed_seq := task.taken_seq;
-  while task.taken_seq < task.inbox_seq loop
-    task := noeta._take(task, noeta._now());
-  end loop;
-  if task.cancel_seq is not null or task.has_children
+  task := noeta._take_all(task);
+  if task.cancel_seq is not null or task.has_children or noeta._has_messages(task)
     or exists (select from noeta._standing(id, task.log_from, task.seq)) then
     task.protocol := greatest(task.protocol, 2);
   end if;
@@ -5888,16 +6168,7 @@ begin
     order by e.seq desc limit 1
   ), task.log_from));
 
-  insert into noeta._timer (task_id, name, fire_at, text, set_seq)
-  select task.task_id, last.data ->> 'name', noeta._time(task.task_id, 'at', last.data -> 'at'), last.data ->> 'text',
-    last.seq
-  from (
-    select distinct on (e.data ->> 'name') e.seq, e.data from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'core/timer'
-    order by e.data ->> 'name', e.seq desc
-  ) last
-  where last.data -> 'at' <> 'null'
-    and noeta._first_seq(task.task_id, format('timer:%s:%s', last.data ->> 'name', last.seq)) is null;
+  insert into noeta._timer select m.* from noeta._timers_before(task_id, task.seq + 1, task.inbox_seq) m;
   task.timer_at := (select min(t.fire_at) from noeta._timer t where t.task_id = task.task_id);
 
   perform noeta._save(array[noeta._announce(task)]);
@@ -5911,6 +6182,234 @@ language sql stable as $$
   select jsonb_strip_nulls(jsonb_build_object(
     'sender', noeta._sender(), 'on_behalf_of', noeta._id(task_id, 'on_behalf_of', to_jsonb(on_behalf_of), false)
   ))
+$$;
+
+-- sql/back/_retry_turn.sql
+-- Has a locked, live conversation run its last turn again, and saves it. Returns false if the task is no conversation.
+create or replace function noeta._retry_turn(task noeta._state, from_step text, ordered_by jsonb) returns boolean
+language plpgsql as $$
+declare
+  id text := task.task_id;
+begin
+  if task.cancel_seq is not null or not noeta._has_messages(task) or noeta._has_steps(task) then
+    return false;
+  elsif from_step is not null then
+    raise 'task %: it is a conversation, which has no step "%"', id, left(from_step, 512) using errcode = '22023';
+  elsif noeta._open_turn(task) is not null then
+    raise 'task %: its turn is still open, so stop that or wait for its end', id using errcode = '22023';
+  elsif task.in_doubt is not null then
+    raise 'task %: it has "%" in doubt, so use resume', id, task.in_doubt -> 0 ->> 'name' using errcode = '22023';
+  elsif noeta._open_turn(task, retried => true) is null then
+    raise 'task %: it has no turn that failed or was cut short: to have an answer written again, rewind to it first', id
+      using errcode = '22023';
+  end if;
+
+  -- As when a holder releases it.
+  task.interrupted := task.interrupted or noeta._has_effect(task.in_flight) is true;
+  task := case when task.interrupted then task else noeta._land(task) end;
+  -- A stop that came before the retry must come before it in the log too.
+  task := noeta._recall(noeta._take_all(task));
+  task.protocol := greatest(task.protocol, 2);
+  perform noeta._save(array[noeta._log(
+    task, 'TaskRetried', ordered_by || '{"from_step": null, "from_op": 0, "again": [], "children": []}'
+  )]);
+  return true;
+end
+$$;
+
+-- sql/back/_branch.sql
+-- Finishes the fork of a conversation: it forgets what its past had forgotten. If it was made before an entry, it also
+-- has no turn and no queue, as if it had been rewound to there.
+create or replace function noeta._branch(task_id text, at_entry boolean, ordered_by jsonb) returns void
+language plpgsql as $$
+declare
+  task noeta._state := (noeta._load(array[task_id], patient => true))[1];
+  rewound noeta._event;
+begin
+  for rewound in
+    select e.* from noeta._event e where e.task_id = task.task_id and e.type = 'TaskRewound' order by e.seq
+  loop
+    perform noeta._forget(task_id, (rewound.data -> 'before_seq')::bigint, rewound.seq);
+  end loop;
+
+  -- A rewind may have forgotten items that the fork did not get, and whose seqs it will give to others.
+  if at_entry and not noeta._has_steps(task) or (rewound.data -> 'through')::bigint > task.inbox_seq then
+    task.inbox_read_seq := task.taken_seq;
+    perform noeta._save(array[noeta._log_rewind(task, task.seq + 1, ordered_by)]);
+  end if;
+end
+$$;
+
+-- sql/back/_log_rewind.sql
+-- Notes that a rewind at this seq forgets the events from before_seq on, and so any earlier rewind among them.
+create or replace function noeta._forget(task_id text, before_seq bigint, rewind_seq bigint) returns void
+language plpgsql as $$
+begin
+  delete from noeta._forgotten f where f.task_id = _forget.task_id and f.last_seq >= before_seq;
+  insert into noeta._forgotten (task_id, first_seq, last_seq)
+  select _forget.task_id, before_seq, rewind_seq - 1 where before_seq < rewind_seq;
+end
+$$;
+
+-- What a task's own model calls, and the children whose ends it has taken, have used. A fork's past is not its own.
+create or replace function noeta._own_usage(task noeta._state) returns jsonb
+language plpgsql stable as $$
+begin
+  return (
+    select coalesce(jsonb_object_agg(total.key, total.amount), '{}') from (
+      select used.key, sum(noeta._amount(used.value)) as amount
+      from noeta._event e,
+        jsonb_path_query(e.data, case e.type
+          when 'InputTaken' then '$.items[*] ? (@.type == "ChildEnded").usage' else '$.usage'
+        end::jsonpath) usage,
+        jsonb_each(case when jsonb_typeof(usage) = 'object' then usage end) used
+      where e.task_id = task.task_id and e.seq > coalesce(task.forked_seq, 0)
+        and (noeta._is_model_call(e.type) or e.type = 'InputTaken')
+      group by used.key
+    ) total
+    where total.amount is not null
+  );
+end
+$$;
+
+-- Logs TaskRewound for a locked task whose timers and children are as they should be. The event has what a holder could
+-- otherwise learn only from the events that it is no longer given.
+create or replace function noeta._log_rewind(task noeta._state, before_seq bigint, ordered_by jsonb) returns noeta._state
+language plpgsql as $$
+begin
+  task := noeta._log(task, 'TaskRewound', ordered_by || jsonb_build_object(
+    'before_seq', before_seq, 'through', task.inbox_seq, 'usage', noeta._own_usage(task),
+    'calls', (
+      select count(*) from noeta._event e, jsonb_path_query(e.data, '$.parts[*] ? (@.type == "call")')
+      where e.task_id = task.task_id and e.type = 'ModelReplied'
+    ),
+    'children', array(
+      select c.task_id from noeta._task c
+      where c.parent_id = task.task_id and c.outcome is null and c.cancel_seq is null order by c.task_id
+    ),
+    'timers', array(
+      select jsonb_build_object('name', m.name, 'at', noeta._iso(m.fire_at), 'text', m.text) from noeta._timer m
+      where m.task_id = task.task_id order by m.fire_at, m.set_seq, m.name
+    )
+  ));
+  perform noeta._forget(task.task_id, before_seq, task.seq);
+
+  -- From here on, this is the event that set them: see _timers_before.
+  update noeta._timer m set set_seq = task.seq where m.task_id = task.task_id;
+  task.timer_at := (select min(m.fire_at) from noeta._timer m where m.task_id = task.task_id);
+  task.protocol := greatest(task.protocol, 2);
+  return task;
+end
+$$;
+
+-- sql/back/_rewind_timers.sql
+-- Gives a locked task the timers that it had before an event. One of those that has fired since stays as it is now, so
+-- that a job which sets its own next run goes on, and nothing fires twice.
+create or replace function noeta._rewind_timers(task_id text, before_seq bigint) returns void
+language plpgsql as $$
+declare
+  taken bigint := noeta._taken_before(task_id, before_seq);
+  earlier noeta._timer[] := array(select m from noeta._timers_before(task_id, before_seq, taken) m);
+  fired text[] := array(
+    select m.name collate "default" from unnest(earlier) m
+    intersect
+    select i.item ->> 'name' from noeta._inbox i
+    where i.task_id = _rewind_timers.task_id and i.seq > taken and i.item ->> 'type' = 'TimerFired'
+  );
+begin
+  delete from noeta._timer m where m.task_id = _rewind_timers.task_id and m.name <> all(fired);
+  insert into noeta._timer select m.* from unnest(earlier) m where m.name <> all(fired);
+end
+$$;
+
+-- sql/back/_timers_before.sql
+-- The timers that a task had just before an event, given how far its inbox went. They are those that its last rewind
+-- listed or that it has set since, less those that had been cleared or had fired.
+create or replace function noeta._timers_before(task_id text, before_seq bigint, inbox_seq bigint) returns setof noeta._timer
+language plpgsql stable as $$
+declare
+  base noeta._event;
+begin
+  select e.* into base from noeta._event e
+  where e.task_id = _timers_before.task_id and e.seq < before_seq and e.type in ('TaskRestarted', 'TaskRewound')
+  order by e.seq desc limit 1;
+
+  return query
+  select
+    _timers_before.task_id collate "C", last.name collate "C", noeta._time(_timers_before.task_id, 'at', last.timer -> 'at'),
+    last.timer ->> 'text', last.seq
+  from (
+    select distinct on (1) given.timer ->> 'name' as name, given.seq, given.timer
+    from (
+      select base.seq, jsonb_array_elements(base.data -> 'timers')
+      union all
+      select e.seq, e.data from noeta._event e
+      where e.task_id = _timers_before.task_id and e.seq > coalesce(base.seq, 0) and e.seq < before_seq
+        and e.type = 'core/timer'
+    ) given (seq, timer)
+    order by 1, given.seq desc
+  ) last
+  where last.timer -> 'at' <> 'null'
+    and (noeta._first_seq(_timers_before.task_id, format('timer:%s:%s', last.name, last.seq)) <= inbox_seq) is not true;
+end
+$$;
+
+-- sql/back/_recall.sql
+-- Takes a locked, live task from its holder, its wait or its stop, and makes it ready, so that its log is read afresh.
+create or replace function noeta._recall(task noeta._state) returns noeta._state
+language plpgsql as $$
+begin
+  if task.holder is not null then
+    perform noeta._tell('worker', task.holder, task.task_id);
+    perform noeta._announce_room(array_remove(array[task.lane], 0::bigint));
+  end if;
+  if task.stopped is not null then
+    task.stopped := null;
+    perform noeta._tell('requests', '', task.task_id);
+  end if;
+
+  task := noeta._drop_claim(noeta._close_wait(task));
+  task.status := 'ready';
+  task.ready_at := noeta._now();
+  return noeta._announce(noeta._touch(task, task.ready_at));
+end
+$$;
+
+-- sql/back/_take_all.sql
+-- Puts all of a locked task's unread items into its log.
+create or replace function noeta._take_all(task noeta._state) returns noeta._state
+language plpgsql as $$
+begin
+  task.handed_seq := task.taken_seq;
+  while task.taken_seq < task.inbox_seq loop
+    task := noeta._take(task, noeta._now());
+  end loop;
+  return task;
+end
+$$;
+
+-- sql/back/_has_steps.sql
+-- Whether a task's log has the records of a workflow's operations.
+create or replace function noeta._has_steps(task noeta._state) returns boolean
+language plpgsql stable as $$
+begin
+  return exists (
+    select from noeta._event e
+    where e.task_id = task.task_id and e.seq > task.log_from and jsonb_typeof(e.data -> 'op') = 'number'
+  );
+end
+$$;
+
+-- sql/back/_has_messages.sql
+-- Whether a task is a conversation: a message has joined it, though that may have been rewound.
+create or replace function noeta._has_messages(task noeta._state) returns boolean
+language plpgsql stable as $$
+begin
+  return exists (
+    select from noeta._event e
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type in ('MessageAdded', 'TaskRewound')
+  );
+end
 $$;
 
 -- sql/deploys/_pass_on.sql
@@ -6057,54 +6556,134 @@ comment on function noeta.leave is
 'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this
 call, it counts as gone 15 seconds after its last claim.';
 
--- sql/conversations/transcript.sql
-create or replace function noeta.transcript(task_id text, after_seq bigint default 0)
-returns table (seq bigint, role text, text text, data jsonb, at timestamptz)
--- Stable, so that it reads one moment: a reply is either live or in the log, never both or neither.
+-- sql/deploys/_needs_protocol_2.sql
+-- Whether an agent of 0.1.0 holds this task now. Later agents raise the task's protocol with their first append.
+create or replace function noeta._has_old_agent(task noeta._state) returns boolean
 language plpgsql stable as $$
-declare
-  task noeta._state;
 begin
-  select t.* into task from noeta._state t where t.task_id = transcript.task_id;
-  if not found then
-    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  if task.holder is null or task.protocol >= 2 then
+    return false;
   end if;
-
-  return query
-  select e.seq, entry.role, entry.text, entry.data, e.at
-  from noeta._event e, noeta._entries_for(e) with ordinality entry
-  where e.task_id = task.task_id and e.seq > coalesce(after_seq, 0)
-    and e.type in ('MessageAdded', 'ModelReplied', 'ToolFinished', 'TurnEnded', 'core/notice', 'Compacted', 'TaskEnded')
-  order by e.seq, entry.ordinality;
-
-  return query
-  select null::bigint, 'live', string_agg(c.text, '' order by c.n), jsonb_build_object('activity', c.activity),
-    null::timestamptz
-  from noeta._chunk c
-  where c.task_id = task.task_id and c.epoch = task.epoch
-  group by c.activity
-  having noeta._is_live(task, task.epoch, c.activity)
-  order by c.activity;
+  return noeta._lease_until(task) > noeta._now() and (
+    select e.epoch = task.epoch from noeta._event e
+    where e.task_id = task.task_id and (e.epoch <> task.epoch or e.type in ('ModelCalled', 'ToolStarted'))
+    order by e.seq desc limit 1
+  );
 end
 $$;
 
-comment on function noeta.transcript is
-'An agent''s conversation after a seq of its log, in the order in which the model was shown it.
+-- Keeps a locked task from 0.1.0's workers, which would misread "what". That is refused while their agent holds it.
+create or replace function noeta._needs_protocol_2(task noeta._state, what text) returns noeta._state
+language plpgsql stable as $$
+begin
+  if noeta._has_old_agent(task) then
+    raise 'task %: a worker of noeta-pg 0.1.0 is running it, and would misread %', task.task_id, what
+      using errcode = '22023', hint = 'Try again once the task is waiting, or upgrade that worker.';
+  end if;
+  task.protocol := greatest(task.protocol, 2);
+  return task;
+end
+$$;
+
+-- sql/conversations/transcript.sql
+create or replace function noeta.transcript(task_id text, after_seq bigint default 0)
+returns table (seq bigint, role text, text text, data jsonb, at timestamptz)
+language plpgsql stable as $$
+begin
+  return query select * from noeta.transcript(task_id, after_seq, '{}');
+end
+$$;
+
+comment on function noeta.transcript(text, bigint) is
+'An agent''s conversation after a seq of its log, in the order in which the model was shown it. It leaves out what has
+been rewound, and never has a `traceback`.
 
 | `role` | `text` | `data` |
 |---|---|---|
-| `user` | the message | `origin`: `person`, `task`, `timer` or `system`; and the `sender` and `inbox_seq` of its item |
-| `assistant` | the reply | `calls`, each `{"call_id", "name", "arguments"}`; `interrupted`, `model`, `usage` |
-| `tool` | the result | `call_id`, `name`, and `outcome`: `ok`, `failed`, `denied`, `interrupted` or `unknown` |
+| `user` | the message | `origin`: `person`, `task`, `timer` or `system`; the `sender` and `inbox_seq` of its item; `attachments`, if it has any |
+| `assistant` | the reply | `calls`, each `{"call_id", "name", "arguments"}`; `interrupted`, `model`, `usage`; `thinking`, if it has any |
+| `tool` | the result | `call_id`, `name`, and `outcome`: `ok`, `failed`, `denied`, `interrupted` or `unknown`; `attachments`, if it has any; `arguments`, if a person edited the call |
 | `notice` | for people; the model never sees it | `origin`, `reason` |
 | `summary` | what the model is shown from here on, in place of older messages | `through`, the seq of the last of those |
 | `turn_end` | why the turn failed | `outcome`: `answered`, `failed` or `interrupted`; `error`, `usage` |
 | `task_end` | why the task failed | `outcome`, `result` or `error`, `usage` |
+| `retry` | | nothing. The last turn, or the task, goes on again |
+| `rewind` | | `before_seq`: drop the entries that you have from this seq on. It comes first, and only if `after_seq` lies in what was forgotten |
 | `live` | all of the reply that is streaming now | `activity` |
 
 A `live` row comes last and has no seq. To follow a conversation, call `watch`, and on each notification call this with
 the last seq seen: append the rows that have a seq, and put the `live` row, or nothing, in the place of the last one.
 Read every second or so as well: text that streams just as a watch begins may send no notification.';
+
+create or replace function noeta.transcript(task_id text, after_seq bigint, options jsonb)
+returns table (seq bigint, role text, text text, data jsonb, at timestamptz)
+-- Stable, so that it reads one moment: a reply is either live or in the log, never both or neither.
+language plpgsql stable as $$
+declare
+  task noeta._state;
+  page record;
+begin
+  select t.* into task from noeta._state t where t.task_id = transcript.task_id;
+  if not found then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+  page := noeta._page_options(task_id, options);
+  after_seq := least(coalesce(after_seq, 0), task.seq);
+
+  return query
+  select e.seq, 'rewind', null, jsonb_build_object('before_seq', f.first_seq), e.at
+  from (
+    select gap.* from noeta._forgotten gap
+    where gap.task_id = task.task_id and gap.last_seq >= after_seq order by gap.last_seq limit 1
+  ) f, noeta._event e
+  where f.first_seq <= after_seq and e.task_id = task.task_id and e.seq = f.last_seq + 1
+    and (e.seq >= page.before_seq) is not true;
+
+  return query
+  select listed.seq, listed.role, listed.text, noeta._without_traceback(listed.data), listed.at
+  from (
+    select e.seq, e.at, entry.*, rank() over (order by case when page.backwards then -e.seq else e.seq end) as place
+    from noeta._remembered(
+      task.task_id, after_seq, least(page.before_seq, task.seq + 1),
+      '{MessageAdded,ModelReplied,ToolFinished,TurnEnded,core/notice,Compacted,TaskRetried,TaskEnded}',
+      page.most, page.backwards
+    ) e, noeta._entries_for(e) with ordinality entry
+  ) listed
+  where (listed.place > page.most) is not true
+  order by listed.seq, listed.ordinality;
+
+  if page.pending then
+    return query select null::bigint, 'live', p.text, p.data, null::timestamptz from noeta._pending(task) p;
+  elsif page.before_seq is null and (page.most is null or page.backwards) then
+    return query
+    select null::bigint, 'live', s.text, jsonb_build_object('activity', s.activity), null::timestamptz
+    from noeta._streaming(task) s where s.text is not null;
+  end if;
+end
+$$;
+
+comment on function noeta.transcript(text, bigint, jsonb) is
+'With `options`, it returns one page, or adds what is not in the conversation yet.
+
+| Option | Meaning |
+|---|---|
+| `before_seq` | only the entries before this seq |
+| `limit` | only the first so many entries |
+| `last` | only the last so many, still in order. To scroll back, give the first seq that you have as `before_seq` |
+| `pending` | `true`: the result always ends with exactly one `live` row, whose `data` is described below |
+
+A page never splits the entries of one seq, and a `rewind` row does not count towards its size. With `limit` or
+`before_seq`, there is no `live` row unless you ask for `pending`.
+
+| Field | Meaning |
+|---|---|
+| `activity`, `thinking` | the activity that is streaming, or null, and its thinking so far. The row''s `text` is its text, or empty |
+| `turn` | the name of the open turn, or else of the next that is queued, or null. Give it to `stop_turn` |
+| `busy` | a turn is open, or a message that wakes the task is queued |
+| `queued` | the first 100 messages that have yet to join, each with `inbox_seq`, `text`, `timing`, `origin` and any `attachments` |
+| `requests` | the rows of `requests` for the task and its descendants |
+| `retry_at` | when a model call that failed, or that waits for a rate limit, will be made; otherwise null |
+| `stopped` | why the task needs a person, as in `tasks`, or null |';
 
 -- sql/conversations/usage.sql
 create or replace function noeta.usage(task_id text) returns jsonb
@@ -6115,16 +6694,16 @@ begin
   end if;
   return (
     with recursive tree as (
-      select usage.task_id collate "C" as task_id
+      select t.task_id, coalesce(t.forked_seq, 0) as after_seq from noeta._task t where t.task_id = usage.task_id
       union all
-      select unnest(array(select c.task_id from noeta._task c where c.parent_id = tree.task_id)) from tree
+      select unnest(array(select c.task_id from noeta._task c where c.parent_id = tree.task_id)), 0 from tree
     ),
     total as (
       select spent.key, sum(spent.value::numeric) as amount
       from tree,
         lateral (
           select e.data -> 'usage' as usage from noeta._event e
-          where e.task_id = tree.task_id and e.type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
+          where e.task_id = tree.task_id and e.seq > tree.after_seq and noeta._is_model_call(e.type)
             and jsonb_typeof(e.data -> 'usage') = 'object'
           offset 0
         ) event,
@@ -6139,7 +6718,8 @@ $$;
 
 comment on function noeta.usage is
 'What a task and all its descendants, live or ended, have spent on models so far: `requests`, `input_tokens`,
-`output_tokens`, `cache_read_tokens` and `cache_write_tokens`.';
+`output_tokens`, `cache_read_tokens` and `cache_write_tokens`. What was rewound still counts, and what a fork copied
+does not.';
 
 -- sql/conversations/stream.sql
 create or replace function noeta.stream(chunks jsonb) returns setof boolean
@@ -6154,7 +6734,7 @@ begin
   chunks := noeta._printable(null, noeta._batch('chunks', chunks));
   for i in 0 .. jsonb_array_length(chunks) - 1 loop
     piece.task_id := noeta._id(null, 'task_id', chunks -> i -> 'task_id');
-    chunk := noeta._object(piece.task_id, 'a chunk', chunks -> i, '{task_id,epoch,activity,n,text,done}');
+    chunk := noeta._object(piece.task_id, 'a chunk', chunks -> i, '{task_id,epoch,activity,n,text,thinking,done}');
     piece.epoch := noeta._count(piece.task_id, 'epoch', chunk -> 'epoch');
     piece.activity := noeta._id(piece.task_id, 'activity', chunk -> 'activity');
 
@@ -6169,6 +6749,7 @@ begin
     piece.text := noeta._payload(
       piece.task_id, 'a chunk', noeta._field(piece.task_id, chunk, 'text', 'string', true)
     ) #>> '{}';
+    piece.thinking := noeta._field(piece.task_id, chunk, 'thinking', 'boolean')::boolean;
     -- Only a deletion waits for this lock, so no delivery holds text up. A chunk that slips in as its claim ends is
     -- never read: see _is_live.
     select t.* into task from noeta._state t where t.task_id = piece.task_id for key share skip locked;
@@ -6189,9 +6770,113 @@ comment on function noeta.stream is
 'Adds to the live text of activities in flight, which `transcript` shows and the log never has. `chunks` is a JSON array
 of `{"task_id", "epoch", "activity", "n", "text"}`, where `n` counts an activity''s chunks from 1, so that sending one
 twice is harmless. Returns a row for each, in order: false if that claim or activity is over. Watchers are notified.
+A chunk with `"thinking": true` is counted with the others, and shows only as the `thinking` of a `pending` transcript.
 
 The text vanishes with the append that finishes its activity, or with the claim. `{"task_id", "epoch", "activity",
 "done": true}` then frees its storage, which `sweep` otherwise does.';
+
+-- sql/conversations/stop_turn.sql
+create or replace function noeta.stop_turn(task_id text, turn bigint default null) returns bigint
+language plpgsql as $$
+declare
+  seq bigint := noeta._send(
+    task_id, jsonb_build_object('type', 'Cancel', 'turn_only', true, 'turn', turn), null, true, true
+  );
+begin
+  if seq is null and not exists (select from noeta._state t where t.task_id = stop_turn.task_id) then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+  return seq;
+end
+$$;
+
+comment on function noeta.stop_turn is
+'Stops one turn of a conversation, and returns the inbox seq of the `Cancel`. A turn''s name is the inbox seq of any
+message in it: what `say` returned, or 0 for the task''s input.
+
+If that turn or the task has ended, nothing is sent and the result is null, so a double click cannot stop the next turn.
+If the message is still queued behind another turn, that turn goes on, and the named one ends as soon as it begins. A
+`turn` that names no message raises `22023`. With no `turn`, this is `cancel` with `turn_only`.';
+
+-- sql/conversations/_entries_for.sql
+-- What one event of an agent's log adds to its transcript. Any handler may log these types, as objects of any shape.
+create or replace function noeta._entries_for(event noeta._event) returns table (role text, text text, data jsonb)
+language plpgsql stable as $$
+declare
+  inbox_seq bigint;
+begin
+  case event.type
+  when 'MessageAdded' then
+    role := 'user';
+    inbox_seq := noeta._joined_seq(event);
+    if inbox_seq is null then
+      text := event.data ->> 'text';
+      data := jsonb_build_object('origin', coalesce(event.data ->> 'origin', 'system'))
+        || noeta._if_any('attachments', event.data -> 'attachments');
+    else
+      select
+        m.text, jsonb_build_object('origin', m.origin) || noeta._if_any('attachments', m.attachments)
+        || case when inbox_seq > 0 then jsonb_build_object('inbox_seq', inbox_seq, 'sender', m.sender) else '{}' end
+      into text, data from noeta._message(event.task_id, inbox_seq) m;
+    end if;
+
+  when 'ModelReplied' then
+    role := 'assistant';
+    select
+      coalesce(string_agg(part ->> 'text', '') filter (where part ->> 'type' = 'text'), ''),
+      jsonb_build_object(
+        'calls', coalesce(jsonb_agg(part - '{type,provider}'::text[]) filter (where part ->> 'type' = 'call'), '[]'),
+        'interrupted', event.data ? 'interrupted', 'model', event.data -> 'model', 'usage', event.data -> 'usage'
+      ) || noeta._if_any('thinking', to_jsonb(string_agg(part ->> 'text', '') filter (where part ->> 'type' = 'thinking')))
+    into text, data
+    from jsonb_path_query(event.data, '$.parts[*]') part;
+
+  when 'ToolFinished' then
+    role := 'tool';
+    text := event.data ->> 'content';
+    data := event.data - '{content,attachments}'::text[] || noeta._if_any('attachments', event.data -> 'attachments');
+
+  when 'core/notice' then
+    role := 'notice';
+    text := event.data ->> 'text';
+    data := jsonb_build_object('origin', event.data -> 'origin', 'reason', event.data -> 'reason');
+
+  when 'Compacted' then
+    role := 'summary';
+    text := event.data ->> 'summary';
+    data := jsonb_build_object('through', event.data -> 'through');
+
+  when 'TurnEnded' then
+    role := 'turn_end';
+    text := event.data #>> '{error,message}';
+    data := event.data;
+
+  when 'TaskRetried' then
+    role := 'retry';
+    data := '{}';
+
+  else
+    -- Recovery ends an unattended or cancelled task with no worker there to close its calls.
+    return query
+    with reply as (
+      select e.seq, e.data from noeta._remembered(event.task_id, 0, event.seq, '{ModelReplied}', 1, true) e
+    )
+    select
+      'tool', 'The task ended before this call had a result.',
+      jsonb_build_object('call_id', call -> 'call_id', 'name', call -> 'name', 'outcome', 'unknown')
+    from reply, jsonb_path_query(reply.data, '$.parts[*] ? (@.type == "call")') call
+    where not exists (
+      select from noeta._event e
+      where e.task_id = event.task_id and e.seq between reply.seq and event.seq and e.type = 'ToolFinished'
+        and e.data -> 'call_id' = call -> 'call_id'
+    );
+    role := 'task_end';
+    text := event.data #>> '{error,message}';
+    data := event.data;
+  end case;
+  return next;
+end
+$$;
 
 -- sql/conversations/_is_live.sql
 -- Whether an activity of this epoch is in flight, and so whether its live text counts.
@@ -6227,6 +6912,756 @@ begin
     for update skip locked
   loop
     delete from noeta._chunk c where c.task_id = dead.task_id and c.epoch = dead.epoch and c.activity = dead.activity;
+  end loop;
+end
+$$;
+
+-- sql/conversations/_page_options.sql
+-- Checks the options of a transcript.
+create or replace function noeta._page_options(
+  task_id text, options jsonb, out before_seq bigint, out most bigint, out backwards boolean, out pending boolean
+)
+language plpgsql immutable as $$
+declare
+  size text;
+begin
+  options := jsonb_strip_nulls(
+    noeta._object(task_id, 'options', coalesce(nullif(options, 'null'), '{}'), '{before_seq,limit,last,pending}')
+  );
+  if options ?& '{limit,last}' then
+    raise 'task %: a page takes either limit or last, not both', task_id using errcode = '22023';
+  end if;
+
+  backwards := options ? 'last';
+  size := case when backwards then 'last' else 'limit' end;
+  if options ? size then
+    most := noeta._count(task_id, size, options -> size);
+  end if;
+  if options ? 'before_seq' then
+    before_seq := noeta._count(task_id, 'before_seq', options -> 'before_seq');
+  end if;
+  pending := noeta._field(task_id, options, 'pending', 'boolean') is not distinct from 'true';
+end
+$$;
+
+-- sql/conversations/_remembered.sql
+-- Up to "most" events of these types between two seqs, leaving out what has been rewound: the first ones in order, or
+-- the last ones from the end. It jumps over each forgotten part, so it costs no more than what it finds.
+create or replace function noeta._remembered(
+  task_id text, after_seq bigint, before_seq bigint, types text[], most bigint, backwards boolean
+) returns setof noeta._event
+language plpgsql stable as $$
+declare
+  gap noeta._forgotten;
+  got bigint;
+begin
+  while after_seq + 1 < before_seq and most is distinct from 0 loop
+    if backwards then
+      -- The part that the next event lies in, if it does, and otherwise the nearest before it.
+      select f.* into gap from noeta._forgotten f
+      where f.task_id = _remembered.task_id and f.last_seq >= before_seq - 1 order by f.last_seq limit 1;
+      if (gap.first_seq < before_seq) is not true then
+        select f.* into gap from noeta._forgotten f
+        where f.task_id = _remembered.task_id and f.last_seq < before_seq order by f.last_seq desc limit 1;
+      end if;
+      return query
+      select e.* from noeta._event e
+      where e.task_id = _remembered.task_id and e.seq > greatest(after_seq, gap.last_seq) and e.seq < before_seq
+        and e.type = any(types) and jsonb_typeof(e.data) = 'object'
+      order by e.seq desc limit most;
+      before_seq := gap.first_seq;
+    else
+      select f.* into gap from noeta._forgotten f
+      where f.task_id = _remembered.task_id and f.last_seq > after_seq order by f.last_seq limit 1;
+      return query
+      select e.* from noeta._event e
+      where e.task_id = _remembered.task_id and e.seq > after_seq and e.seq < least(before_seq, gap.first_seq)
+        and e.type = any(types) and jsonb_typeof(e.data) = 'object'
+      order by e.seq limit most;
+      after_seq := gap.last_seq;
+    end if;
+    get diagnostics got = row_count;
+    most := most - got;
+  end loop;
+end
+$$;
+
+-- sql/conversations/_without_traceback.sql
+-- JSON with no key "traceback" at any depth. A transcript is shown to end users, and a traceback is for developers.
+create or replace function noeta._without_traceback(value jsonb) returns jsonb
+language plpgsql immutable as $$
+begin
+  if (value @? 'lax $.**.traceback') is not true then
+    return value;
+  elsif jsonb_typeof(value) = 'array' then
+    return (
+      select jsonb_agg(noeta._without_traceback(a.element) order by a.n)
+      from jsonb_array_elements(value) with ordinality a (element, n)
+    );
+  end if;
+  return (
+    select coalesce(jsonb_object_agg(f.key, noeta._without_traceback(f.field)), '{}')
+    from jsonb_each(value - 'traceback') f (key, field)
+  );
+end
+$$;
+
+-- sql/conversations/_if_any.sql
+-- An object with this one field, or an empty one if there is nothing in the value.
+create or replace function noeta._if_any(key text, value jsonb) returns jsonb
+language sql immutable as $$
+  select case when value not in ('null', '""', '[]') then jsonb_set('{}', array[key], value) else '{}' end
+$$;
+
+-- sql/conversations/_is_message.sql
+-- Whether a conversation reads an item as a message.
+create or replace function noeta._is_message(item jsonb) returns boolean
+language sql immutable as $$
+  select case item ->> 'type'
+    when 'Say' then not item ? 'resume'
+    when 'TimerFired' then item ->> 'name' is not null
+    else false
+  end
+$$;
+
+-- sql/conversations/_queued.sql
+-- The inbox seq of the message that a MessageAdded adds, if it names one.
+create or replace function noeta._joined_seq(event noeta._event) returns bigint
+language sql immutable as $$
+  select case when event.data ->> 'inbox_seq' ~ '^[0-9]{1,18}$' then (event.data ->> 'inbox_seq')::bigint end
+$$;
+
+-- An item that is a message, as people read it. Seq 0 is the task's input.
+create or replace function noeta._message(
+  task_id text, inbox_seq bigint, out text text, out origin text, out attachments jsonb, out sender jsonb
+)
+language plpgsql stable as $$
+begin
+  if inbox_seq = 0 then
+    select e.data ->> 'input', case when e.data ? 'parent_id' then 'task' else 'person' end into text, origin
+    from noeta._event e where e.task_id = _message.task_id and e.seq = 1;
+    return;
+  end if;
+
+  select coalesce(i.item ->> 'message', i.item ->> 'text'), i.item -> 'attachments', i.sender, case
+    when i.item ->> 'type' = 'TimerFired' then 'timer'
+    when i.sender ->> 'task_id' = i.task_id then 'system'
+    when i.sender ? 'task_id' then 'task'
+  end
+  into text, attachments, sender, origin
+  from noeta._inbox i where i.task_id = _message.task_id and i.seq = inbox_seq;
+  origin := coalesce(origin, 'person');
+end
+$$;
+
+-- The messages that have yet to join a conversation, in order.
+create or replace function noeta._queued(task noeta._state) returns table (inbox_seq bigint, timing text, wake boolean)
+language plpgsql stable as $$
+declare
+  event noeta._event;
+  queued_from bigint;
+  joined bigint[] := array[]::bigint[];
+begin
+  -- The last message to join says where the queue begins. Later ones may have overtaken it, but not before it was taken.
+  for event in
+    select e.* from noeta._event e
+    where e.task_id = task.task_id and e.seq >= task.log_from
+      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted')
+    order by e.seq desc
+  loop
+    if event.type in ('TaskRewound', 'TaskRestarted') then
+      queued_from := greatest(queued_from, (event.data -> 'through')::bigint + 1);
+      exit;
+    elsif event.type = 'InputTaken' then
+      exit when (event.data -> 'through')::bigint < queued_from;
+    elsif noeta._joined_seq(event) is not null then
+      joined := array_append(joined, noeta._joined_seq(event));
+      queued_from := coalesce(queued_from, noeta._amount(event.data -> 'queued_from')::bigint, joined[1] + 1);
+    end if;
+  end loop;
+
+  if coalesce(queued_from, 0) = 0 and 0 <> all(joined) and (noeta._message(task.task_id, 0)).text ~ '\S' then
+    return query select 0::bigint, 'next_turn', true;
+  end if;
+  return query
+  select i.seq, coalesce(i.item ->> 'when', 'next_turn'), i.wake from noeta._inbox i
+  where i.task_id = task.task_id and i.seq >= coalesce(queued_from, 0) and i.seq <> all(joined)
+    and noeta._is_message(i.item)
+    and (i.item ? 'attachments' or coalesce(i.item ->> 'message', i.item ->> 'text') ~ '\S')
+  order by i.seq;
+end
+$$;
+
+-- sql/conversations/_open_turn.sql
+-- The names of a conversation's open turn, which are the inbox seqs of its messages, in order. Null if none is open.
+-- With "retried", it is the turn that a TaskRetried would open now: one that failed, was stopped, or was cut by a rewind.
+create or replace function noeta._open_turn(task noeta._state, retried boolean default false) returns bigint[]
+language plpgsql stable as $$
+declare
+  event noeta._event;
+  names bigint[];
+begin
+  event.seq := task.seq + 1;
+  loop
+    select e.* into event from noeta._remembered(
+      task.task_id, task.log_from, event.seq, '{MessageAdded,TurnEnded,TaskRewound,TaskRetried}', 1, backwards => true
+    ) e;
+    exit when not found;
+
+    if event.type = 'MessageAdded' then
+      names := array_remove(noeta._joined_seq(event) || names, null);
+      retried := false;
+    elsif event.type = 'TaskRetried' then
+      retried := true;
+    else
+      exit when not retried or event.data ->> 'outcome' = 'answered';
+    end if;
+  end loop;
+  return names;
+end
+$$;
+
+-- sql/conversations/_turn_status.sql
+-- Where the turn with this name stands: "current" if it is open or is the next to begin, "queued" if it is behind
+-- another, and otherwise "over".
+create or replace function noeta._turn_status(task noeta._state, turn bigint) returns text
+language plpgsql stable as $$
+declare
+  names bigint[] := noeta._open_turn(task);
+  queue record;
+begin
+  if turn = any(names) then
+    return 'current';
+  end if;
+
+  select bool_or(q.inbox_seq = turn) as has_it, bool_or(q.inbox_seq < turn and q.wake) as has_earlier into queue
+  from noeta._queued(task) q;
+  if queue.has_it then
+    return case when names is null and not queue.has_earlier then 'current' else 'queued' end;
+  elsif turn = 0 and (noeta._message(task.task_id, 0)).text is not null or exists (
+    select from noeta._inbox i where i.task_id = task.task_id and i.seq = turn and noeta._is_message(i.item)
+  ) then
+    return 'over';
+  end if;
+  raise 'task %: it has no turn %', task.task_id, turn
+    using errcode = '22023', hint = 'A turn''s name is what noeta.say returned, or 0 for the task''s input.';
+end
+$$;
+
+-- sql/conversations/_pending.sql
+-- The text and thinking of each of a task's activities that is streaming.
+create or replace function noeta._streaming(task noeta._state) returns table (activity text, text text, thinking text)
+language plpgsql stable as $$
+begin
+  return query
+  select
+    c.activity collate "default", string_agg(c.text, '' order by c.n) filter (where c.thinking is not true),
+    string_agg(c.text, '' order by c.n) filter (where c.thinking)
+  from noeta._chunk c
+  where c.task_id = task.task_id and c.epoch = task.epoch
+  group by c.activity
+  having noeta._is_live(task, task.epoch, c.activity)
+  order by c.activity;
+end
+$$;
+
+-- The open requests of a task and its descendants, oldest first.
+create or replace function noeta._requests_under(task noeta._state) returns jsonb
+language plpgsql stable as $$
+declare
+  asking text[] := array[task.task_id];
+begin
+  -- Upwards from those that have asked, since a long conversation has many children that have ended.
+  if task.has_children then
+    asking := asking || array(
+      with recursive line (task_id, ancestor) as (
+        select t.task_id, t.parent_id from noeta._task t
+        where t.root_id = task.root_id and t.has_requests and t.outcome is null and t.parent_id is not null
+        union all
+        select line.task_id, (select t.parent_id from noeta._task t where t.task_id = line.ancestor)
+        from line where line.ancestor <> task.task_id
+      )
+      select line.task_id from line where line.ancestor = task.task_id
+    );
+  end if;
+  return (
+    select coalesce(jsonb_agg(to_jsonb(r) order by r.opened_at, r.task_id, r.request_id), '[]')
+    from unnest(asking) id, lateral (select * from noeta.requests asked where asked.task_id = id offset 0) r
+  );
+end
+$$;
+
+-- All that a reader of a conversation needs and its log's entries do not have: the "live" row of a transcript.
+create or replace function noeta._pending(task noeta._state, out text text, out data jsonb)
+language plpgsql stable as $$
+declare
+  live record;
+  names bigint[];
+  queued jsonb;
+  next_turn bigint;
+  retry_at jsonb;
+begin
+  select s.* into live from noeta._streaming(task) s limit 1;
+
+  if task.status <> 'ended' then
+    names := noeta._open_turn(task);
+    with waiting as materialized (select q.* from noeta._queued(task) q)
+    select
+      jsonb_agg(
+        jsonb_build_object('inbox_seq', q.inbox_seq, 'text', m.text, 'timing', q.timing, 'origin', m.origin)
+        || noeta._if_any('attachments', m.attachments) order by q.inbox_seq
+      ),
+      (select min(waiting.inbox_seq) from waiting where waiting.wake)
+    into queued, next_turn
+    from (select * from waiting order by waiting.inbox_seq limit 100) q, noeta._message(task.task_id, q.inbox_seq) m;
+
+    select case e.type when 'ModelFailed' then e.data -> 'retry_at' when 'ModelDelayed' then e.data -> 'until' end
+    into retry_at from noeta._event e
+    where e.task_id = task.task_id and e.type in (
+      'ModelFailed', 'ModelDelayed', 'ModelCalled', 'ModelReplied', 'TurnEnded', 'TaskRewound', 'TaskRetried'
+    )
+    order by e.seq desc limit 1;
+  end if;
+
+  text := coalesce(live.text, '');
+  data := jsonb_build_object(
+    'activity', live.activity, 'thinking', coalesce(live.thinking, ''),
+    'turn', case when names is null then coalesce(to_jsonb(next_turn), queued #> '{0,inbox_seq}') else to_jsonb(names[1]) end,
+    'busy', names is not null or next_turn is not null,
+    'queued', coalesce(queued, '[]'), 'requests', noeta._requests_under(task),
+    'retry_at', case when jsonb_typeof(retry_at) = 'string' then retry_at end, 'stopped', task.stopped
+  );
+end
+$$;
+
+-- sql/conversations/_read_history.sql
+-- Checks one entry of a history, which may be a row of a transcript. Returns it as {"role", "text"}, with a reply's
+-- "calls" or a result's "call_id" and "outcome". Returns null for a role that a model is never shown.
+create or replace function noeta._read_entry(task_id text, what text, entry jsonb) returns jsonb
+language plpgsql immutable as $$
+declare
+  role text;
+  text text;
+begin
+  entry := noeta._object(task_id, what, entry, '{role,text,content,calls,call_id,name,outcome,seq,data,at}');
+  role := coalesce(entry ->> 'role', '');
+  if role in ('notice', 'summary', 'turn_end', 'task_end', 'retry', 'rewind', 'live') then
+    return null;
+  elsif role = 'system' then
+    raise 'task %: % has the role system: leave it out, and put its text in the agent''s instructions', task_id, what
+      using errcode = '22023';
+  elsif role not in ('user', 'assistant', 'tool') then
+    raise 'task %: % must have the role user, assistant or tool, not "%"', task_id, what, left(role, 100)
+      using errcode = '22023';
+  end if;
+
+  entry := coalesce(noeta._field(task_id, entry, 'data', 'object'), '{}') || jsonb_strip_nulls(entry - 'calls')
+    || noeta._if_any('calls', entry -> 'calls');
+  text := coalesce(
+    noeta._field(task_id, entry, 'text', 'string'), noeta._field(task_id, entry, 'content', 'string'), '""'
+  ) #>> '{}';
+
+  -- Providers refuse a blank message, and a transcript's files belong to another task.
+  if role = 'user' and text !~ '\S' then
+    if not entry ? 'attachments' then
+      raise 'task %: % is a message with no text', task_id, what using errcode = '22023';
+    end if;
+    text := '[An attachment, which was not imported]';
+  elsif role = 'tool' and entry ->> 'outcome' not in ('ok', 'failed', 'denied', 'interrupted', 'unknown') then
+    raise 'task %: % must have the outcome ok, failed, denied, interrupted or unknown', task_id, what
+      using errcode = '22023';
+  end if;
+
+  return jsonb_build_object('role', role, 'text', text) || case role
+    when 'assistant' then jsonb_build_object('calls', coalesce(noeta._field(task_id, entry, 'calls', 'array'), '[]'))
+    when 'tool' then jsonb_build_object(
+      'call_id', noeta._id(task_id, 'the call_id of ' || what, entry -> 'call_id'),
+      'outcome', coalesce(entry ->> 'outcome', 'ok')
+    )
+    else '{}'
+  end;
+end
+$$;
+
+-- Checks the history that a conversation starts with, and returns the events that stand for it, each {"type", "data"}.
+create or replace function noeta._read_history(task_id text, history jsonb) returns jsonb[]
+language plpgsql stable as $$
+declare
+  turn_ended constant jsonb :=
+    '{"type": "TurnEnded", "data": {"outcome": "answered", "error": null, "usage": {}, "imported": true}}'::jsonb;
+  events jsonb[] := array[]::jsonb[];
+  what text;
+  entry jsonb;
+  call jsonb;
+  id text;
+  parts jsonb;
+  calls_made int := 0;
+  -- The calls that have no result yet, by the ids that they came with.
+  unanswered jsonb := '{}'::jsonb;
+  answered boolean := false;
+begin
+  history := noeta._payload(task_id, 'the history', history);
+  for i in 0 .. jsonb_array_length(history) - 1 loop
+    what := format('entry %s of the history', i + 1);
+    entry := noeta._read_entry(task_id, what, history -> i);
+    continue when entry is null;
+    exit when entry ->> 'role' <> 'tool' and unanswered <> '{}';
+
+    if entry ->> 'role' = 'user' then
+      if answered then
+        events := array_append(events, turn_ended);
+      end if;
+      events := array_append(events, jsonb_build_object(
+        'type', 'MessageAdded', 'data', jsonb_build_object('text', entry -> 'text', 'origin', 'person')
+      ));
+
+    elsif cardinality(events) = 0 then
+      raise 'task %: a history must begin with a user''s message', task_id using errcode = '22023';
+
+    elsif entry ->> 'role' = 'assistant' then
+      parts := jsonb_path_query_array(entry - '{role,calls}'::text[] || '{"type": "text"}', '$ ? (@.text != "")');
+      for call in select jsonb_array_elements(entry -> 'calls') loop
+        call := noeta._object(task_id, 'a call in ' || what, call, '{call_id,name,arguments,cut_off}');
+        id := noeta._id(task_id, 'each call_id in ' || what, call -> 'call_id');
+        if unanswered ? id then
+          raise 'task %: % has two calls with the id %', task_id, what, id using errcode = '22023';
+        end if;
+        calls_made := calls_made + 1;
+        unanswered := unanswered || jsonb_build_object(id, jsonb_build_object(
+          'call_id', 'call-' || calls_made, 'name', noeta._id(task_id, 'each call''s name in ' || what, call -> 'name')
+        ));
+        parts := parts || (
+          unanswered -> id || jsonb_build_object('type', 'call', 'arguments', coalesce(call ->> 'arguments', '{}'))
+        );
+      end loop;
+      events := array_append(events, jsonb_build_object(
+        'type', 'ModelReplied', 'data', jsonb_build_object('parts', parts, 'usage', '{}'::jsonb)
+      ));
+
+    else
+      id := entry ->> 'call_id';
+      if not unanswered ? id then
+        raise 'task %: % is a result for %, which is no open call of the reply before it', task_id, what, id
+          using errcode = '22023';
+      end if;
+      events := array_append(events, jsonb_build_object(
+        'type', 'ToolFinished',
+        'data', unanswered -> id || jsonb_build_object('outcome', entry -> 'outcome', 'content', entry -> 'text')
+      ));
+      unanswered := unanswered - id;
+    end if;
+    answered := entry @> '{"role": "assistant"}' and entry -> 'calls' = '[]';
+  end loop;
+
+  if unanswered <> '{}' then
+    raise 'task %: the call % in the history has no result directly after its reply',
+      task_id, (select min(k) from jsonb_object_keys(unanswered) k) using errcode = '22023';
+  end if;
+  return case when cardinality(events) > 0 then array_append(events, turn_ended) end;
+end
+$$;
+
+-- Logs those events for a task that has just been created.
+create or replace function noeta._import(task_id text, events jsonb[]) returns void
+language plpgsql as $$
+declare
+  task noeta._state := (noeta._load(array[task_id], patient => true))[1];
+begin
+  task.protocol := 2;
+  perform noeta._save(array[noeta._log_events(task, to_jsonb(events))]);
+end
+$$;
+
+-- sql/files/tables.sql
+-- The bytes of a file, and how many tasks have it. Sharing and freeing both update "holders", so at any isolation level
+-- one of two that race sees the other. Lock these rows after the tasks', in order of id.
+create table noeta._bytes (
+  bytes_id uuid primary key,
+  holders bigint not null,
+  data bytea not null
+);
+
+-- The files that a task has. "id" is the SHA-256 of the bytes, and "seq" is where the task's log stood when it got them.
+create table noeta._file (
+  seq bigint not null,
+  bytes_id uuid not null,
+  size int not null,
+  task_id text collate "C" not null,
+  id text collate "C" not null,
+  primary key (task_id, id)
+);
+
+-- sql/files/attach.sql
+create or replace function noeta.attach(task_id text, data bytea, media_type text, name text default null) returns jsonb
+language plpgsql as $$
+declare
+  reference jsonb;
+  stored uuid;
+  task noeta._state;
+begin
+  if coalesce(octet_length(data), 0) = 0 then
+    raise 'task %: the file is empty', left(task_id, 512) using errcode = '22023';
+  elsif octet_length(data) > 64 * 1024 * 1024 then
+    raise 'task %: the file is % bytes, over the limit of 64 MiB', left(task_id, 512), octet_length(data)
+      using errcode = '54000';
+  end if;
+  reference := noeta._check_reference(left(task_id, 512), jsonb_build_object(
+    'id', encode(sha256(data), 'hex'), 'media_type', media_type, 'name', name, 'size', octet_length(data)
+  ));
+
+  -- The bytes are written before the task is locked, so that its holder does not wait for that.
+  if not exists (select from noeta._file f where f.task_id = attach.task_id and f.id = reference ->> 'id') then
+    stored := gen_random_uuid();
+    insert into noeta._bytes (bytes_id, holders, data) values (stored, 1, data);
+  end if;
+
+  task := (noeta._load(array[task_id], patient => true))[1];
+  if task.task_id is null then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  elsif task.status = 'ended' then
+    raise 'task %: it has ended (%)', task_id, task.outcome using errcode = 'NT002';
+  end if;
+
+  if exists (select from noeta._file f where f.task_id = task.task_id and f.id = reference ->> 'id') then
+    delete from noeta._bytes b where b.bytes_id = stored;
+    return reference;
+  elsif stored is null then
+    -- The task that had them has been deleted meanwhile, and another has its id.
+    return noeta.attach(task_id, data, media_type, name);
+  end if;
+
+  insert into noeta._file (task_id, id, bytes_id, size, seq)
+  values (task.task_id, reference ->> 'id', stored, octet_length(data), task.seq);
+  perform noeta._save(array[noeta._needs_protocol_2(task, 'an attachment')]);
+  return reference;
+end
+$$;
+
+comment on function noeta.attach is
+'Stores a file with a live task, and returns a reference to it: `{"id", "media_type", "name", "size"}`. Give that to
+`say`, or put it in an event. The `id` is the SHA-256 of the bytes, in hex, and a task stores the same bytes only once.
+
+A file stays until the last task that has it is pruned or purged. An empty file raises `22023`, and one of over 64 MiB
+raises `54000`. An unknown task raises `NT001`, and an ended one `NT002`.';
+
+-- sql/files/attachment.sql
+create or replace function noeta.attachment(task_id text, id text) returns bytea
+language plpgsql stable as $$
+declare
+  data bytea;
+begin
+  if not exists (select from noeta._state t where t.task_id = attachment.task_id) then
+    raise 'task %: no such task', left(task_id, 512) using errcode = 'NT001';
+  end if;
+
+  select b.data into data from noeta._bytes b
+  where b.bytes_id = (select f.bytes_id from noeta._file f where f.task_id = attachment.task_id and f.id = attachment.id);
+  if not found then
+    raise 'task %: it has no attachment %', task_id, left(id, 100) using errcode = 'NT001';
+  end if;
+  return data;
+end
+$$;
+
+comment on function noeta.attachment is
+'The bytes of one of a task''s files, by the `id` in its reference. An unknown task or file raises `NT001`.';
+
+-- sql/files/_check_reference.sql
+-- Checks the shape of a reference to a file, and returns it with all its fields.
+create or replace function noeta._check_reference(task_id text, reference jsonb) returns jsonb
+language plpgsql immutable as $$
+declare
+  media_type text;
+begin
+  reference := noeta._object(task_id, 'an attachment', reference, '{id,media_type,name,size}');
+  media_type := lower(noeta._trim(noeta._id(task_id, 'an attachment''s media_type', reference -> 'media_type')));
+  if media_type !~ '^[!-.0-~]+/[!-~][ -~]*$' then
+    raise 'task %: media_type must be like image/png, not "%"', task_id, media_type using errcode = '22023';
+  end if;
+  return jsonb_build_object(
+    'id', noeta._id(task_id, 'an attachment''s id', reference -> 'id'),
+    'media_type', media_type,
+    'name', noeta._id(task_id, 'an attachment''s name', nullif(reference -> 'name', '""'), false),
+    'size', reference -> 'size'
+  );
+end
+$$;
+
+-- The same for a message's attachments, which may be one reference or an array. Returns an array, or null for none.
+create or replace function noeta._check_references(task_id text, attachments jsonb) returns jsonb
+language plpgsql immutable as $$
+begin
+  attachments := '[]'::jsonb || nullif(attachments, 'null');
+  if jsonb_array_length(attachments) > 100 then
+    raise 'task %: % attachments in one message, over the limit of 100', task_id, jsonb_array_length(attachments)
+      using errcode = '54000';
+  end if;
+  return (
+    select jsonb_agg(noeta._check_reference(task_id, a.reference) order by a.n)
+    from jsonb_array_elements(attachments) with ordinality a (reference, n)
+  );
+end
+$$;
+
+-- sql/files/_accept_files.sql
+-- Sees that a locked task has the files of a message, which a task that sends it shares. Returns the item to store.
+create or replace function noeta._accept_files(task noeta._state, item jsonb, sender_id text) returns jsonb
+language plpgsql as $$
+declare
+  reference jsonb;
+  accepted jsonb := '[]'::jsonb;
+  size int;
+begin
+  if sender_id <> task.task_id then
+    perform noeta._share_files(
+      sender_id, task.task_id, array(select a ->> 'id' from jsonb_array_elements(item -> 'attachments') a), task.seq
+    );
+  end if;
+
+  for reference in select jsonb_array_elements(item -> 'attachments') loop
+    select f.size into size from noeta._file f where f.task_id = task.task_id and f.id = reference ->> 'id';
+    if not found then
+      raise 'task %: it has no attachment %', task.task_id, left(reference ->> 'id', 100)
+        using errcode = '22023', hint = 'Store the file with noeta.attach first.';
+    end if;
+    accepted := accepted || (reference || jsonb_build_object('size', size));
+  end loop;
+  return item || jsonb_build_object('attachments', accepted);
+end
+$$;
+
+-- sql/files/_share_files.sql
+-- Gives a locked task some of another's files, without copying their bytes. With no "seq", each keeps the one it had.
+create or replace function noeta._share_files(from_id text, to_id text, ids text[], seq bigint) returns void
+language plpgsql as $$
+declare
+  file noeta._file;
+begin
+  for file in
+    select f.* from noeta._file f
+    where f.task_id = from_id and f.id = any(ids)
+      and not exists (select from noeta._file own where own.task_id = to_id and own.id = f.id offset 0)
+    order by f.bytes_id
+  loop
+    update noeta._bytes b set holders = b.holders + 1 where b.bytes_id = file.bytes_id;
+    insert into noeta._file (task_id, id, bytes_id, size, seq)
+    select to_id, file.id, file.bytes_id, file.size, coalesce(_share_files.seq, file.seq) where found;
+  end loop;
+end
+$$;
+
+-- sql/files/_free_files.sql
+-- Takes their files from tasks that are being deleted, and deletes the bytes that no other task has.
+create or replace function noeta._free_files(task_ids text[]) returns void
+language plpgsql as $$
+declare
+  freed record;
+  remaining bigint;
+begin
+  for freed in
+    with gone as (delete from noeta._file f where f.task_id = any(task_ids) returning f.bytes_id)
+    select gone.bytes_id, count(*) as holders from gone group by gone.bytes_id order by gone.bytes_id
+  loop
+    update noeta._bytes b set holders = b.holders - freed.holders where b.bytes_id = freed.bytes_id
+    returning b.holders into remaining;
+    delete from noeta._bytes b where b.bytes_id = freed.bytes_id and remaining = 0;
+  end loop;
+end
+$$;
+
+-- sql/money/tables.sql
+-- Running totals of what models have used, by UTC day. "scope" is root or tenant, and "key" is that one's id. A total is
+-- the sum of its rows, of which there are as many as have been written at one time: see _add_spent.
+create table noeta._spent (
+  part uuid not null,
+  day date not null,
+  scope text collate "C" not null,
+  key text collate "C" not null,
+  tokens numeric not null,
+  cost numeric not null,
+  primary key (scope, key, day, part)
+) with (fillfactor = 70);
+
+-- sql/money/spent.sql
+create or replace function noeta.spent(root_id text default null, tenant text default null, since timestamptz default null)
+returns jsonb
+language plpgsql stable as $$
+declare
+  root text;
+begin
+  if num_nonnulls(root_id, tenant) <> 1 then
+    raise 'spent takes either a root_id or a tenant' using errcode = '22023';
+  elsif root_id is not null then
+    select t.root_id into root from noeta._state t where t.task_id = spent.root_id;
+    if not found then
+      raise 'task %: no such task', left(root_id, 512) using errcode = 'NT001';
+    elsif root <> root_id then
+      raise 'task %: it is a child, so ask about its root, %', root_id, root using errcode = '22023';
+    end if;
+  end if;
+
+  return (
+    select jsonb_build_object('tokens', coalesce(sum(s.tokens), 0), 'cost', trim_scale(coalesce(sum(s.cost), 0)))
+    from noeta._spent s
+    where s.scope = case when root is null then 'tenant' else 'root' end and s.key = coalesce(root, tenant)
+      and s.day >= coalesce((noeta._readable(since) at time zone 'UTC')::date, '-infinity')
+      and (select (tenant <> noeta._scope()) is not true)
+  );
+end
+$$;
+
+comment on function noeta.spent is
+'What a tree of tasks or a tenant has spent on models: `{"tokens", "cost"}`. Give either `root_id` or `tenant`. `tokens`
+is input and output together, and `cost` is in US dollars. `since` is rounded down to the start of its day in UTC.
+
+It reads running totals, so it stays quick however many calls there have been. They leave out the calls that were made
+before the upgrade from 0.1.0. A tree''s totals are deleted with its root. A tenant''s outlast its tasks, and only
+`purge_many` of the whole tenant deletes them.';
+
+-- sql/money/_amount.sql
+-- A count of tokens or a cost from an event, or null for anything that could not be one. Any handler may log these.
+create or replace function noeta._amount(value jsonb) returns numeric
+language sql immutable as $$
+  select case when jsonb_typeof(value) = 'number' and value >= '0' and value < '1e15' then
+    trim_scale(round(value::numeric, 15))
+  end
+$$;
+
+-- Whether events of this type say what a model call used.
+create or replace function noeta._is_model_call(type text) returns boolean
+language sql immutable as $$
+  select type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
+$$;
+
+-- sql/money/_add_spent.sql
+-- Adds what a holder's checked events have used to the totals of its tree and its tenant.
+-- It takes a row that nobody has locked, or makes one. So tasks that share a total never wait for each other.
+create or replace function noeta._add_spent(task noeta._state, events jsonb) returns void
+language plpgsql as $$
+declare
+  today date := (noeta._now() at time zone 'UTC')::date;
+  used record;
+  total record;
+  place tid;
+begin
+  select
+    coalesce(sum(noeta._amount(e #> '{data,usage,input_tokens}')::bigint), 0)
+    + coalesce(sum(noeta._amount(e #> '{data,usage,output_tokens}')::bigint), 0) as tokens,
+    coalesce(sum(noeta._amount(e #> '{data,cost}')), 0) as cost
+  into used from jsonb_array_elements(events) e where noeta._is_model_call(e ->> 'type');
+
+  for total in
+    select v.* from (values ('root', task.root_id), ('tenant', task.tenant)) v (scope, key)
+    where v.key is not null and used.tokens + used.cost > 0
+  loop
+    select s.ctid into place from noeta._spent s
+    where s.scope = total.scope and s.key = total.key and s.day = today limit 1 for no key update skip locked;
+    if found then
+      update noeta._spent s set tokens = s.tokens + used.tokens, cost = s.cost + used.cost where s.ctid = place;
+    else
+      insert into noeta._spent (scope, key, day, part, tokens, cost)
+      values (total.scope, total.key, today, gen_random_uuid(), used.tokens, used.cost);
+    end if;
   end loop;
 end
 $$;
@@ -6745,7 +8180,7 @@ language plpgsql as $$
 declare
   -- The views call _now and current_tenant.
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
-    request_channel, next_due, check, current_tenant, find, next_run}'::text[];
+    request_channel, next_due, check, current_tenant, find, next_run, attachment, spent}'::text[];
 begin
   if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker', 'eraser') then
     raise 'access must be reader, sender, approver, worker or eraser, not "%"', left(access, 100)
@@ -6753,10 +8188,10 @@ begin
   end if;
   if access <> 'reader' and access <> 'eraser' then
     functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label, schedule,
-      unschedule, pause_schedule, run_schedule, throttle, pause_throttle}'::text[];
+      unschedule, pause_schedule, run_schedule, throttle, pause_throttle, attach, stop_turn}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
-    when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
+    when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many, rewind}'
     when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, tick, leave}'
     when 'eraser' then '{purge, purge_many, prune}'
   end::text[];
@@ -6784,9 +8219,9 @@ the owner can touch a table.
 
 | `access` | May |
 |---|---|
-| `reader` | read the views, transcripts and usage; `find`, `watch` and `check` |
-| `sender` | that, and start, label, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
-| `approver` | all that a sender may, and `answer`, `resume`, `retry` and `fork` |
+| `reader` | read the views, transcripts, attachments and usage; `find`, `watch` and `check` |
+| `sender` | that, and start, label, stop, cancel, attach files to and deliver to tasks; but send no `Answer` or `resume` by any route |
+| `approver` | all that a sender may, and `answer`, `resume`, `retry`, `fork` and `rewind` |
 | `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |
 | `eraser` | all that a reader may, and `purge`, `purge_many` and `prune`, which cannot be undone |';
 
@@ -6849,7 +8284,7 @@ language plpgsql stable as $$
 begin
   return (
     select coalesce(max(e.seq), task.log_from) from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type in ('TaskRetried', 'TaskForked')
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type in ('TaskRetried', 'TaskForked', 'TaskRewound')
   );
 end
 $$;
@@ -7135,8 +8570,8 @@ end
 $$;
 
 comment on function noeta.prune is
-'Deletes trees whose every task ended at least `older_than` ago, with their logs and inboxes, oldest first. Returns how
-many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
+'Deletes trees whose every task ended at least `older_than` ago, with their logs, inboxes and files, oldest first.
+Returns how many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
 a tree, and passes over one in which a row is locked. It needs `eraser` access.
 
 `filters` may have `kind`, `queue`, `tenant`, `labels` and `outcome`, as for `find`, which a tree''s root must match.
@@ -7282,6 +8717,7 @@ declare
   source text := 'noeta._task t';
   at text := 'coalesce(t.active_at, t.ended_at, t.created_at)';
   roots text[];
+  is_whole_tenant boolean;
 begin
   perform noeta._check_purge(max_rows);
   filters := noeta._object('(any)', 'the filters', noeta._printable('(any)', filters), '{tenant,labels}');
@@ -7295,8 +8731,9 @@ begin
     at := 'l.active_at';
   end if;
 
+  is_whole_tenant := not filters ? 'labels' and (filters ->> 'tenant' <> noeta._scope()) is not true;
   -- First, or they would start more.
-  if not filters ? 'labels' and (filters ->> 'tenant' <> noeta._scope()) is not true then
+  if is_whole_tenant then
     delete from noeta._timetable s where s.tenant = filters ->> 'tenant';
   end if;
 
@@ -7310,6 +8747,10 @@ begin
 
   deleted := noeta._purge(roots, max_rows);
   done := not exists (select from noeta._page(source, at, conditions, 'infinity', '', 1));
+  -- Last, when no task is left to add to them.
+  if done and is_whole_tenant then
+    delete from noeta._spent s where s.scope = 'tenant' and s.key = filters ->> 'tenant';
+  end if;
   return next;
 end
 $$;
@@ -7317,7 +8758,8 @@ $$;
 comment on function noeta.purge_many is
 'Purges the trees whose roots match `filters`, which has a `tenant`, `labels`, or both, as for `find`. An empty filter
 raises `22023`. Call it, committing each time, until `done`. Each call takes up to a tenth as many trees as `max_rows`,
-and the others run on until their turn comes. With a `tenant` alone, it also deletes that tenant''s schedules.';
+and the others run on until their turn comes. With a `tenant` alone, it also deletes that tenant''s schedules, and
+its totals in `spent`.';
 
 -- sql/retention/_check_purge.sql
 create or replace function noeta._check_purge(max_rows int) returns void
@@ -7506,7 +8948,11 @@ begin
   delete from noeta._label l where l.task_id = any(task_ids);
   delete from noeta._published p where p.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
+  delete from noeta._forgotten f where f.task_id = any(task_ids);
+  delete from noeta._spent s where s.scope = 'root' and s.key = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
+  -- After the tasks' rows, whose deletion has waited for any fork that is sharing their files.
+  perform noeta._free_files(task_ids);
 
   -- Last, because renew and stream write these beside the task's lock. The deletion of its row has waited for them.
   delete from noeta._renewal r where r.task_id = any(task_ids);
@@ -7588,7 +9034,8 @@ these types:
 | `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `handed_over`, with the task that a unique key passed `to` and the `seqs` of the items that went with it; `fault`. It is the last event, unless the task is retried |
 | `TaskRestarted` | `input`, `unread`, `concurrency` (the key), `tenant`, `context`; `through`, the inbox seq of the last item taken |
 | `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the items that were `handed_over`, the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
-| `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |';
+| `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |
+| `TaskRewound` | `before_seq`, `sender`, `on_behalf_of`. Holders are no longer given the events from `before_seq` up to this one. Messages, answers and stops up to the inbox seq `through` are void. `children`, `timers` and `usage` are the task''s as they now stand, and `calls` counts all its tool calls, whose ids must not be used again |';
 
 create or replace view noeta.inbox as
 select
@@ -7660,6 +9107,45 @@ comment on view noeta.schedules is
 'Every schedule. `next_run_at` is the time that its next run is for, which is in the past while that waits for a
 worker or its turn. `last_status` is the last run''s outcome or, until it has one, its status. `error` says why a run
 could not be started, which is tried again each minute. `changed_by` is who last set, paused or resumed it.';
+
+-- sql/money/model_calls.sql
+-- An imported history has epoch 0, which no holder has. The view calls no private function, since its reader could not.
+create or replace view noeta.model_calls as
+select
+  e.task_id, t.root_id, t.tenant, e.seq,
+  case when jsonb_typeof(e.data -> 'model') = 'string' then e.data ->> 'model' end as model,
+  coalesce(used.requests, 0)::bigint as requests,
+  coalesce(used.input_tokens, 0)::bigint as input_tokens,
+  coalesce(used.output_tokens, 0)::bigint as output_tokens,
+  coalesce(used.cache_read_tokens, 0)::bigint as cache_read_tokens,
+  coalesce(used.cache_write_tokens, 0)::bigint as cache_write_tokens,
+  used.cost, e.at
+from noeta._event e
+inner join noeta._task t on e.task_id = t.task_id
+cross join lateral (
+  select
+    max(field.amount) filter (where field.key = 'requests') as requests,
+    max(field.amount) filter (where field.key = 'input_tokens') as input_tokens,
+    max(field.amount) filter (where field.key = 'output_tokens') as output_tokens,
+    max(field.amount) filter (where field.key = 'cache_read_tokens') as cache_read_tokens,
+    max(field.amount) filter (where field.key = 'cache_write_tokens') as cache_write_tokens,
+    max(field.amount) filter (where field.key = 'cost') as cost
+  from (
+    select given.key, trim_scale(round(given.value::numeric, 15)) as amount
+    from jsonb_each(
+      case when jsonb_typeof(e.data -> 'usage') = 'object' then e.data -> 'usage' else '{}' end
+      || jsonb_build_object('cost', e.data -> 'cost')
+    ) given
+    where jsonb_typeof(given.value) = 'number' and given.value >= '0' and given.value < '1e15'
+  ) field
+) used
+where e.type in ('ModelReplied', 'ModelFailed', 'UsageRecorded') and e.epoch > 0 and e.seq > coalesce(t.forked_seq, 0)
+  and case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end;
+
+comment on view noeta.model_calls is
+'Every model call: a row for each `ModelReplied`, `ModelFailed` and `UsageRecorded` event. `cost` is in US dollars, and
+is null if the event has none. Calls that were rewound still count. Those that a fork copied, and the replies in an
+imported history, do not. The view reads the logs, so use `spent` for a total that you need often.';
 
 -- sql/settings.sql
 -- Every public function runs as the schema's owner, on a search path that no caller can change. The private ones

@@ -29,11 +29,13 @@
 --   append_many  --------------> _append_plain, or _append_all: _load, _fence, _apply (_track, _hand_back), _save
 --
 -- Lock order. Ancestors first, then by id: (depth, task_id). A call that waits takes all its locks, through _lock,
--- before it writes. claim, renew, sweep and append_many lock in any order, because they skip what is busy.
+-- before it writes. claim, renew, sweep and append_many lock in any order, because they skip what is busy. Files' bytes
+-- are locked after tasks, by id.
 
 -- Storage
 \ir tables.sql
 \ir tenants/tables.sql
+\ir conversations/tables.sql
 \ir tenants/_scope.sql
 \ir storage/_state.sql
 \ir storage/_lock_rows.sql
@@ -167,6 +169,7 @@
 \ir requests/_open_request.sql
 \ir requests/_check_questions.sql
 \ir requests/_accept_answer.sql
+\ir requests/_note_edit.sql
 \ir requests/_read_answers.sql
 \ir requests/_read_answer.sql
 \ir requests/_read_answer_label.sql
@@ -251,11 +254,12 @@
 \ir throttles/_lock_throttle.sql
 \ir throttles/_drop_old_turns.sql
 
--- Going back: retry and fork
+-- Going back: retry, fork and rewind
 \ir back/retry.sql
 \ir back/retry_many.sql
 \ir back/fork.sql
 \ir back/fork_many.sql
+\ir back/rewind.sql
 \ir back/_retry.sql
 \ir back/_fault.sql
 \ir back/_find_step.sql
@@ -267,6 +271,15 @@
 \ir back/_check_past.sql
 \ir back/_reopen.sql
 \ir back/_ordered_by.sql
+\ir back/_retry_turn.sql
+\ir back/_branch.sql
+\ir back/_log_rewind.sql
+\ir back/_rewind_timers.sql
+\ir back/_timers_before.sql
+\ir back/_recall.sql
+\ir back/_take_all.sql
+\ir back/_has_steps.sql
+\ir back/_has_messages.sql
 
 -- Deploys: getting a task to a worker whose code fits its log
 \ir deploys/_pass_on.sql
@@ -275,14 +288,41 @@
 \ir deploys/_adopt.sql
 \ir deploys/_adopt_at.sql
 \ir deploys/leave.sql
+\ir deploys/_needs_protocol_2.sql
 
 -- Conversations: an agent's log as people read it, and text that is still streaming
 \ir conversations/transcript.sql
 \ir conversations/usage.sql
 \ir conversations/stream.sql
+\ir conversations/stop_turn.sql
 \ir conversations/_entries_for.sql
 \ir conversations/_is_live.sql
 \ir conversations/_drop_dead_text.sql
+\ir conversations/_page_options.sql
+\ir conversations/_remembered.sql
+\ir conversations/_without_traceback.sql
+\ir conversations/_if_any.sql
+\ir conversations/_is_message.sql
+\ir conversations/_queued.sql
+\ir conversations/_open_turn.sql
+\ir conversations/_turn_status.sql
+\ir conversations/_pending.sql
+\ir conversations/_read_history.sql
+
+-- Files, which are stored beside the log
+\ir files/tables.sql
+\ir files/attach.sql
+\ir files/attachment.sql
+\ir files/_check_reference.sql
+\ir files/_accept_files.sql
+\ir files/_share_files.sql
+\ir files/_free_files.sql
+
+-- Money: what model calls have used
+\ir money/tables.sql
+\ir money/spent.sql
+\ir money/_amount.sql
+\ir money/_add_spent.sql
 
 -- Tenants. _scope is with the storage, which it filters
 \ir tenants/current_tenant.sql
@@ -357,4 +397,5 @@
 -- Views, and the settings that the functions run under
 \ir views.sql
 \ir schedules/schedules.sql
+\ir money/model_calls.sql
 \ir settings.sql

@@ -105,7 +105,9 @@ create table noeta._task (
   timeout float8,
   timeout_at timestamptz,
   -- See _touch. It is null for a task that has done nothing since 0.1.0.
-  active_at timestamptz
+  active_at timestamptz,
+  -- The seq of a fork's TaskForked. The events before it are copies, which have cost this task nothing.
+  forked_seq bigint
 ) with (fillfactor = 85);
 
 -- A task is in at most one of these two, and one that waits without a due time is in neither.
@@ -118,6 +120,7 @@ create index _task_holding on noeta._task (lane) where lane <> 0 and holder is n
 create index _task_ended on noeta._task (ended_at) where parent_id is null and ended_at is not null;
 create index _task_stopped on noeta._task (task_id) where stopped is not null;
 create index _task_children on noeta._task (parent_id, group_id) where parent_id is not null;
+create index _task_asking on noeta._task (root_id) where parent_id is not null and has_requests and outcome is null;
 create index _task_keeping on noeta._task (held_lane) where held_lane is not null;
 create index _task_timeout on noeta._task (queue, timeout_at) where timeout_at is not null;
 create index _task_active on noeta._task (coalesce(active_at, ended_at, created_at));
@@ -209,6 +212,7 @@ create table noeta._chunk (
   task_id text collate "C" not null,
   activity text collate "C" not null,
   text text not null,
+  thinking boolean,
   primary key (task_id, epoch, activity, n)
 );
 

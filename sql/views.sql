@@ -68,7 +68,8 @@ these types:
 | `TaskEnded` | `outcome`, `result` or `error`, `usage`; `unread`, if any was; `handed_over`, with the task that a unique key passed `to` and the `seqs` of the items that went with it; `fault`. It is the last event, unless the task is retried |
 | `TaskRestarted` | `input`, `unread`, `concurrency` (the key), `tenant`, `context`; `through`, the inbox seq of the last item taken |
 | `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the items that were `handed_over`, the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
-| `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |';
+| `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |
+| `TaskRewound` | `before_seq`, `sender`, `on_behalf_of`. Holders are no longer given the events from `before_seq` up to this one. Messages, answers and stops up to the inbox seq `through` are void. `children`, `timers` and `usage` are the task''s as they now stand, and `calls` counts all its tool calls, whose ids must not be used again |';
 
 create view noeta.inbox as
 select

@@ -115,13 +115,17 @@ def public_objects(dsn: str) -> list[PublicObject]:
 
 
 def render(dsn: str) -> str:
-    objects = public_objects(dsn)
+    overloads: dict[str, list[PublicObject]] = {}
+    for each in public_objects(dsn):
+        overloads.setdefault(each.name, []).append(each)
     parts = [INTRODUCTION, "| Name | What it is for |\n|---|---|"]
-    parts += [f"| [`{each.name}`](#noeta{each.name}) | {each.summary} |" for each in objects]
-    for each in objects:
-        parts.append(f"\n## noeta.{each.name}\n\n```sql\n{each.signature}\n```\n\n{each.description}")
-        if each.notes:
-            parts += ["", *(f"- {' '.join(note.split())}" for note in each.notes)]
+    parts += [f"| [`{name}`](#noeta{name}) | {forms[0].summary} |" for name, forms in overloads.items()]
+    for name, forms in overloads.items():
+        parts.append(f"\n## noeta.{name}")
+        for each in forms:
+            parts.append(f"\n```sql\n{each.signature}\n```\n\n{each.description}")
+            if each.notes:
+                parts += ["", *(f"- {' '.join(note.split())}" for note in each.notes)]
     return "\n".join(parts) + "\n"
 
 

@@ -3,7 +3,7 @@ language plpgsql as $$
 declare
   -- The views call _now and current_tenant.
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
-    request_channel, next_due, check, current_tenant, find, next_run}'::text[];
+    request_channel, next_due, check, current_tenant, find, next_run, attachment, spent}'::text[];
 begin
   if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker', 'eraser') then
     raise 'access must be reader, sender, approver, worker or eraser, not "%"', left(access, 100)
@@ -11,10 +11,10 @@ begin
   end if;
   if access <> 'reader' and access <> 'eraser' then
     functions := functions || '{start, start_many, say, signal, cancel, deliver, deliver_many, offer, label, schedule,
-      unschedule, pause_schedule, run_schedule, throttle, pause_throttle}'::text[];
+      unschedule, pause_schedule, run_schedule, throttle, pause_throttle, attach, stop_turn}'::text[];
   end if;
   functions := functions || ('_as_' || access) || case access
-    when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many}'
+    when 'approver' then '{answer, resume, retry, retry_many, fork, fork_many, rewind}'
     when 'worker' then '{claim, take, append, append_many, renew, stream, sweep, tick, leave}'
     when 'eraser' then '{purge, purge_many, prune}'
   end::text[];
@@ -42,8 +42,8 @@ the owner can touch a table.
 
 | `access` | May |
 |---|---|
-| `reader` | read the views, transcripts and usage; `find`, `watch` and `check` |
-| `sender` | that, and start, label, cancel and deliver to tasks; but send no `Answer` or `resume` by any route |
-| `approver` | all that a sender may, and `answer`, `resume`, `retry` and `fork` |
+| `reader` | read the views, transcripts, attachments and usage; `find`, `watch` and `check` |
+| `sender` | that, and start, label, stop, cancel, attach files to and deliver to tasks; but send no `Answer` or `resume` by any route |
+| `approver` | all that a sender may, and `answer`, `resume`, `retry`, `fork` and `rewind` |
 | `worker` | all that a sender may, and claim, append, renew, stream, sweep and leave |
 | `eraser` | all that a reader may, and `purge`, `purge_many` and `prune`, which cannot be undone |';

@@ -37,16 +37,7 @@ begin
     order by e.seq desc limit 1
   ), task.log_from));
 
-  insert into noeta._timer (task_id, name, fire_at, text, set_seq)
-  select task.task_id, last.data ->> 'name', noeta._time(task.task_id, 'at', last.data -> 'at'), last.data ->> 'text',
-    last.seq
-  from (
-    select distinct on (e.data ->> 'name') e.seq, e.data from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type = 'core/timer'
-    order by e.data ->> 'name', e.seq desc
-  ) last
-  where last.data -> 'at' <> 'null'
-    and noeta._first_seq(task.task_id, format('timer:%s:%s', last.data ->> 'name', last.seq)) is null;
+  insert into noeta._timer select m.* from noeta._timers_before(task_id, task.seq + 1, task.inbox_seq) m;
   task.timer_at := (select min(t.fire_at) from noeta._timer t where t.task_id = task.task_id);
 
   perform noeta._save(array[noeta._announce(task)]);

@@ -77,11 +77,8 @@ begin
   end if;
 
   -- All that came before goes into the log first, so that a reader can tell which Cancels and ends are void.
-  task.handed_seq := task.taken_seq;
-  while task.taken_seq < task.inbox_seq loop
-    task := noeta._take(task, noeta._now());
-  end loop;
-  if task.cancel_seq is not null or task.has_children
+  task := noeta._take_all(task);
+  if task.cancel_seq is not null or task.has_children or noeta._has_messages(task)
     or exists (select from noeta._standing(id, task.log_from, task.seq)) then
     task.protocol := greatest(task.protocol, 2);
   end if;

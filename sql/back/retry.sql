@@ -11,12 +11,14 @@ begin
     raise 'task %: it is a child, so retry its root, %', task_id, task.root_id using errcode = '22023';
   elsif noeta._is_purging(task_id) then
     raise 'task %: it is being purged', task_id using errcode = 'NT001';
-  elsif coalesce(task.outcome, '') not in ('failed', 'cancelled') then
-    raise 'task %: only a failed or cancelled task can be retried, and it is %',
-      task_id, coalesce(task.outcome, task.status) using errcode = '22023';
   end if;
 
-  if not noeta._retry(task, from_step, noeta._ordered_by(task_id, on_behalf_of)) then
+  if coalesce(task.outcome, '') not in ('failed', 'cancelled') then
+    if task.outcome is not null or not noeta._retry_turn(task, from_step, noeta._ordered_by(task_id, on_behalf_of)) then
+      raise 'task %: only a failed or cancelled task can be retried, and it is %',
+        task_id, coalesce(task.outcome, task.status) using errcode = '22023';
+    end if;
+  elsif not noeta._retry(task, from_step, noeta._ordered_by(task_id, on_behalf_of)) then
     raise 'task %: neither it nor a child that it needs has a step "%"', task_id, left(from_step, 512)
       using errcode = '22023';
   end if;
@@ -32,4 +34,7 @@ needs are retried with it, and a `from_step` that it does not have is looked for
 
 If a step, a child or a signal was begun after the failure, that may have undone earlier steps. Then it raises `22023`
 until a step is named. It also does while a cancelled child is still cleaning up, though it first gives one three
-seconds from the task''s end. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';
+seconds from the task''s end. It needs `approver` access, and records the caller''s role and `on_behalf_of`.
+
+A live conversation can be retried between turns. Its last turn then goes on, if that failed, was stopped, or was cut
+short by `rewind`. After a turn that was answered, it raises `22023`: rewind to the answer first.';

@@ -104,7 +104,7 @@ fires due timers, logs `InputTaken` and, if the wait is met, `TaskWoken`. A task
 |---|---|
 | `epoch` | pass it to `append`, `take` and `renew`. Epochs grow, stay below 2^53, and are not consecutive |
 | `snapshot`, `snapshot_seq` | the latest snapshot, and the last event folded into it |
-| `events`, `seq` | the events after the snapshot, or else from `TaskCreated` or the last `TaskRestarted` on, as `{"seq", "type", "data"}`, and the seq of the last of them |
+| `events`, `seq` | the events after the snapshot, or else from `TaskCreated` or the last `TaskRestarted` on, as `{"seq", "type", "data"}`, and the seq of the last of them. Events that were rewound are left out |
 | `inputs` | for a worker that does not fold the log: every item taken since the task last waited, each with its `seq` and `sender`, and `"wake": false` if it was sent so |
 | `more` | the log or inbox did not fit in one part of about 4 MiB: call `take` until it is false |
 | `cancelled` | the task has had a full cancel, and can only clean up and end |

@@ -10,7 +10,7 @@ begin
   chunks := noeta._printable(null, noeta._batch('chunks', chunks));
   for i in 0 .. jsonb_array_length(chunks) - 1 loop
     piece.task_id := noeta._id(null, 'task_id', chunks -> i -> 'task_id');
-    chunk := noeta._object(piece.task_id, 'a chunk', chunks -> i, '{task_id,epoch,activity,n,text,done}');
+    chunk := noeta._object(piece.task_id, 'a chunk', chunks -> i, '{task_id,epoch,activity,n,text,thinking,done}');
     piece.epoch := noeta._count(piece.task_id, 'epoch', chunk -> 'epoch');
     piece.activity := noeta._id(piece.task_id, 'activity', chunk -> 'activity');
 
@@ -25,6 +25,7 @@ begin
     piece.text := noeta._payload(
       piece.task_id, 'a chunk', noeta._field(piece.task_id, chunk, 'text', 'string', true)
     ) #>> '{}';
+    piece.thinking := noeta._field(piece.task_id, chunk, 'thinking', 'boolean')::boolean;
     -- Only a deletion waits for this lock, so no delivery holds text up. A chunk that slips in as its claim ends is
     -- never read: see _is_live.
     select t.* into task from noeta._state t where t.task_id = piece.task_id for key share skip locked;
@@ -45,6 +46,7 @@ comment on function noeta.stream is
 'Adds to the live text of activities in flight, which `transcript` shows and the log never has. `chunks` is a JSON array
 of `{"task_id", "epoch", "activity", "n", "text"}`, where `n` counts an activity''s chunks from 1, so that sending one
 twice is harmless. Returns a row for each, in order: false if that claim or activity is over. Watchers are notified.
+A chunk with `"thinking": true` is counted with the others, and shows only as the `thinking` of a `pending` transcript.
 
 The text vanishes with the append that finishes its activity, or with the claim. `{"task_id", "epoch", "activity",
 "done": true}` then frees its storage, which `sweep` otherwise does.';

@@ -6,16 +6,16 @@ begin
   end if;
   return (
     with recursive tree as (
-      select usage.task_id collate "C" as task_id
+      select t.task_id, coalesce(t.forked_seq, 0) as after_seq from noeta._task t where t.task_id = usage.task_id
       union all
-      select unnest(array(select c.task_id from noeta._task c where c.parent_id = tree.task_id)) from tree
+      select unnest(array(select c.task_id from noeta._task c where c.parent_id = tree.task_id)), 0 from tree
     ),
     total as (
       select spent.key, sum(spent.value::numeric) as amount
       from tree,
         lateral (
           select e.data -> 'usage' as usage from noeta._event e
-          where e.task_id = tree.task_id and e.type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
+          where e.task_id = tree.task_id and e.seq > tree.after_seq and noeta._is_model_call(e.type)
             and jsonb_typeof(e.data -> 'usage') = 'object'
           offset 0
         ) event,
@@ -30,4 +30,5 @@ $$;
 
 comment on function noeta.usage is
 'What a task and all its descendants, live or ended, have spent on models so far: `requests`, `input_tokens`,
-`output_tokens`, `cache_read_tokens` and `cache_write_tokens`.';
+`output_tokens`, `cache_read_tokens` and `cache_write_tokens`. What was rewound still counts, and what a fork copied
+does not.';

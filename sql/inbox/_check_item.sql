@@ -8,10 +8,14 @@ begin
       || jsonb_build_object('name', noeta._id(task_id, 'a signal''s name', item -> 'name'));
 
   when 'Say' then
-    item := noeta._object(task_id, 'a Say', item, '{type,message,when,resume}') || jsonb_build_object(
+    item := noeta._object(task_id, 'a Say', item, '{type,message,when,resume,attachments}') || jsonb_build_object(
       'message', noeta._field(task_id, item, 'message', 'string', true),
       'when', coalesce(item ->> 'when', 'next_turn')
     );
+    if item ? 'attachments' then
+      item := item - 'attachments'
+        || noeta._if_any('attachments', noeta._check_references(task_id, item -> 'attachments'));
+    end if;
     if item ->> 'when' not in ('next_turn', 'now') then
       raise 'task %: timing must be next_turn or now, not "%"', task_id, left(item ->> 'when', 100)
         using errcode = '22023';
@@ -42,10 +46,15 @@ begin
     end if;
 
   when 'Cancel' then
-    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only}') || jsonb_build_object(
+    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only,turn}') || jsonb_build_object(
       'reason', noeta._field(task_id, item, 'reason', 'string'),
       'turn_only', coalesce(noeta._field(task_id, item, 'turn_only', 'boolean'), 'false')
     );
+    if item ->> 'turn' is null then
+      item := item - 'turn';
+    elsif noeta._count(task_id, 'turn', item -> 'turn') is not null and item -> 'turn_only' = 'false' then
+      raise 'task %: a Cancel that names a turn needs "turn_only": true', task_id using errcode = '22023';
+    end if;
 
   when 'ChildEnded', 'TimerFired' then
     raise 'task %: only the kernel delivers %', task_id, item ->> 'type' using errcode = '22023';

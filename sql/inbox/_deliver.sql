@@ -65,6 +65,10 @@ begin
         using errcode = case when delivery.sender ? 'task_id' then 'NT010' else 'NT002' end;
     end if;
 
+    if delivery.item ? 'turn' then
+      continue when noeta._turn_status(task, (delivery.item -> 'turn')::bigint) = 'over';
+    end if;
+
     task := noeta._receive(task, delivery);
     seqs[n] := task.inbox_seq;
 

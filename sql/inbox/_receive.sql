@@ -10,6 +10,9 @@ declare
 begin
   if type = 'Answer' then
     item := noeta._accept_answer(task, item);
+    if item @> '{"decision": "allow"}' and item #> '{data,arguments}' is not null then
+      task := noeta._note_edit(task, item);
+    end if;
   elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
     raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
       using errcode = '22023';
@@ -21,6 +24,11 @@ begin
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
     -- Before the task has read the first, a second is only a repeat of it.
     item := item || '{"again": true}';
+  end if;
+
+  if item ? 'attachments' then
+    task := noeta._needs_protocol_2(task, 'an attachment');
+    item := noeta._accept_files(task, item, delivery.sender ->> 'task_id');
   end if;
 
   -- A wait that has been met and has woken the task is not read again.

@@ -19,7 +19,8 @@ comment on function noeta.answer is
 'Answers an open request, and returns the answer''s inbox seq. The first answer wins: a later one changes nothing, and
 returns the first one''s seq.
 
-- An approval takes `decision`, `allow` or `deny`, and optionally `always`, and a reason as `data`.
+- An approval takes `decision`, `allow` or `deny`, and optionally `always`, and a reason as `data`. To edit a tool''s
+  call, allow it with the `data` `{"arguments": {...}}`.
 - A question takes `data`: `{"answers": {"<id>": {"selected": ["<label>"], "other": "<text>"}}}`, with every question
   answered. A plain JSON string answers a single question, and selects the option that has that label, if one does.
   The item''s `answers` field holds the full form either way.

@@ -5,7 +5,7 @@ language plpgsql stable as $$
 begin
   return (
     select coalesce(max(e.seq), task.log_from) from noeta._event e
-    where e.task_id = task.task_id and e.seq > task.log_from and e.type in ('TaskRetried', 'TaskForked')
+    where e.task_id = task.task_id and e.seq > task.log_from and e.type in ('TaskRetried', 'TaskForked', 'TaskRewound')
   );
 end
 $$;

@@ -16,6 +16,10 @@ begin
   end if;
 
   successor := noeta._create_task(freed.spec, null::noeta._state, null::noeta._state);
+  perform noeta._share_files(task.task_id, successor, array(
+    select a ->> 'id' from noeta._inbox i, jsonb_array_elements(i.item -> 'attachments') a
+    where i.task_id = task.task_id and i.seq = any(seqs)
+  ), 1);
   -- Their senders were checked as they came, and another tenant's task may have one of those ids by now.
   given := noeta._deliver(array(
     select (successor, i.item, i.dedupe_key, i.wake, false, i.sender - 'task_id')::noeta._delivery from noeta._inbox i

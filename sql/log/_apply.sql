@@ -30,6 +30,9 @@ begin
 
   if events <> '[]' then
     task := noeta._log_events(task, events);
+    if events @? '$[*] ? (exists(@.data.usage) || exists(@.data.cost))' then
+      perform noeta._add_spent(task, events);
+    end if;
   end if;
 
   -- The snapshot stands before the kernel's records of this append, which the holder has not folded yet.

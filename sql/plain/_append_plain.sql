@@ -1,8 +1,9 @@
 -- Makes those appends that are plain, and returns their places in the array, with the tasks' new seq and status.
 --
 -- A plain one is by the holder of a running task that has nothing unread, no wait, no cancel, no key and no lost
--- attempt. It logs small events, and does at most one more thing: begins the only activity, finishes that, waits for
--- one signal, or completes a task with no relatives. This is _fence and _apply for those. It never waits or raises.
+-- attempt. It logs small events, none of which is a model call's, and does at most one more thing: begins the only
+-- activity, finishes that, waits for one signal, or completes a task with no relatives. This is _fence and _apply for
+-- those. It never waits or raises.
 create function noeta._append_plain(appends jsonb) returns table (n bigint, seq bigint, status text)
 language plpgsql as $$
 declare
@@ -63,6 +64,7 @@ begin
       select from jsonb_array_elements(asked.events) e
       where case when jsonb_typeof(e) = 'object' then
         e - '{type,data}'::text[] = '{}' and noeta._is_name(e -> 'type') and not noeta._is_kernels(e ->> 'type')
+        and not noeta._is_model_call(e ->> 'type')
       end is not true
     ))
   ),

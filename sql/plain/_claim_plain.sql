@@ -1,5 +1,5 @@
--- Claims locked, ready tasks if all of them are plain, and otherwise none. A plain one is small, lost no worker, has no
--- timer due, and has either no wait or one that is met. This is _grant and _take for them.
+-- Claims locked, ready tasks if all of them are plain, and otherwise none. A plain one is small, lost no worker, was
+-- never rewound, has no timer due, and has either no wait or one that is met. This is _grant and _take for them.
 create function noeta._claim_plain(task_ids text[], worker text, lease interval)
 returns table (
   task_id text, kind text, epoch bigint, seq bigint, inputs jsonb, snapshot jsonb, events jsonb, more boolean,
@@ -36,7 +36,7 @@ begin
       lateral (
         select
           to_jsonb(array_agg((e.seq, e.type, e.data)::noeta._entry) filter (where e.bytes <= 8192)) as events,
-          sum(e.bytes) as bytes, max(e.bytes) as largest
+          sum(e.bytes) as bytes, max(e.bytes) as largest, bool_or(e.type = 'TaskRewound') as is_rewound
         from (select * from noeta._event e where e.task_id = p.task_id and e.seq >= t.log_from order by e.seq) e
       ) log,
       lateral (
@@ -52,6 +52,7 @@ begin
         ) i
       ) inbox
     where greatest(log.largest, inbox.largest) <= 8192 and log.bytes + coalesce(inbox.bytes, 0) <= 64 * 1024
+      and not log.is_rewound
   ),
 
   granted as (

@@ -9,7 +9,11 @@ begin
   delete from noeta._label l where l.task_id = any(task_ids);
   delete from noeta._published p where p.task_id = any(task_ids);
   delete from noeta._misfit m where m.task_id = any(task_ids);
+  delete from noeta._forgotten f where f.task_id = any(task_ids);
+  delete from noeta._spent s where s.scope = 'root' and s.key = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
+  -- After the tasks' rows, whose deletion has waited for any fork that is sharing their files.
+  perform noeta._free_files(task_ids);
 
   -- Last, because renew and stream write these beside the task's lock. The deletion of its row has waited for them.
   delete from noeta._renewal r where r.task_id = any(task_ids);

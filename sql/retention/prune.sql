@@ -79,8 +79,8 @@ end
 $$;
 
 comment on function noeta.prune is
-'Deletes trees whose every task ended at least `older_than` ago, with their logs and inboxes, oldest first. Returns how
-many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
+'Deletes trees whose every task ended at least `older_than` ago, with their logs, inboxes and files, oldest first.
+Returns how many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
 a tree, and passes over one in which a row is locked. It needs `eraser` access.
 
 `filters` may have `kind`, `queue`, `tenant`, `labels` and `outcome`, as for `find`, which a tree''s root must match.

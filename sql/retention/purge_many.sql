@@ -6,6 +6,7 @@ declare
   source text := 'noeta._task t';
   at text := 'coalesce(t.active_at, t.ended_at, t.created_at)';
   roots text[];
+  is_whole_tenant boolean;
 begin
   perform noeta._check_purge(max_rows);
   filters := noeta._object('(any)', 'the filters', noeta._printable('(any)', filters), '{tenant,labels}');
@@ -19,8 +20,9 @@ begin
     at := 'l.active_at';
   end if;
 
+  is_whole_tenant := not filters ? 'labels' and (filters ->> 'tenant' <> noeta._scope()) is not true;
   -- First, or they would start more.
-  if not filters ? 'labels' and (filters ->> 'tenant' <> noeta._scope()) is not true then
+  if is_whole_tenant then
     delete from noeta._timetable s where s.tenant = filters ->> 'tenant';
   end if;
 
@@ -34,6 +36,10 @@ begin
 
   deleted := noeta._purge(roots, max_rows);
   done := not exists (select from noeta._page(source, at, conditions, 'infinity', '', 1));
+  -- Last, when no task is left to add to them.
+  if done and is_whole_tenant then
+    delete from noeta._spent s where s.scope = 'tenant' and s.key = filters ->> 'tenant';
+  end if;
   return next;
 end
 $$;
@@ -41,4 +47,5 @@ $$;
 comment on function noeta.purge_many is
 'Purges the trees whose roots match `filters`, which has a `tenant`, `labels`, or both, as for `find`. An empty filter
 raises `22023`. Call it, committing each time, until `done`. Each call takes up to a tenth as many trees as `max_rows`,
-and the others run on until their turn comes. With a `tenant` alone, it also deletes that tenant''s schedules.';
+and the others run on until their turn comes. With a `tenant` alone, it also deletes that tenant''s schedules, and
+its totals in `spent`.';

@@ -18,7 +18,8 @@ begin
     inbox_seq, taken_seq, handed_seq, inbox_read_seq, cancel_seq, interrupt_seq,
     wait_seq, wait_only, idle, deadline, blockers, met_seq, woken, timer_at, has_requests,
     log_from, closed,
-    tenant, share, context, holds, held_lane, unique_key, timeout, timeout_at, active_at
+    tenant, share, context, holds, held_lane, unique_key, timeout, timeout_at, active_at,
+    forked_seq
   ) = (
     s.task_id, s.kind, s.queue, s.status, s.outcome, s.stopped, s.unattended, s.labels, s.created_at, s.ended_at,
     s.ready_at,
@@ -30,7 +31,8 @@ begin
     s.inbox_seq, s.taken_seq, s.handed_seq, s.inbox_read_seq, s.cancel_seq, s.interrupt_seq,
     s.wait_seq, s.wait_only, s.idle, s.deadline, s.blockers, s.met_seq, s.woken, s.timer_at, s.has_requests,
     s.log_from, s.closed,
-    s.tenant, s.share, s.context, s.holds, s.held_lane, s.unique_key, s.timeout, s.timeout_at, s.active_at
+    s.tenant, s.share, s.context, s.holds, s.held_lane, s.unique_key, s.timeout, s.timeout_at, s.active_at,
+    s.forked_seq
   )
   from unnest(tasks) s where t.ctid = s.place;
   get diagnostics saved = row_count;

@@ -19,6 +19,7 @@ select
   t.inbox_seq, t.taken_seq, t.handed_seq, t.inbox_read_seq, t.cancel_seq, t.interrupt_seq,
   t.wait_seq, t.wait_only, t.idle, t.deadline, t.blockers, t.met_seq, t.woken, t.timer_at, t.has_requests,
   t.log_from, t.closed,
-  t.tenant, t.share, t.context, t.holds, t.held_lane, t.unique_key, t.timeout, t.timeout_at, t.active_at
+  t.tenant, t.share, t.context, t.holds, t.held_lane, t.unique_key, t.timeout, t.timeout_at, t.active_at,
+  t.forked_seq
 from noeta._task t
 where case when (select noeta._scope()) is null then true else t.tenant = (select noeta._scope()) end;

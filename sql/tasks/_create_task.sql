@@ -11,6 +11,7 @@ declare
   named text := coalesce(starter.task_id, spec ->> 'task_id', '(new)');
   labels jsonb := coalesce(noeta._field(named, spec, 'labels', 'object'), '{}');
   created jsonb;
+  history jsonb[];
 begin
   task.share := 0;
   if starter.tenant is not null or starter.context is not null or spec ?| '{tenant,context}'
@@ -41,9 +42,12 @@ begin
   if task.tenant is not null or task.context is not null then
     spec := spec || jsonb_build_object('tenant', task.tenant, 'context', task.context);
   end if;
+  if spec ? 'history' then
+    history := noeta._read_history(named, coalesce(noeta._field(named, spec, 'history', 'array'), '[]'));
+  end if;
   created := noeta._payload(named, 'the input', jsonb_build_object(
     'kind', task.kind, 'input', spec -> 'input', 'queue', task.queue
-  ) || (spec - '{task_id,kind,input,queue}'::text[]));
+  ) || (spec - '{task_id,kind,input,queue,history}'::text[]));
   if parent.task_id is not null then
     created := created || jsonb_build_object('parent_id', parent.task_id);
   elsif starter.task_id is not null then
@@ -92,6 +96,9 @@ begin
     if labels <> '{}' then
       task.active_at := now;
       perform noeta._relabel(task, labels);
+    end if;
+    if history is not null then
+      perform noeta._import(id, history);
     end if;
     perform noeta._announce(task);
     return id;

@@ -7,7 +7,7 @@ begin
   return noeta._create_task(
     noeta._printable(task_id, noeta._object(
       coalesce(task_id, '(new)'), 'options', coalesce(nullif(options, 'null'), '{}'),
-      '{start_at,unattended,labels,priority,concurrency,timeout,unique_key,tenant,context}'
+      '{start_at,unattended,labels,priority,concurrency,timeout,unique_key,tenant,context,history}'
     ) || jsonb_build_object('kind', kind, 'input', input, 'task_id', task_id, 'queue', queue)),
     null::noeta._state, null::noeta._state
   );
@@ -29,4 +29,10 @@ need be".
 | `timeout` | the seconds, from its start or `start_at`, after which it is cancelled with the reason `timeout` |
 | `unique_key` | while a task of this tenant and kind with this key is open to deliveries and not cancelled, its id is returned, and it cannot end before the caller commits. If it then ends without reading a later signal or message, this start happens after all, and those go to the new task |
 | `tenant` | whose it is; by default `current_tenant()`. Children, detached tasks and forks inherit it |
-| `context` | a JSON object of up to 8 KiB for the task''s code, inherited in the same way |';
+| `context` | a JSON object of up to 8 KiB for the task''s code, inherited in the same way |
+| `history` | the conversation so far, which the task''s input then follows |
+
+A `history` is an array of `{"role": "user", "text"}`, `{"role": "assistant", "text", "calls"}` and `{"role": "tool",
+"call_id", "text", "outcome"}`. Each call is `{"call_id", "name", "arguments"}`, and `content` may stand for `text`. It
+must begin with a user''s message, and each call must have one result, directly after its reply. The calls are given new
+ids. The rows of a `transcript` can be given as they are, but their files and thinking are left behind.';

@@ -7,14 +7,6 @@ language sql as $$
   )))
 $$;
 
-create function shown(id text, after_seq bigint default 0) returns text language sql as $$
-  select coalesce(string_agg(concat_ws(':', t.role, t.text), ' '), '') from noeta.transcript(id, after_seq) t
-$$;
-
-create function log(id text, type text, data jsonb, patch jsonb default '{}') returns jsonb language sql as $$
-  select put(id, patch, jsonb_build_array(jsonb_build_object('type', type, 'data', data)))
-$$;
-
 create function replying(id text) returns jsonb language sql as $$
   select running(id);
   select put(id, '{"begin": [{"id": "m"}]}');

@@ -14,8 +14,8 @@ $$;
 create function end_runs(queue text) returns void language sql as $$
   select noeta.append(task_id, epoch, '[]', '{"end": {"outcome": "completed"}}') from noeta.claim('w', queue, 100)
 $$;
-create function shown(name text) returns jsonb language sql as $$
-  select to_jsonb(s) from noeta.schedules s where s.name = shown.name
+create function listed(name text) returns jsonb language sql as $$
+  select to_jsonb(s) from noeta.schedules s where s.name = listed.name
 $$;
 create function rewind() returns void language sql as $$ select set_config('test.now', '', false) $$;
 set local time zone 'UTC';
@@ -54,14 +54,14 @@ select is(noeta.next_due('a'), '1 min', 'a worker sleeps until the run');
 select is(later('1 min', 'a'), 1, 'which starts when it is due');
 select is(noeta.tick('a'), 0, 'once');
 select has(
-  task(shown('a') ->> 'last_task_id'),
+  task(listed('a') ->> 'last_task_id'),
   '{"input": {"n": 1}, "labels": {"x": 1, "schedule": "a"}, "context": {"scheduled_for": "2030-01-01T00:01:00+00:00"}}',
   'and knows what it is for'
 );
 select is(later('1 min', 'a'), 0, 'the next is skipped while that has not ended');
-select is(noeta.run_schedule('a'), shown('a') ->> 'last_task_id', 'as is one that is asked for');
+select is(noeta.run_schedule('a'), listed('a') ->> 'last_task_id', 'as is one that is asked for');
 do $$ begin perform end_runs('a'); end $$;
-select has(shown('a'), '{"last_status": "completed", "next_run_at": "2030-01-01T00:03:00+00:00"}', 'it is not made up for');
+select has(listed('a'), '{"last_status": "completed", "next_run_at": "2030-01-01T00:03:00+00:00"}', 'it is not made up for');
 do $$ begin perform skip_ahead('1 min'), noeta.schedule('a', 'k', '@daily', queue => 'a'); end $$;
 select is((select count(*) from noeta.claim('w', 'a')), 1::bigint, 'a change keeps a due run, which a claim starts and takes');
 select is(runs('a'), '00:01 00:03', 'for its own time');
@@ -82,7 +82,7 @@ do $$ begin for n in 1..3 loop perform end_runs('turns'), later('10 s', 'turns')
 select is(runs('turns'), '00:28 00:29 00:30', 'and go in order');
 
 do $$ begin perform rewind(), every_minute('p', '{"paused": false}'), noeta.pause_schedule('p', on_behalf_of => 'ada'); end $$;
-select is(shown('p') #>> '{changed_by,on_behalf_of}', 'ada', 'a pause records who asked');
+select is(listed('p') #>> '{changed_by,on_behalf_of}', 'ada', 'a pause records who asked');
 select is(every_minute('p', '{"paused": false, "priority": 1}'), null, 'and outlasts a deploy');
 select is(noeta.pause_schedule('p'), null, 'a second changes nothing');
 select is(later('1 h', 'p'), 0, 'nothing runs meanwhile');
@@ -96,10 +96,10 @@ do $$ begin
   update noeta._timetable set timezone = 'Atlantis/Capital' where name = 'z';
 end $$;
 select is(later('1 min', 'z'), 1, 'a zone that has vanished holds up no other schedule');
-select alike(shown('z') ->> 'error', '%Atlantis%', 'and is shown');
+select alike(listed('z') ->> 'error', '%Atlantis%', 'and is shown');
 select is(noeta.next_due('z', '{other}'), '1 min', 'and keeps no worker busy');
 do $$ begin perform every_minute('z'), noeta.tick('z'); end $$;
-select is(runs('z') || (shown('z') -> 'error')::text, '00:01null', 'its run starts once it is mended');
+select is(runs('z') || (listed('z') -> 'error')::text, '00:01null', 'its run starts once it is mended');
 
 do $$ begin perform every_minute('t', '{"tenant": "acme"}'), every_minute('t', '{"tenant": "bolt"}'), later('1 min', 't'); end $$;
 set local noeta.tenant = 'acme';
@@ -110,6 +110,6 @@ select throws_ok($$select noeta.unschedule('t', 'bolt')$$, '42501', null, 'even 
 select throws_ok($$select every_minute('u', '{"tenant": "bolt"}')$$, '42501', null, 'nor set one');
 select ok(noeta.unschedule('t'), 'it deletes its own');
 reset noeta.tenant;
-select is(shown('t') ->> 'tenant', 'bolt', 'and no other of that name');
+select is(listed('t') ->> 'tenant', 'bolt', 'and no other of that name');
 
 select * from finish();

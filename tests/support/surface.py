@@ -25,7 +25,7 @@ _GIVEN = {"Claim", "Context", "KeptClaim", "PluginContext", "ToolContext"}
 
 _FUNCTIONS = r"""
 select format('sql noeta.%s(%s) -> %s', proname, pg_get_function_arguments(oid), pg_get_function_result(oid))
-from pg_proc where pronamespace = 'noeta'::regnamespace and proname not like '\_%' order by proname
+from pg_proc where pronamespace = 'noeta'::regnamespace and proname not like '\_%' order by proname, pronargs
 """
 _RELATIONS = r"""
 select format('sql noeta.%s: %s', relname, string_agg(attname || ' ' || atttypid::regtype, ', ' order by attnum))

@@ -14,8 +14,8 @@ from noeta_pg.errors import NoetaError
 _COMMANDS = {
     **dict.fromkeys(["install", "sql", "extension", "embedded"], "setup"),
     **{name: name for name in ["worker", "console", "run", "chat", "demo"]},
-    **dict.fromkeys(["start", "say", "signal", "call", "answer", "cancel", "resume", "label"], "sending"),
-    **dict.fromkeys(["retry", "fork"], "back"),
+    **dict.fromkeys(["start", "say", "signal", "call", "answer", "cancel", "stop-turn", "resume", "label"], "sending"),
+    **dict.fromkeys(["retry", "rewind", "fork"], "back"),
     **dict.fromkeys(["schedules", "schedule", "unschedule", "pause-schedule", "run-schedule"], "schedules"),
     **dict.fromkeys(["throttle", "pause-throttle"], "throttles"),
     **dict.fromkeys(["tasks", "find", "show", "requests", "tail"], "reading"),

@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 import click
 
+_HISTORY = 'A history is one array of messages, such as [{"role": "user", "text": "Hello"}].'
+
 
 class _Value(click.ParamType[Any]):
     """JSON, or else plain text. What begins like JSON has to be JSON, so that a slip does not become a string."""
@@ -55,6 +57,19 @@ class _Label(click.ParamType[tuple[str, str]]):
         return key.strip(), text.strip()
 
 
+class _History(click.ParamType[list[Any]]):
+    name = "file"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> list[Any]:
+        try:
+            messages = json.loads(click.File("rb").convert(value, param, ctx).read(), parse_constant=_not_json)
+        except (ValueError, RecursionError) as error:
+            self.fail(f"it is not JSON: {error}. {_HISTORY}", param, ctx)
+        if not isinstance(messages, list):
+            self.fail(f"it is not an array. {_HISTORY}", param, ctx)
+        return messages
+
+
 def each_once(ctx: click.Context, param: click.Parameter, labels: list[tuple[str, str]]) -> list[tuple[str, str]]:
     """For a command that deletes. It would go by a key's last value, and seem to have done them all."""
     if len(dict(labels)) < len(set(labels)):
@@ -66,7 +81,7 @@ def _not_json(word: str) -> NoReturn:
     raise ValueError(f"JSON has no {word}")
 
 
-VALUE, MOMENT, LABEL = _Value(), _Moment(), _Label()
+VALUE, MOMENT, LABEL, HISTORY = _Value(), _Moment(), _Label(), _History()
 SECONDS = click.FloatRange(min=0, min_open=True)
 
 task_argument = click.argument("task_id", metavar="TASK")

@@ -4,16 +4,20 @@ import asyncio
 import contextlib
 import io
 import logging
+import re
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
+from datetime import datetime
 from typing import Any
 
 import psycopg
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 
 from noeta_pg._app import App
+from noeta_pg._attachment import Attachment
 from noeta_pg._steps import in_thread
 from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, describe_request, put_while_open, resume_hint
+from noeta_pg.cli._attaching import files_in
 from noeta_pg.cli._editor import Editor
 from noeta_pg.cli._terminal import brief, err, out, plain
 from noeta_pg.cli._transcript import Transcript
@@ -22,15 +26,19 @@ from noeta_pg.client import AsyncClient, Request, Task
 from noeta_pg.errors import NoetaError
 from noeta_pg.worker import Worker
 
+_MOST_QUEUED = 10
+
 _Part = Coroutine[Any, Any, object]
 
 
-async def converse(app: App | None, dsn: str, task: Task, at_terminal: bool) -> tuple[int, bool]:
+async def converse(
+    app: App | None, dsn: str, task: Task, at_terminal: bool, files: Sequence[Attachment]
+) -> tuple[int, bool]:
     """Return the exit status, and whether the task has ended. With an app, a worker runs meanwhile."""
     worker = app and Worker(app, dsn, queue=task.queue)
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(AsyncClient(dsn))
-        sitting = (_AtTerminal if at_terminal else _OnPipe)(client, task)
+        sitting = (_AtTerminal if at_terminal else _OnPipe)(client, task, files)
         if isinstance(sitting, _AtTerminal):
             stack.enter_context(sitting.editor.output_above())
         log_to_stderr(logging.ERROR)
@@ -57,14 +65,24 @@ def _in_turn(task: Task) -> bool:
     return not (at_rest or task.status == "ended")
 
 
+def _turn_in(pending: dict[str, Any]) -> int | None:
+    return pending["turn"] if pending.get("busy") else None
+
+
+def _retry_hint(retry_at: str) -> str:
+    return f"Waiting to call the model again at {datetime.fromisoformat(retry_at).astimezone():%H:%M:%S}."
+
+
 class _Sitting:
-    def __init__(self, client: AsyncClient, task: Task, streams: bool) -> None:
+    def __init__(self, client: AsyncClient, task: Task, files: Sequence[Attachment], streams: bool) -> None:
         self.task = task
         self.status = 0
         self.ended = False
         self._client = client
         self._id = task.task_id
         self._transcript = Transcript(err, streams)
+        #: They go with the next message.
+        self._files = list(files)
         self._left = asyncio.Event()
         self._told: set[str] = set()
         self._a_turn_failed = False
@@ -97,6 +115,11 @@ class _Sitting:
     def _changed(self) -> None:
         """Called after `task` or the transcript has changed."""
 
+    async def _send(self, message: str) -> int:
+        seq = await self._client.say(self._id, message, attachments=self._files)
+        self._files = []
+        return seq or 0
+
     async def _follow(self) -> None:
         async for entry in self._client.watch_transcript(self._id, self._transcript.seq):
             # Asked before it is shown, since `_catch_up` then returns. A retry leaves an end in the middle of the log.
@@ -109,8 +132,11 @@ class _Sitting:
 
     async def _catch_up(self) -> None:
         """Return once all that has been logged so far is shown."""
-        unseen = await self._client.transcript(self._id, self._transcript.seq)
-        while any((entry.seq or 0) > self._transcript.seq for entry in unseen):  # noqa: ASYNC110
+        goal = max((entry.seq or 0 for entry in await self._client.transcript(self._id, last=1)), default=0)
+        # Asked each time, since a rewind may take away what is waited for.
+        while self._transcript.seq < goal and any(  # noqa: ASYNC110
+            entry.seq for entry in await self._client.transcript(self._id, self._transcript.seq, limit=1)
+        ):
             await asyncio.sleep(0.01)
 
     async def _attend(self, put: Callable[[list[Request]], _Part]) -> None:
@@ -138,13 +164,21 @@ class _Sitting:
 
 
 class _OnPipe(_Sitting):
-    """Every line is a message. None is an answer, since it was written before the request was seen."""
+    """Every line is a message.
 
-    def __init__(self, client: AsyncClient, task: Task) -> None:
-        super().__init__(client, task, streams=False)
+    None is an answer, since it was written before the request was seen. None is `/attach`, since piped text may be
+    anyone's, and must not choose files to read.
+    """
+
+    def __init__(self, client: AsyncClient, task: Task, files: Sequence[Attachment]) -> None:
+        super().__init__(client, task, files, streams=False)
 
     def _parts(self) -> list[_Part]:
         return [self._send_lines(), self._attend(self._point_to)]
+
+    def _changed(self) -> None:
+        if retry_at := self._transcript.pending.get("retry_at"):
+            self._tell_once(_retry_hint(retry_at))
 
     async def _point_to(self, requests: list[Request]) -> None:
         for request in requests:
@@ -155,7 +189,9 @@ class _OnPipe(_Sitting):
         lines = io.FileIO(0, closefd=False)
         while line := await in_thread(lines.readline):
             if message := line.decode("utf-8-sig", "replace").strip():
-                await self._client.say(self._id, message)
+                await self._send(message)
+        if self._files:
+            await self._send("")
         while True:
             with contextlib.suppress(psycopg.OperationalError):
                 if not _in_turn(task := await self._client.task(self._id)):
@@ -167,18 +203,23 @@ class _OnPipe(_Sitting):
 
 
 class _AtTerminal(_Sitting):
-    def __init__(self, client: AsyncClient, task: Task) -> None:
-        super().__init__(client, task, streams=True)
+    def __init__(self, client: AsyncClient, task: Task, files: Sequence[Attachment]) -> None:
+        super().__init__(client, task, files, streams=True)
         # What the keys ask for is done in their order, so that a stop cannot overtake the message before it.
         self._todo: asyncio.Queue[Callable[[], _Part]] = asyncio.Queue()
-        self._queued: dict[int, str] = {}
+        self._sent: dict[int, str] = {}
         self._stop_seq = 0
         self.editor = Editor(
             self._status,
             on_message=lambda message: self._todo.put_nowait(lambda: self._say(message)),
-            on_escape=lambda: self._todo.put_nowait(self._stop),
-            on_interrupt=lambda: self._todo.put_nowait(self._interrupt),
+            on_escape=lambda: self._for_turn_shown(self._stop),
+            on_interrupt=lambda: self._for_turn_shown(self._interrupt),
         )
+
+    def _for_turn_shown(self, work: Callable[[int | None], _Part]) -> None:
+        """A key means the turn that was on the screen, though the next may have begun by the time it is obeyed."""
+        turn = _turn_in(self._transcript.pending)
+        self._todo.put_nowait(lambda: work(turn))
 
     def _parts(self) -> list[_Part]:
         return [self._edit(), self._obey(), self._attend(self._ask)]
@@ -187,12 +228,20 @@ class _AtTerminal(_Sitting):
         self.editor.refresh()
 
     def _status(self) -> StyleAndTextTuples:
-        self._queued = {seq: text for seq, text in self._queued.items() if seq not in self._transcript.joined}
-        lines = [f"Queued: {brief(text, 70)}" for text in self._queued.values()]
+        pending = self._transcript.pending
+        listed = {message["inbox_seq"]: message["text"] for message in pending.get("queued", ())}
+        # A message from here shows at once, until the transcript has it.
+        self._sent = {
+            seq: text for seq, text in self._sent.items() if seq not in listed and seq not in self._transcript.joined
+        }
+        lines = [f"Queued: {brief(text or 'a file', 70)}" for text in (listed | self._sent).values()][-_MOST_QUEUED:]
+        lines += [f"To send: {brief(file.name, 70)}" for file in self._files]
         if self.task.stopped:
             lines.append("Stopped. A message resumes it.")
         elif self.task.status == "ready":
             lines.append("Waiting for a worker…")
+        elif pending.get("retry_at"):
+            lines.append(f"{_retry_hint(pending['retry_at'])} Esc stops the turn.")
         elif (self.task.wait or {}).get("on") == "timer":
             lines.append(f"Waiting until {brief(self.task.wait['until'])}. Esc stops the turn.")
         else:
@@ -222,26 +271,34 @@ class _AtTerminal(_Sitting):
 
     async def _say(self, message: str) -> None:
         try:
-            seq = await self._client.say(self._id, message)
+            if command := re.fullmatch(r"/attach(\s.*)?", message, re.IGNORECASE | re.DOTALL):
+                self._files += await in_thread(lambda: files_in(command[1] or ""))
+            elif message or self._files:
+                seq = await self._send(message)
+                self._sent[seq] = message
         except Exception:
             self.editor.give_back(message)
             raise
-        self._queued[seq or 0] = message
 
-    async def _stop(self) -> bool:
+    async def _stop(self, turn: int | None) -> bool:
         """Return False if there is no turn, or no worker has taken the last stop yet."""
         task = await self._client.task(self._id)
         if not _in_turn(task) or task.inbox_read_seq < self._stop_seq:
             return False
-        self._stop_seq = await self._client.cancel(self._id, turn_only=True) or 0
+        if turn is None:
+            turn = _turn_in((await self._client.transcript(self._id, last=1, pending=True))[-1].data)
+        self._stop_seq = await self._client.stop_turn(self._id, turn) or 0
         return True
 
-    async def _interrupt(self) -> None:
+    async def _interrupt(self, turn: int | None) -> None:
         with contextlib.suppress(psycopg.OperationalError):
-            if await self._stop():
+            if await self._stop(turn):
                 return
-        if not self.editor.clear():
+        if self.editor.clear():
+            return
+        if not self._files:
             self.leave()
+        self._files = []
 
     async def _ask(self, requests: list[Request]) -> None:
         request = requests[0]

@@ -96,7 +96,7 @@ class Editor:
             err.print(plain(self._prompt + typed))
             self._wanted = ""
             self._answer.set_result(typed)
-        elif typed.strip():
+        else:
             self._on_message(typed.strip())
         self.clear()
         self._prompt_if_clear()

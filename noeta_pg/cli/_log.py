@@ -12,7 +12,7 @@ _STYLES = {
     "Waiting": "yellow",
     "core/notice": "magenta",
     **dict.fromkeys(["StepAttemptAbandoned", "Refused"], "red"),
-    **dict.fromkeys(["TaskEnded", "TaskRetried", "TaskForked", "TaskRestarted"], "bold"),
+    **dict.fromkeys(["TaskEnded", "TaskRetried", "TaskRewound", "TaskForked", "TaskRestarted"], "bold"),
 }
 
 
@@ -97,6 +97,7 @@ _GISTS: dict[str, Callable[[Any], Any]] = {
     "TurnEnded": lambda data: f"{data['outcome']} {_outcome(data)}",
     "ChildSpawned": lambda data: f"{data['name']} {data['child_id']}",
     "TaskRetried": _retried,
+    "TaskRewound": lambda data: f"to before {data['before_seq']} {_by(data)}",
     "TaskForked": lambda data: f"from {data['from']} before {data['before_seq']} {_by(data)}",
     "TaskRestarted": lambda data: "" if data.get("input") is None else f"with {brief(data['input'])}",
     "Marked": lambda data: f"{data['what']} → {brief(data['value'])}",

@@ -1,7 +1,10 @@
 """A conversation, for people."""
 
+from typing import Any
+
 from rich.console import Console
 
+from noeta_pg.cli._attaching import names_of
 from noeta_pg.cli._terminal import brief, err, plain
 from noeta_pg.client import TranscriptEntry
 
@@ -16,12 +19,16 @@ class Transcript:
         self.joined: set[int] = set()
         #: The end of the live reply, which is not printed because its line is still growing.
         self.unfinished = ""
+        #: The data of the live entry that stands, if one does.
+        self.pending: dict[str, Any] = {}
         self._streams = streams
         self._printed = ""
+        self._openings: dict[int, str] = {}
 
     def show(self, entry: TranscriptEntry) -> None:
         self.seq = entry.seq or self.seq
         text, data = entry.text or "", entry.data
+        self.pending = data if entry.role == "live" else {}
         match entry.role:
             case "live" if self._streams:
                 lines, newline, self.unfinished = text.rpartition("\n")
@@ -46,8 +53,24 @@ class Transcript:
                 err.print(plain(text), style="yellow")
             case "turn_end" if data.get("outcome") == "failed":
                 err.print(f"The turn failed: {plain(text)}", style="red")
+            case "rewind":
+                self._printed = self.unfinished = ""
+                err.print(
+                    f"[Rewound: {self._quoted(data['before_seq'])} and all after it is forgotten]", style="yellow"
+                )
+            case "retry":
+                err.print("[Trying again]", style="dim")
             case "task_end":
                 err.print(plain(f"The task has ended ({data['outcome']}). {text}".strip()), style="bold")
+        if entry.role in ("user", "tool") and isinstance(files := data.get("attachments"), list):
+            err.print(f"  Attached: {names_of(file for file in files if isinstance(file, dict))}", style="dim")
+        if entry.role in ("user", "assistant"):
+            self._openings[self.seq] = brief(text, 40)
+
+    def _quoted(self, seq: int) -> str:
+        """Lines cannot be taken back, so the first that no longer counts is quoted."""
+        opening = self._openings.get(seq)
+        return f'"{opening}"' if opening else f"entry {seq}"
 
     def _reply(self, text: str) -> None:
         """Print what is new in the reply. Lines cannot be taken back, so those of a lost attempt are marked."""

@@ -8,7 +8,8 @@ from typing import Any
 import click
 import psycopg
 
-from noeta_pg.cli._database import dsn_option, tenant_option
+from noeta_pg.cli._arguments import task_argument
+from noeta_pg.cli._database import client_option, dsn_option, tenant_option
 from noeta_pg.cli._filters import filter_options
 from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import brief, err, json_option, print_json
@@ -39,7 +40,7 @@ def retry(
     as_json: bool,
     **filters: Any,
 ) -> None:
-    """Make failed or cancelled tasks go on, under the same ids.
+    """Make failed or cancelled tasks go on, under the same ids, or run a conversation's last turn again.
 
     Name the tasks, or give filters, which choose among the root tasks that failed unless --status says otherwise. The
     exit status is 1 if any is refused.
@@ -48,6 +49,24 @@ def retry(
     with _client(dsn, tenant, dry_run) as client:
         results = client.retry_many(_ids(client, task_ids), from_step, on_behalf_of, **as_meant(client, filters))
     _report(results, "retried", dry_run, as_json)
+
+
+@click.command()
+@task_argument
+@click.option("--before-seq", type=click.IntRange(min=2), metavar="SEQ", required=True, help="The first to forget.")
+@_for_option
+@json_option
+@client_option
+def rewind(client: Client, task_id: str, before_seq: int, on_behalf_of: str | None, as_json: bool) -> None:
+    """Make a conversation forget a message or a reply, and all after it. What its tools did stays done.
+
+    SEQ is the number of a MessageAdded or ModelReplied, as `show` and `tail` print it.
+    """
+    seq = client.rewind(task_id, before_seq, on_behalf_of)
+    if as_json:
+        print_json({"seq": seq})
+    else:
+        click.echo("Rewound. Go on with `say`, or with `retry` for another reply.")
 
 
 @click.command()

@@ -9,7 +9,9 @@ import sys
 import click
 
 from noeta_pg._app import App
+from noeta_pg._attachment import Attachment
 from noeta_pg.cli._apps import load_app
+from noeta_pg.cli._attaching import attach_option
 from noeta_pg.cli._database import dsn_option, tenant_option
 from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import brief, err, plain
@@ -28,14 +30,23 @@ def _needs_extra(ctx: click.Context, param: click.Parameter, target: str) -> str
 @click.argument("agent", required=False)
 @click.option("--id", "task_id", help="The task's id. If it exists, the conversation goes on where it was left.")
 @click.option("--worker/--no-worker", default=True, help="Run a worker here, or leave the task to others.")
+@attach_option
 @tenant_option
 @dsn_option
-def chat(dsn: str, tenant: str | None, target: str, agent: str | None, task_id: str | None, worker: bool) -> None:
+def chat(
+    dsn: str,
+    tenant: str | None,
+    target: str,
+    agent: str | None,
+    task_id: str | None,
+    worker: bool,
+    attachments: tuple[Attachment, ...],
+) -> None:
     """Talk to an agent, and answer its approvals and questions.
 
     APP is a file or a module, and AGENT can be left out if it has only one. Esc or Ctrl-C stops a turn, and Ctrl-D
-    leaves the conversation in the database, for `chat --id`. From a pipe, each line is a message, and the replies go
-    to standard output.
+    leaves the conversation in the database, for `chat --id`. `/attach PATH` adds a file to the next message. From a
+    pipe, each line is a message, and the replies go to standard output.
     """
     from noeta_pg.cli._conversation import converse
 
@@ -45,7 +56,7 @@ def chat(dsn: str, tenant: str | None, target: str, agent: str | None, task_id: 
         task_id = as_meant(client, {"task_id": task_id})["task_id"]
         task = _attached(client, app, agent, task_id)
     err.print(f"Task {brief(task.task_id, 512)}", style="dim")
-    status, ended = asyncio.run(converse(app if worker else None, dsn, task, at_terminal))
+    status, ended = asyncio.run(converse(app if worker else None, dsn, task, at_terminal, attachments))
     if not ended:
         again = ["noeta-pg", "chat", target, "--id", task.task_id, *([] if worker else ["--no-worker"])]
         with contextlib.suppress(OSError):  # The terminal may be gone.

@@ -5,8 +5,10 @@ from typing import Any
 
 import click
 
-from noeta_pg.cli._arguments import LABEL, MOMENT, SECONDS, VALUE, task_argument
+from noeta_pg._attachment import Attachment
+from noeta_pg.cli._arguments import HISTORY, LABEL, MOMENT, SECONDS, VALUE, task_argument
 from noeta_pg.cli._asking import decision_in, describe_answer
+from noeta_pg.cli._attaching import attach_option
 from noeta_pg.cli._database import client_option
 from noeta_pg.cli._terminal import brief, json_option, print_json, whole
 from noeta_pg.client import Client
@@ -28,6 +30,7 @@ _wake_option = click.option("--wake/--no-wake", default=True, help="Whether this
 @click.option("--unique-key", metavar="KEY", help="If a task of this kind with this key is open, print its id instead.")
 @click.option("--timeout", type=SECONDS, metavar="SECONDS", help="Cancel it if it has not ended after this long.")
 @click.option("--context", type=VALUE, metavar="JSON", help="An object that the task and its descendants can read.")
+@click.option("--history", type=HISTORY, help="A conversation for an agent to go on from: a JSON array of messages.")
 @click.option("--unattended", is_flag=True, help="Fail rather than wait for a person.")
 @json_option
 @client_option
@@ -45,6 +48,7 @@ def start(
     unique_key: str | None,
     timeout: float | None,
     context: Any,
+    history: list[Any] | None,
     unattended: bool,
     as_json: bool,
 ) -> None:
@@ -63,7 +67,7 @@ def start(
     # An empty one of these is a mistake, for the kernel to refuse.
     exact = {"unique_key": unique_key, "timeout": timeout, "context": context}
     options |= {key: value for key, value in exact.items() if value is not None}
-    task_id = client.start(kind, input, task_id, queue, options)
+    task_id = client.start(kind, input, task_id, queue, options, history=history)
     if as_json:
         print_json({"task_id": task_id})
     else:
@@ -72,17 +76,28 @@ def start(
 
 @click.command()
 @task_argument
-@click.argument("message")
+@click.argument("message", required=False)
+@attach_option
 @click.option("--now", is_flag=True, help="Join an agent's running turn, instead of queueing for the next.")
 @_dedupe_option
 @_wake_option
 @json_option
 @client_option
 def say(
-    client: Client, task_id: str, message: str, now: bool, dedupe_key: str | None, wake: bool, as_json: bool
+    client: Client,
+    task_id: str,
+    message: str | None,
+    attachments: tuple[Attachment, ...],
+    now: bool,
+    dedupe_key: str | None,
+    wake: bool,
+    as_json: bool,
 ) -> None:
-    """Send a task a message."""
-    _report(client.say(task_id, message, "now" if now else "next_turn", dedupe_key, wake), as_json)
+    """Send a task a message, files, or both."""
+    if message is None and not attachments:
+        raise click.UsageError("Give MESSAGE, or --attach a file.")
+    timing = "now" if now else "next_turn"
+    _report(client.say(task_id, message or "", timing, dedupe_key, wake, attachments=attachments), as_json)
 
 
 @click.command()
@@ -124,7 +139,8 @@ def call(
 @click.argument("request_id", metavar="REQUEST")
 @click.argument("text", metavar="[ANSWER]", required=False)
 @click.option("--always", is_flag=True, help="Have an agent remember this decision for the tool.")
-@click.option("--reason", help="Why an approval is denied. An agent's model is told.")
+@click.option("--reason", help="Why an approval is denied, or a note with `allow`. An agent's model is told.")
+@click.option("--arguments", type=VALUE, metavar="JSON", help="With `allow`, run the tool with these instead.")
 @click.option("--on-behalf-of", metavar="NAME", help="Whose answer it is, for the log.")
 @click.option("--data", type=VALUE, help='For several questions or choices: {"answers": {"<id>": {"selected": […]}}}.')
 @json_option
@@ -136,6 +152,7 @@ def answer(
     text: str | None,
     always: bool,
     reason: str | None,
+    arguments: Any,
     data: Any,
     on_behalf_of: str | None,
     as_json: bool,
@@ -145,11 +162,18 @@ def answer(
     The first answer wins. A later one is told what that was, and exits with 1.
     """
     if (text is None) == (data is None):
-        raise click.UsageError("Give TASK, REQUEST, and either ANSWER or --data. `noeta-pg requests` lists the ids.")
+        raise click.UsageError(
+            "Give TASK, REQUEST, and either ANSWER or --data. `noeta-pg requests` lists the ids. "
+            "To edit a tool's call, give `allow --arguments JSON`."
+        )
     kinds = {request.request_id: request.kind for request in client.requests(task_id)}
     decision = decision_in(text or "") if kinds.get(request_id) != "question" else None
+    edited = click.get_current_context().get_parameter_source("arguments") != click.ParameterSource.DEFAULT
+    if edited and not (decision == "allow" and isinstance(arguments, dict)):
+        raise click.UsageError("""--arguments goes with `allow`, and is an object such as '{"amount": 5}'.""")
     if decision:
-        settled = client.answer(task_id, request_id, decision, always, reason and {"reason": reason}, on_behalf_of)
+        given = ({"reason": reason} if reason else {}) | ({"arguments": arguments} if edited else {})
+        settled = client.answer(task_id, request_id, decision, always, given or None, on_behalf_of)
     else:
         settled = client.answer(task_id, request_id, None, always, data if text is None else text, on_behalf_of)
 
@@ -173,6 +197,16 @@ def cancel(
 ) -> None:
     """Cancel a task and its descendants."""
     _report(client.cancel(task_id, reason, turn_only, dedupe_key), as_json)
+
+
+@click.command("stop-turn")
+@task_argument
+@click.argument("turn", type=click.IntRange(min=0), required=False)
+@json_option
+@client_option
+def stop_turn(client: Client, task_id: str, turn: int | None, as_json: bool) -> None:
+    """Stop an agent's turn: the open one, or TURN, which is the number that `say` printed, or 0 for the input."""
+    _report(client.stop_turn(task_id, turn), as_json, "task" if turn is None else "turn")
 
 
 @click.command()
@@ -206,8 +240,8 @@ def label(client: Client, task_id: str, labels: list[tuple[str, str]], as_json: 
         click.echo(whole(merged))
 
 
-def _report(seq: int | None, as_json: bool) -> None:
+def _report(seq: int | None, as_json: bool, what: str = "task") -> None:
     if as_json:
         print_json({"seq": seq})
     else:
-        click.echo("The task has ended already." if seq is None else f"Delivered as item {seq}.")
+        click.echo(f"The {what} has ended already." if seq is None else f"Delivered as item {seq}.")

@@ -2,7 +2,17 @@
 
 from noeta_pg._types import TaskId
 from noeta_pg.client._async import AsyncClient
-from noeta_pg.client._records import Answer, BatchResult, Delivery, LogEvent, Request, Task, TaskPage, TranscriptEntry
+from noeta_pg.client._records import (
+    Answer,
+    BatchResult,
+    Delivery,
+    LogEvent,
+    Request,
+    Task,
+    TaskPage,
+    TranscriptEntry,
+    TurnEvent,
+)
 from noeta_pg.client._schedules import Schedule
 from noeta_pg.client._sync import Client
 
@@ -19,4 +29,5 @@ __all__ = [
     "TaskId",
     "TaskPage",
     "TranscriptEntry",
+    "TurnEvent",
 ]

@@ -24,8 +24,9 @@ from noeta_pg.client._listener import Listener
 from noeta_pg.client._loops import PerLoop
 from noeta_pg.client._offers import Offers
 from noeta_pg.client._plan import Plan, Query, Row, T, document, explained
-from noeta_pg.client._records import LogEvent, TranscriptEntry
+from noeta_pg.client._records import LogEvent, TranscriptEntry, TurnEvent
 from noeta_pg.client._tenants import Confinable, Visit, checked
+from noeta_pg.client._turns import TurnFollower
 from noeta_pg.errors import NoetaError
 
 if TYPE_CHECKING:
@@ -166,7 +167,8 @@ class AsyncClient(Confinable):
     async def watch_transcript(self, task_id: str, after_seq: int = 0) -> AsyncGenerator[TranscriptEntry, None]:
         """Yield a conversation's entries after a seq as they come, until the task ends.
 
-        A "live" entry has all of the reply so far, and stands only until the next entry: show it in place of the last.
+        A "live" entry has all of the reply so far, and in its data what is pending. It stands only until the next
+        entry: show it in place of the last. At a "rewind" entry, drop those from its `before_seq` on.
         """
         alarm = Alarm()
         with Follower(task_id, self._listener, alarm.ring, None) as follower:
@@ -174,6 +176,23 @@ class AsyncClient(Confinable):
                 for entry in await self._follow(follower, follower.read_transcript(after_seq)) or ():
                     after_seq = entry.seq or after_seq
                     yield entry
+                if follower.done:
+                    return
+                await alarm.sleep(follower.pause())
+
+    async def watch_turn(
+        self, task_id: str, turn: int | None = None, *, after_seq: int = 0, timeout: float | timedelta | None = None
+    ) -> AsyncGenerator[TurnEvent, None]:
+        """Yield what happens in one turn, from its start, until it ends or needs a person.
+
+        `turn` is what `say` returned. Without it, this is the turn that is open, or next to begin, or else the last.
+        To go on after an answer, pass the last event's `seq` as `after_seq`. Raise WaitTimeout after `timeout` seconds.
+        """
+        alarm = Alarm()
+        with TurnFollower(task_id, self._listener, alarm.ring, timeout, turn, after_seq) as follower:
+            while True:
+                for event in await self._follow(follower, follower.read_turn()) or ():
+                    yield event
                 if follower.done:
                     return
                 await alarm.sleep(follower.pause())

@@ -22,7 +22,7 @@ from noeta_pg.errors import TaskFailed, WaitTimeout
 
 POLL_SECONDS = 1.0
 TTL_SECONDS = 300.0
-_PAGE = 200
+PAGE = 200
 
 # A sender's open transaction holds the task's row. Rather than queue behind it, poll and ask again.
 WATCH = "select noeta.watch((select %s::text from set_config('lock_timeout', '20ms', true)), %s) as channel"
@@ -55,7 +55,7 @@ class Follower:
         self._found = False
         self._failing = False
         self._behind = False
-        self._live = ""
+        self._live: dict[str, Json] = {}
         self._awaited = "ended"
 
     def __enter__(self) -> Self:
@@ -67,24 +67,25 @@ class Follower:
 
     def read_log(self, after_seq: int) -> Plan[list[LogEvent]]:
         yield from self._stay_watching()
-        events, last_seq = yield from _reads.log(self.task_id, after_seq, _PAGE)
+        events, last_seq = yield from _reads.log(self.task_id, after_seq, PAGE)
         self.done = last_seq is not None and last_seq <= (events[-1].seq if events else after_seq)
-        self._has_read(behind=len(events) == _PAGE)
+        self._has_read(behind=len(events) == PAGE)
         return events
 
     def read_transcript(self, after_seq: int) -> Plan[list[TranscriptEntry]]:
-        """Return the new entries, and a live one if the text that the reader should be showing has changed."""
+        """Return a page of new entries, and a live one if what the reader should be showing has changed."""
         yield from self._stay_watching()
         _, last_seq = yield from _reads.log(self.task_id, after_seq, 0)  # First, or the end could be missed.
-        found = yield from _reads.transcript(self.task_id, after_seq)
-        entries = [entry for entry in found if entry.seq]
-        live = "".join(entry.text or "" for entry in found if not entry.seq)
-        if live != ("" if entries else self._live):
-            entries.append(TranscriptEntry(None, "live", live, None, None))
+        *entries, live = yield from _reads.transcript(self.task_id, after_seq, limit=PAGE, pending=True)
+        behind = len(entries) >= PAGE
         # An entry beyond the end means that the task has been retried since the first read.
-        self.done = last_seq is not None and all((entry.seq or 0) <= last_seq for entry in entries)
-        self._live = live
-        self._has_read(behind=False)
+        self.done = not behind and last_seq is not None and all((entry.seq or 0) <= last_seq for entry in entries)
+        if entries:
+            self._live = {}
+        if not behind and (showing := {} if self.done else _showing(live)) != self._live:
+            self._live = showing
+            entries.append(live)
+        self._has_read(behind)
         return entries
 
     def read_end(self, shape: Shape | None = None) -> Plan[None]:
@@ -129,3 +130,8 @@ class Follower:
             if self._channel is None:
                 self._channel = row["channel"]
                 self._listener.add(row["channel"], self._wake)
+
+
+def _showing(live: TranscriptEntry) -> dict[str, Json]:
+    """What a live entry has to show. It is empty for a conversation at rest, which therefore yields none."""
+    return {name: value for name, value in {**live.data, "activity": None, "text": live.text}.items() if value}

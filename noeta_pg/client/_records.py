@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, Literal
 
 from noeta_pg._json import Json
 
@@ -91,6 +92,33 @@ class TranscriptEntry:
     text: str | None
     data: Json
     at: datetime | None
+
+
+TurnEventType = Literal[
+    "message",
+    "thinking",
+    "text",
+    "discard",
+    "call",
+    "result",
+    "notice",
+    "queued",
+    "retry_wait",
+    "rewind",
+    "request",
+    "stopped",
+    "end",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class TurnEvent:
+    """What `watch_turn` yields. To go on after the last one, pass its `seq` as `after_seq`."""
+
+    type: TurnEventType
+    text: str
+    data: dict[str, Any]
+    seq: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,8 +23,9 @@ from noeta_pg.client._connections import MAX_CONNECTIONS, MAX_FOR_WATCHERS, Idle
 from noeta_pg.client._following import PASSING, Follower
 from noeta_pg.client._listener import Listener
 from noeta_pg.client._plan import Plan, Query, Row, T, document, explained
-from noeta_pg.client._records import LogEvent, TranscriptEntry
+from noeta_pg.client._records import LogEvent, TranscriptEntry, TurnEvent
 from noeta_pg.client._tenants import Confinable, Visit, checked
+from noeta_pg.client._turns import TurnFollower
 from noeta_pg.errors import NoetaError
 
 if TYPE_CHECKING:
@@ -164,7 +165,8 @@ class Client(Confinable):
     def watch_transcript(self, task_id: str, after_seq: int = 0) -> Generator[TranscriptEntry, None, None]:
         """Yield a conversation's entries after a seq as they come, until the task ends.
 
-        A "live" entry has all of the reply so far, and stands only until the next entry: show it in place of the last.
+        A "live" entry has all of the reply so far, and in its data what is pending. It stands only until the next
+        entry: show it in place of the last. At a "rewind" entry, drop those from its `before_seq` on.
         """
         woken = threading.Event()
         with Follower(task_id, self._listener, woken.set, None) as follower:
@@ -172,6 +174,23 @@ class Client(Confinable):
                 for entry in self._follow(follower, follower.read_transcript(after_seq)) or ():
                     after_seq = entry.seq or after_seq
                     yield entry
+                if follower.done:
+                    return
+                woken.wait(follower.pause())
+                woken.clear()
+
+    def watch_turn(
+        self, task_id: str, turn: int | None = None, *, after_seq: int = 0, timeout: float | timedelta | None = None
+    ) -> Generator[TurnEvent, None, None]:
+        """Yield what happens in one turn, from its start, until it ends or needs a person.
+
+        `turn` is what `say` returned. Without it, this is the turn that is open, or next to begin, or else the last.
+        To go on after an answer, pass the last event's `seq` as `after_seq`. Raise WaitTimeout after `timeout` seconds.
+        """
+        woken = threading.Event()
+        with TurnFollower(task_id, self._listener, woken.set, timeout, turn, after_seq) as follower:
+            while True:
+                yield from self._follow(follower, follower.read_turn()) or ()
                 if follower.done:
                     return
                 woken.wait(follower.pause())

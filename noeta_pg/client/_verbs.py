@@ -92,9 +92,12 @@ def say(
     wake: bool = True,
     missing_ok: bool = False,
     *,
-    attachments: Iterable[Attachment] | None = None,
+    attachments: Iterable[Attachment | Mapping[str, Json]] | None = None,
 ) -> Plan[int | None]:
-    """Send a task a message, and return its inbox seq, which names its turn. `timing` is "next_turn" or "now"."""
+    """Send a task a message, and return its inbox seq, which names its turn.
+
+    `timing` is "next_turn" or "now". Each of `attachments` is an Attachment, or the reference to one that the task has.
+    """
     said = text("task_id", task_id), text("message", message)
     how = text("timing", timing), *_how(dedupe_key, wake, missing_ok)
     references, files = attaching(task_id, () if attachments is None else attachments)

@@ -6,12 +6,22 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import Depends, FastAPI, Request
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from noeta_pg.client import AsyncClient
-from noeta_pg.console import _back, _erasing, _errors, _pages, _reading, _schedules, _sending, _streams, _throttles
+from noeta_pg.console import (
+    _attachments,
+    _back,
+    _erasing,
+    _errors,
+    _pages,
+    _reading,
+    _schedules,
+    _sending,
+    _streams,
+    _throttles,
+)
 from noeta_pg.console._context import Context, TenantOf
 from noeta_pg.console._guard import Guard, require_token
 from noeta_pg.console._paths import KeepSlashesInIds
@@ -35,8 +45,8 @@ def create_app(
     """Return the console, to serve or to mount.
 
     With `token=None` it admits everyone, so mount it behind your own authentication. `user(request)` then names
-    whoever is signed in, and their answers, retries and forks are logged under that name. `erasing=True` adds
-    the routes that purge and prune.
+    whoever is signed in, and their answers, retries, rewinds and forks are logged under that name. `erasing=True`
+    adds the routes that purge and prune.
 
     `tenant(request)`, which may be async, confines each request to one tenant. If it names none, that is a 403.
     """
@@ -63,7 +73,8 @@ def create_app(
     )
     app.state.context = context
     guarded = [] if token is None else [Depends(require_token)]
-    for part in (_reading, _streams, _sending, _back, _schedules, _throttles, *([_erasing] if erasing else [])):
+    parts = [_reading, _streams, _sending, _attachments, _back, _schedules, _throttles]
+    for part in [*parts, _erasing] if erasing else parts:
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default
@@ -75,6 +86,6 @@ def create_app(
     app.router.default = unrouted
 
     app.add_middleware(KeepSlashesInIds)
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=_MAX_BODY)
+    app.add_middleware(_attachments.LimitBodies, most=_MAX_BODY)
     app.add_middleware(Guard, read_only=read_only)
     return app

@@ -10,15 +10,21 @@ from noeta_pg.client import BatchResult
 from noeta_pg.console._context import Console
 from noeta_pg.console._paths import TaskId
 from noeta_pg.console._sending import BOUNDED, Key, signed
-from noeta_pg.console._shapes import Fork, ForkMany, Retried, Retry, RetryMany, Started
+from noeta_pg.console._shapes import Fork, ForkMany, Retried, Retry, RetryMany, Rewind, Rewound, Started
 
 router = APIRouter()
 
 
 @router.post("/tasks/{task_id}/retry", dependencies=BOUNDED)
 async def retry(console: Console, task_id: TaskId, request: Request, body: Retry | None = None) -> Retried:
-    """Make a failed or cancelled root task go on, from the step that failed or the one named."""
+    """Make a failed or cancelled root task go on, from the step that failed or the one named, or run a turn again."""
     return Retried(seq=await console.sender.retry(task_id, **signed(console, request, body or Retry())))
+
+
+@router.post("/tasks/{task_id}/rewind", dependencies=BOUNDED)
+async def rewind(console: Console, task_id: TaskId, body: Rewind, request: Request) -> Rewound:
+    """Make a conversation forget an entry and all after it. Then `say` is an edit, and `retry` a regeneration."""
+    return Rewound(seq=await console.sender.rewind(task_id, **signed(console, request, body)))
 
 
 @router.post("/tasks/{task_id}/fork", dependencies=BOUNDED)

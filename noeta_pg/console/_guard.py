@@ -40,7 +40,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                headers = MutableHeaders(scope=message)
+                policy = headers.get("Content-Security-Policy")  # A user's file has a stricter one.
+                headers.update(_HEADERS | ({"Content-Security-Policy": policy} if policy else {}))
             await send(message)
 
         app = self._app

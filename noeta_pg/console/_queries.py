@@ -5,22 +5,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from noeta_pg.client import _reads
-from noeta_pg.client._arguments import text
-from noeta_pg.client._plan import Plan, Query, Row
+from noeta_pg.client._plan import Plan, Row
 from noeta_pg.console._shapes import TaskSummary
 from noeta_pg.errors import InvalidArgument
 
 SUMMARY = ", ".join(TaskSummary.model_fields)
 
-_TRANSCRIPT = """
-select
-  json_build_object(
-    'entries', coalesce(to_json(array_agg(entry) filter (where seq is not null)), '[]'),
-    'live', coalesce(string_agg(text, '') filter (where seq is null), '')
-  )::text as json,
-  max(seq) as last_seq, coalesce(string_agg(text, '') filter (where seq is null), '') as live,
-  exists (select from noeta.tasks where task_id = %s and status = 'ended') as ended
-from noeta.transcript(%s, %s::bigint) entry
+_ENTRY = """
+t.seq, case when t.seq is null then t.text end as live, case when t.seq is null then t.data::text end as pending
 """
 
 
@@ -31,10 +23,15 @@ class Log(NamedTuple):
 
 
 class Transcript(NamedTuple):
-    json: str
-    last_seq: int | None
+    entries: list[tuple[int, str]]
     live: str
-    ended: bool
+    pending: str | None
+
+    @property
+    def json(self) -> str:
+        entries = ",".join(entry for _, entry in self.entries)
+        pending = "" if self.pending is None else f',"pending":{self.pending}'
+        return f'{{"entries":[{entries}],"live":{json.dumps(self.live, ensure_ascii=False)}{pending}}}'
 
 
 def task(task_id: str) -> Plan[str]:
@@ -67,9 +64,13 @@ def log(task_id: str, after_seq: int, limit: int) -> Plan[Log]:
     return Log([(row["seq"], row["json"]) for row in rows], last_seq is not None and last_seq <= reached)
 
 
-def transcript(task_id: str, after_seq: int) -> Plan[Transcript]:
-    [row] = yield Query(_TRANSCRIPT, [text("task_id", task_id)] * 2 + [after_seq])
-    return Transcript(**row)
+def transcript(task_id: str, after_seq: int, options: dict[str, Any]) -> Plan[Transcript]:
+    rows = yield from _reads.transcript_rows(f"{_ENTRY}, {_as_json(_reads.ENTRY)}", task_id, after_seq, options)
+    return Transcript(
+        [(row["seq"], row["json"]) for row in rows if row["seq"]],
+        "".join(row["live"] or "" for row in rows),
+        rows[-1]["pending"] if options.get("pending") else None,
+    )
 
 
 def as_list(query: str) -> str:

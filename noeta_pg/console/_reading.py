@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, ConfigDict, Field
 
-from noeta_pg.client import LogEvent, Request, Task
+from noeta_pg.client import LogEvent, Request, Task, _reads
 from noeta_pg.console import _queries
 from noeta_pg.console._context import Console, JsonText
 from noeta_pg.console._paths import TaskId
@@ -62,9 +62,18 @@ async def events(console: Console, task_id: TaskId, after_seq: Seq = 0, limit: L
 
 
 @router.get("/tasks/{task_id}/transcript", response_model=TranscriptUpdate)
-async def transcript(console: Console, task_id: TaskId, after_seq: Seq = 0) -> JsonText:
-    """An agent's conversation, after a seq."""
-    return JsonText((await console.store.read(_queries.transcript(task_id, after_seq))).json)
+async def transcript(
+    console: Console,
+    task_id: TaskId,
+    after_seq: Seq = 0,
+    before_seq: Seq | None = None,
+    limit: Limit | None = None,
+    last: Limit | None = None,
+    pending: bool = False,
+) -> JsonText:
+    """An agent's conversation between two seqs. `limit` takes the first entries, and `last` the last."""
+    options = _reads.transcript_options(before_seq, limit, last, pending)
+    return JsonText((await console.store.read(_queries.transcript(task_id, after_seq, options))).json)
 
 
 @router.get("/requests", response_model=list[Request])

@@ -26,6 +26,7 @@ from noeta_pg.console._shapes import (
     Signal,
     Start,
     Started,
+    StopTurn,
 )
 
 _PATIENCE_SECONDS = 10
@@ -74,6 +75,12 @@ async def cancel(
 ) -> Delivered:
     """Cancel a task and its descendants or, with `turn_only`, stop what it is doing now."""
     return Delivered(seq=await console.sender.cancel(task_id, **dict(body or {}), dedupe_key=idempotency_key))
+
+
+@router.post("/tasks/{task_id}/stop_turn", dependencies=BOUNDED)
+async def stop_turn(console: Console, task_id: TaskId, body: StopTurn | None = None) -> Delivered:
+    """Stop an agent's turn. Name it, and a repeat cannot stop the next."""
+    return Delivered(seq=await console.sender.stop_turn(task_id, **dict(body or {})))
 
 
 @router.post("/tasks/{task_id}/resume", dependencies=BOUNDED)

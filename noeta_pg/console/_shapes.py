@@ -22,12 +22,21 @@ class Start(_Body):
     task_id: str | None = None
     queue: str = "default"
     options: dict[str, Any] | None = Field(None, description="As for `noeta.start`.")
+    history: list[dict[str, Any]] | None = Field(None, description="A conversation for an agent to go on from.")
+
+
+class Reference(BaseModel):
+    id: str = Field(description="The SHA-256 of the file's bytes, in hex.")
+    media_type: str
+    name: str | None = None
+    size: int
 
 
 class Say(_Body):
     message: str
     timing: Literal["next_turn", "now"] = "next_turn"
     wake: bool = True
+    attachments: list[dict[str, Any]] | None = Field(None, description="What `attach` returned, for each file.")
 
 
 class Signal(_Body):
@@ -49,6 +58,10 @@ class Cancel(_Body):
     turn_only: bool = False
 
 
+class StopTurn(_Body):
+    turn: int | None = Field(None, description="The `seq` that `say` returned. Without it, whichever turn is open.")
+
+
 class Resume(_Body):
     action: Literal["retry", "result"] = "retry"
     data: Any = None
@@ -67,6 +80,11 @@ class Labels(_Body):
 
 class Retry(_Body):
     from_step: str | None = None
+    on_behalf_of: _OnBehalfOf = None
+
+
+class Rewind(_Body):
+    before_seq: int
     on_behalf_of: _OnBehalfOf = None
 
 
@@ -133,12 +151,16 @@ class Retried(BaseModel):
     seq: int = Field(description="That of the `TaskRetried` event.")
 
 
+class Rewound(BaseModel):
+    seq: int = Field(description="That of the `TaskRewound` event.")
+
+
 class Started(BaseModel):
     task_id: str
 
 
 class Delivered(BaseModel):
-    seq: int | None = Field(description="The item's place in the inbox. Null if a cancel found the task ended.")
+    seq: int | None = Field(description="The item's place in the inbox. Null if there was nothing left to stop.")
 
 
 class TaskSummary(BaseModel):
@@ -168,6 +190,9 @@ class TaskList(BaseModel):
 class TranscriptUpdate(BaseModel):
     entries: list[TranscriptEntry] = Field(description="New entries, to append.")
     live: str = Field(description="All of the reply that is streaming now, in place of the last.")
+    pending: dict[str, Any] | None = Field(
+        None, description="If asked for: the thinking, queued messages, open requests and retry wait, as they are now."
+    )
 
 
 class Error(BaseModel):

@@ -8,6 +8,7 @@ import psycopg
 from fastapi import APIRouter, Depends, Header, Response
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
+from noeta_pg.client import _reads
 from noeta_pg.console import _queries
 from noeta_pg.console._context import Console
 from noeta_pg.console._paths import TaskId
@@ -52,19 +53,26 @@ async def watch(console: Console, task_id: TaskId, start: Start) -> Response:
 
 
 @router.get("/tasks/{task_id}/transcript/stream", **_DESCRIBED)
-async def watch_transcript(console: Console, task_id: TaskId, start: Start) -> Response:
+async def watch_transcript(console: Console, task_id: TaskId, start: Start, pending: bool = False) -> Response:
     """A conversation as it goes on: a `TranscriptUpdate` in each message."""
 
     async def messages(seq: int) -> AsyncGenerator[ServerSentEvent, None]:
-        live = None
+        # A page has the live text only with `pending`.
+        options, shown = _reads.transcript_options(None, _PAGE, None, pending=True), None
         async with contextlib.aclosing(console.store.changes(task_id)) as changes:
             async for _ in changes:
                 with contextlib.suppress(psycopg.OperationalError):
-                    update = await console.store.read(_queries.transcript(task_id, seq))
-                    if update.last_seq or update.live != live:
-                        seq, live = update.last_seq or seq, update.live
-                        yield ServerSentEvent(update.json, id=str(seq))
-                    if update.ended:
+                    behind = True
+                    while behind:
+                        update = await console.store.read(_queries.transcript(task_id, seq, options))
+                        update = update if pending else update._replace(pending=None)
+                        if behind := len(update.entries) >= _PAGE:
+                            update = update._replace(live="")  # It belongs after entries that are still to come.
+                        if update.entries or (update.live, update.pending) != shown:
+                            seq = update.entries[-1][0] if update.entries else seq
+                            shown = update.live, update.pending
+                            yield ServerSentEvent(update.json, id=str(seq))
+                    if (await console.store.read(_queries.log(task_id, seq, 0))).complete:
                         return
 
     return await _unless_over(console, task_id, start, messages(start))

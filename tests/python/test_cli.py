@@ -7,9 +7,12 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from noeta_pg import Client
+from noeta_pg import Client, InvalidArgument
 from noeta_pg.cli import main
+from noeta_pg.cli._attaching import files_in
 from tests.support import connect, psql
+from tests.support.by_hand import ByHand
+from tests.support.by_hand import approval as tool_approval
 
 
 @pytest.fixture
@@ -221,3 +224,82 @@ def test_a_console_whose_port_is_taken_says_so_once(cli):
         port = taken.getsockname()[1]
         shown = cli("console", "--port", str(port), status=1)
     assert shown == f"Error: Cannot listen on 127.0.0.1, port {port}: Address already in use. Try another --port.\n"
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("my photo.PNG", "Ann's bill.pdf", "logs.txt.gz"):
+        (tmp_path / name).write_bytes(name.encode())
+    (tmp_path / "empty.txt").touch()
+    with (tmp_path / "huge.png").open("wb") as huge:
+        huge.truncate(2**26 + 1)
+    return tmp_path
+
+
+def test_say_sends_files_with_or_without_words(cli, db, files):
+    ByHand(db)
+    cli("say", "t", "Look", "--attach", "my photo.PNG", "--attach=~/Ann's bill.pdf\r")
+    cli("say", "t", "--attach", "logs.txt.gz")
+    assert [[(file["name"], file["media_type"]) for file in item["attachments"]] for item in inbox(db)] == [
+        [("my photo.PNG", "image/png"), ("Ann's bill.pdf", "application/pdf")],
+        [("logs.txt.gz", "application/octet-stream")],
+    ]
+    for path, cause in {"none": "No such file", ".": "a directory", "empty.txt": "empty", "huge.png": "64 MiB"}.items():
+        assert cause in cli("say", "t", "--attach", path, status=2)
+    assert "MESSAGE" in cli("say", "t", status=2)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "my photo.PNG",
+        " '{}/my photo.PNG' ",
+        '"~/my photo.PNG"',
+        "\u201cmy photo.PNG\u201d",
+        "{}/my\\ photo.PNG ",
+        "file://{}/my%20photo.PNG\r\n",
+    ],
+)
+def test_a_path_is_found_as_it_is_typed_quoted_or_dragged_in(files, typed):
+    assert [file.data for file in files_in(typed.format(files))] == [b"my photo.PNG"]
+
+
+def test_several_files_are_dragged_in_at_once_and_a_missing_one_is_named(files):
+    assert [file.name for file in files_in("Ann's bill.pdf")] == ["Ann's bill.pdf"]
+    assert len(files_in("my\\ photo.PNG 'Ann'\\''s bill.pdf' ")) == 2
+    for typed, missing in {"no such.png": "no such.png", "'no such.png'": "no such.png", "logs.txt.gz x": "x"}.items():
+        with pytest.raises(InvalidArgument, match=f"Cannot read {missing}: No such file"):
+            files_in(typed)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_conversation_is_imported_rewound_retried_and_stopped(cli, client, db, files, encoding):
+    history = [{"role": "user", "text": "Café"}, {"role": "assistant", "text": "Oui."}]
+    (files / "past.json").write_text(json.dumps(history, ensure_ascii=False), encoding=encoding)
+    cli("start", "k", "--id", "t", "--history", "past.json")
+    cli("rewind", "t", "--before-seq", str(client.transcript("t")[1].seq), "--on-behalf-of", "ann")
+    assert "for ann" in cli("show", "t")
+    cli("retry", "t")
+    assert [(entry.role, entry.text or "") for entry in client.transcript("t")] == [("user", "Café"), ("retry", "")]
+    turn = cli("say", "t", "More", "--json")["seq"]
+    cli("stop-turn", "t", str(turn))
+    assert inbox(db)[-1]["turn"] == turn
+
+
+@pytest.mark.parametrize("text", ["", "null", '{"role": "user"}', '{"role": "user"}\n{"role": "assistant"}'])
+def test_a_history_that_is_no_array_is_refused_with_an_example(cli, text):
+    assert "one array of messages" in cli("start", "k", "--history", "-", input=text, status=2)
+
+
+def test_an_approval_is_allowed_with_other_arguments_and_never_with_broken_ones(cli, db):
+    ByHand(db).log(wait=tool_approval())
+    for wrong in (
+        ["deny", "--arguments", "{}"],
+        ["allow", "--arguments", "null"],
+        ["allow", "--arguments", "amount=3"],
+    ):
+        assert "--arguments goes with" in cli("answer", "t", "call-1", *wrong, status=2)
+    cli("answer", "t", "call-1", "allow", "--arguments", '{"amount": 3}', "--reason", "Too much")
+    assert inbox(db)[0]["data"] == {"arguments": {"amount": 3}, "reason": "Too much"}

@@ -5,6 +5,7 @@ import json
 import signal
 import socket
 from contextlib import asynccontextmanager
+from hashlib import sha256
 from urllib.parse import quote
 
 import httpx2 as httpx
@@ -17,8 +18,9 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from noeta_pg import InvalidArgument
-from noeta_pg.console import _sending, create_app
+from noeta_pg.console import _attachments, _sending, create_app
 from tests.support import connect, until_async
+from tests.support.by_hand import ByHand, approval
 from tests.support.console import TOKEN, console, console_process
 
 APPROVAL = {"wait": {"on": "approval", "ids": ["r"], "detail": {"r": {"prompt": "Go?"}}}}
@@ -197,6 +199,7 @@ async def test_replies_are_as_the_description_says(http, db):
     bodies = {
         "start": {"kind": "k"},
         "say": {"message": "hi"},
+        "attach": "A file of JSON",
         "signal": {"name": "go"},
         "answer": {"request_id": "r", "decision": "deny"},
         "call": {"name": "go", "timeout": 0},
@@ -215,7 +218,7 @@ async def test_replies_are_as_the_description_says(http, db):
             reply = await http.request(method, path.format(task_id="t"), json=bodies.get(operation["operationId"]))
             shape = operation["responses"]["200" if reply.is_success else "4XX"]["content"]["application/json"]
             assert reply.json() or operation["operationId"] == "pause_throttle"
-            assert reply.is_success or operation["operationId"] in ("resume", "retry", "call")
+            assert reply.is_success or operation["operationId"] in ("resume", "retry", "rewind", "call", "attachment")
             jsonschema.validate(reply.json(), {**shape["schema"], "components": description["components"]})
 
 
@@ -406,3 +409,99 @@ async def test_an_outage_is_a_503_and_a_stream_outlasts_it(server):
             with connect(server.dsn) as db:
                 db.execute("""select noeta.append(task_id, epoch, '[{"type": "Back"}]') from noeta.claim('w')""")
             assert (await anext(events))[1]["type"] == "Back"
+
+
+async def upload(http, content, name="dot.png", media_type="image/png", task_id="t"):
+    headers = {"Content-Type": media_type} if media_type else {}
+    path = f"/api/tasks/{quote(task_id, safe='')}/attach"
+    return await http.post(path, params={"name": name}, content=content, headers=headers)
+
+
+async def test_a_file_larger_than_any_json_body_is_sent_with_a_message_and_comes_back(http, db):
+    ByHand(db, "a/b")
+    data = bytes(range(256)) * 44_000
+    reference = (await upload(http, data, media_type="Image/PNG; x=y", task_id="a/b")).json()
+    assert reference == {
+        "id": sha256(data).hexdigest(),
+        "media_type": "image/png",
+        "name": "dot.png",
+        "size": len(data),
+    }
+    await http.post("/api/tasks/a%2Fb/say", json={"message": "", "attachments": [reference]})
+    assert inbox(db)[0]["attachments"] == [reference]
+    assert (await http.get("/api/tasks/a%2Fb/attachment", params={"id": reference["id"]})).content == data
+
+
+async def test_a_download_can_only_be_saved_whatever_its_bytes_and_name(http, db):
+    ByHand(db)
+    reference = (await upload(http, b"<script>alert(1)</script>", "x.html", "text/html")).json()
+    name = '../a"; x=\r\nSet-Cookie: é\u202e.html'
+    headers = (await http.get("/api/tasks/t/attachment", params={"id": reference["id"], "name": name})).headers
+    assert (headers["content-type"], headers["x-content-type-options"]) == ("application/octet-stream", "nosniff")
+    assert headers["content-security-policy"].startswith("sandbox;")
+    assert headers["content-disposition"] == (
+        "attachment; filename=\"a__ x_Set-Cookie_ _.html\"; filename*=UTF-8''a%22%3B%20x%3DSet-Cookie%3A%20%C3%A9.html"
+    )
+
+
+async def test_a_file_that_cannot_be_taken_is_refused_with_the_cause(http, db):
+    ByHand(db)
+    for media_type in (None, "multipart/form-data; boundary=x", "application/x-www-form-urlencoded"):
+        assert (await upload(http, b"x", media_type=media_type)).status_code == 415
+    assert (await upload(http, b"")).status_code == (await upload(http, b"x", media_type="png")).status_code == 422
+    assert (await upload(http, b"x", task_id="nobody")).status_code == 404
+    assert (await http.get("/api/tasks/t/attachment", params={"id": "0" * 64})).status_code == 404
+    unknown = {"id": "0" * 64, "media_type": "image/png", "name": None, "size": 1}
+    assert (await http.post("/api/tasks/t/say", json={"message": "", "attachments": [unknown]})).is_client_error
+    assert inbox(db) == []
+
+
+@pytest.mark.parametrize(
+    "start",
+    [f"Content-Length: {2**26 + 1}\r\n\r\n", f"Transfer-Encoding: chunked\r\n\r\nffff\r\n{'x' * 2000}"],
+    ids=len,
+)
+async def test_a_file_over_the_limit_is_refused_before_the_rest_is_sent(http, monkeypatch, start):
+    monkeypatch.setattr(_attachments, "MAX_BYTES", 1000)
+    reader, writer = await asyncio.open_connection(http.base_url.host, http.base_url.port)
+    head = f"POST /api/tasks/t/attach HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Type: a/b\r\n"
+    writer.write((head + start).encode())
+    reply = await asyncio.wait_for(reader.readuntil(b"}}"), 20)
+    writer.close()
+    assert reply.startswith(b"HTTP/1.1 413")
+    assert b'"code":"54000"' in reply
+
+
+async def test_a_conversation_is_imported_paged_rewound_retried_and_stopped(http, db):
+    async def post(verb, **body):
+        return (await http.post(f"/api/tasks/t/{verb}", json=body)).raise_for_status().json()
+
+    async def read(**query):
+        return (await http.get("/api/tasks/t/transcript", params=query)).json()
+
+    history = [{"role": "user", "text": "Hi"}, {"role": "assistant", "text": "Hello."}]
+    await http.post("/api/tasks", json={"kind": "k", "task_id": "t", "history": history})
+    whole = await read()
+    assert list(whole) == ["entries", "live"]
+    _, reply, end = whole["entries"]
+    assert (await read(before_seq=end["seq"], last=1))["entries"] == [reply]
+    await post("rewind", before_seq=reply["seq"], on_behalf_of="ann")
+    await post("retry")
+    assert [entry["role"] for entry in (await read(after_seq=end["seq"]))["entries"]] == ["rewind", "retry"]
+    turn = (await post("say", message="More"))["seq"]
+    assert [message["text"] for message in (await read(pending=True))["pending"]["queued"]] == ["More"]
+    await post("stop_turn", turn=turn)
+    assert inbox(db)[-1]["turn"] == turn
+
+
+async def test_a_stream_comes_in_pages_and_tells_of_a_request_which_can_be_edited(http, db):
+    chat = ByHand(db)
+    chat.log(*[("MessageAdded", {"text": "old"})] * 250)
+    async with http.stream("GET", "/api/tasks/t/transcript/stream?pending=true") as stream:
+        updates = messages(stream)
+        assert [len((await anext(updates))[1]["entries"]) for _ in range(3)] == [100, 100, 50]
+        chat.log(wait=approval())
+        [request] = (await anext(updates))[1]["pending"]["requests"]
+    edit = {"arguments": {"amount": 3}}
+    body = {"request_id": request["request_id"], "decision": "allow", "data": edit}
+    assert (await http.post("/api/tasks/t/answer", json=body)).json()["data"] == edit

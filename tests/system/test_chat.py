@@ -41,11 +41,12 @@ def reply(saw):
         "delegate": call("Agent", prompt="pay"),
         "crash": call("crash"),
         "fail": ValueError("no such model"),
-    }.get(text, f"Heard {text}.")
+        "flaky": ConnectionError(),
+    }.get(str(text), f"Heard {text}.")
 
 app = App()
 clerk = Agent("clerk", model=Scripted(reply), tools=[pay])
-app.add(Agent("shop", model=Scripted(reply), tools=[pay, crash], plugins=[AskUser(), Subagents([clerk])]))
+app.add(Agent("shop", model=Scripted(reply), tools=[pay, crash], plugins=[AskUser(), Subagents([clerk])], backoff=600))
 """
 
 
@@ -198,3 +199,29 @@ main(["chat", "shop.py"])
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert "Talk to an agent" in done.stdout
     assert done.stderr == "Error: chat needs an extra: install noeta-pg[agent]\n"
+
+
+def test_a_sitting_attaches_files_waits_for_a_retry_and_follows_a_rewind(chat, client, tmp_path):
+    for name in ("first.png", "my bill.pdf"):
+        (tmp_path / name).write_bytes(b"bytes")
+    terminal = chat("--attach", "first.png")
+    terminal.shows("To send: first.png")
+    terminal.enter("/attach nothing.png", "Cannot read nothing.png")
+    terminal.sendintr()
+    terminal.enter(f"/attach {tmp_path}/my\\ bill.pdf ", "To send: my bill.pdf")
+    terminal.enter("", "Attached: first.png, my bill.pdf", "Heard")
+
+    rests(client)
+    client.rewind("t", client.transcript("t")[0].seq)
+    terminal.shows("[Rewound")
+    terminal.enter("again", "Heard again.")
+    rests(client)
+    client.rewind("t", client.transcript("t")[1].seq)
+    client.retry("t")
+    terminal.shows('[Rewound: "Heard again."', "[Trying again]", "Heard again.")
+
+    terminal.enter("flaky", "Waiting to call the model again at")
+    terminal.send("\x1b")
+    terminal.shows("[Request interrupted by user]")
+    taken = [item for event in client.events("t") if event.type == "InputTaken" for item in event.data["items"]]
+    assert taken[-1]["turn"] == next(item["seq"] for item in taken if item.get("message") == "flaky")

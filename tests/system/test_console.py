@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from noeta_pg import Client
 from tests.support import connect, until
+from tests.support.by_hand import ByHand
 from tests.support.console import TOKEN, chromium, console
 from tests.support.processes import Workers
 
@@ -325,3 +326,14 @@ def test_it_says_when_it_is_cut_off_and_catches_up_read_only(visit, server):
     with console(server.dsn, "--read-only", port=urlsplit(address).port):
         expect(button(page, "Allow")).to_be_disabled()
         expect(page.get_by_text("Reconnecting")).to_be_hidden()
+
+
+def test_a_conversation_drops_what_a_rewind_forgets_and_shows_a_retry(visit, address, db, client):
+    chat = ByHand(db)
+    chat.turn("Hello", "An old reply")
+    page = visit(address, "#/task?id=t")
+    log = page.get_by_role("log")
+    expect(log).to_contain_text("An old reply")
+    client.rewind("t", client.transcript("t")[1].seq)
+    client.retry("t")
+    expect(log).to_contain_text(re.compile(r"Hello\s*Retried"))

@@ -31,6 +31,12 @@ export function conversation(taskId) {
     unheard.set(inboxSeq, queued.appendChild(pending(message)));
   }
 
+  function forget(beforeSeq) {
+    while (Number(said.lastChild?.dataset.seq) >= beforeSeq) said.lastChild.remove();
+    unheard.clear();
+    fill(queued);
+  }
+
   // It follows the end, until the reader scrolls up.
   scroller.onscroll = () => {
     pinned = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
@@ -42,7 +48,8 @@ export function conversation(taskId) {
     const update = await get(taskPath(taskId, "transcript"), { after_seq: seq });
     for (const entry of update.entries) {
       seq = entry.seq;
-      said.append(...[draw(entry)].flat().filter(Boolean));
+      if (entry.role === "rewind") forget(entry.data.before_seq);
+      for (const node of [draw(entry)].flat().filter(Boolean)) said.appendChild(node).dataset.seq = seq;
       chat ||= entry.role === "user";
       if (entry.role === "user" && entry.data.inbox_seq) {
         heard = Math.max(heard, entry.data.inbox_seq);
@@ -95,6 +102,10 @@ function draw({ role, text: said, data, at }) {
     case "turn_end":
       if (data.outcome === "failed") return note(`The turn failed${cause}`);
       return data.outcome === "interrupted" && note("The turn was stopped.");
+    case "rewind":
+      return null;
+    case "retry":
+      return note("Retried.");
     case "task_end":
       return note(`The task ${data.outcome === "cancelled" ? "was cancelled" : data.outcome}${cause}`);
     default:

@@ -5626,9 +5626,7 @@ begin
     raise 'task %: before_seq must be from 2 to %, not %', task_id, source.seq + 1, before_seq using errcode = '22023';
   end if;
 
-  -- This lock holds up only the original's deletion, which could free the bytes before they are shared.
   files := array(select f.id from noeta._file f where f.task_id = source.task_id and f.seq < before_seq);
-  perform from noeta._task t where t.task_id = source.task_id and files <> '{}' for key share;
   at_entry := exists (
     select from noeta._event e
     where e.task_id = source.task_id and e.seq = before_seq and e.type in ('MessageAdded', 'ModelReplied')
@@ -5647,7 +5645,10 @@ begin
 
   task := noeta._relabel((noeta._load(array[id], patient => true))[1], source.labels);
   perform noeta._check_past(task, task_id);
-  perform noeta._share_files(task_id, id, files, null);
+  -- The original is not locked, so it may have been deleted since its log was copied.
+  if noeta._share_files(task_id, id, files, null) < cardinality(files) then
+    raise 'task %: no such task', task_id using errcode = 'NT001';
+  end if;
   task.forked_seq := before_seq;
   perform noeta._save(array[noeta._log(task, 'TaskForked', origin || noeta._ordered_by(task_id, on_behalf_of))]);
   perform noeta._reopen(id);
@@ -5772,7 +5773,8 @@ stopped task goes on. Children that were started in the forgotten part are cance
 except that one which has fired since stays as it is. What tools have done stays done, and what models have cost still
 counts.
 
-The view `events` keeps the forgotten events. `claim`, `take` and `transcript` leave them out.';
+The view `events` keeps the forgotten events. `claim`, `take` and `transcript` leave them out. A request''s id
+cannot be used again after a rewind, so a late answer approves nothing new.';
 
 -- sql/back/_retry.sql
 -- Sends a locked, ended task back, with the children that it needs, and saves it. Returns false if a step was named
@@ -6240,7 +6242,7 @@ begin
 end
 $$;
 
--- sql/back/_log_rewind.sql
+-- sql/back/_forget.sql
 -- Notes that a rewind at this seq forgets the events from before_seq on, and so any earlier rewind among them.
 create or replace function noeta._forget(task_id text, before_seq bigint, rewind_seq bigint) returns void
 language plpgsql as $$
@@ -6251,6 +6253,7 @@ begin
 end
 $$;
 
+-- sql/back/_log_rewind.sql
 -- What a task's own model calls, and the children whose ends it has taken, have used. A fork's past is not its own.
 create or replace function noeta._own_usage(task noeta._state) returns jsonb
 language plpgsql stable as $$
@@ -6279,10 +6282,6 @@ language plpgsql as $$
 begin
   task := noeta._log(task, 'TaskRewound', ordered_by || jsonb_build_object(
     'before_seq', before_seq, 'through', task.inbox_seq, 'usage', noeta._own_usage(task),
-    'calls', (
-      select count(*) from noeta._event e, jsonb_path_query(e.data, '$.parts[*] ? (@.type == "call")')
-      where e.task_id = task.task_id and e.type = 'ModelReplied'
-    ),
     'children', array(
       select c.task_id from noeta._task c
       where c.parent_id = task.task_id and c.outcome is null and c.cancel_seq is null order by c.task_id
@@ -6556,7 +6555,7 @@ comment on function noeta.leave is
 'Says that the worker which claimed with this `code` is stopping, so that no task waits for it to try. Without this
 call, it counts as gone 15 seconds after its last claim.';
 
--- sql/deploys/_needs_protocol_2.sql
+-- sql/deploys/_has_old_agent.sql
 -- Whether an agent of 0.1.0 holds this task now. Later agents raise the task's protocol with their first append.
 create or replace function noeta._has_old_agent(task noeta._state) returns boolean
 language plpgsql stable as $$
@@ -6572,6 +6571,7 @@ begin
 end
 $$;
 
+-- sql/deploys/_needs_protocol_2.sql
 -- Keeps a locked task from 0.1.0's workers, which would misread "what". That is refused while their agent holds it.
 create or replace function noeta._needs_protocol_2(task noeta._state, what text) returns noeta._state
 language plpgsql stable as $$
@@ -7024,13 +7024,14 @@ language sql immutable as $$
   end
 $$;
 
--- sql/conversations/_queued.sql
+-- sql/conversations/_joined_seq.sql
 -- The inbox seq of the message that a MessageAdded adds, if it names one.
 create or replace function noeta._joined_seq(event noeta._event) returns bigint
 language sql immutable as $$
   select case when event.data ->> 'inbox_seq' ~ '^[0-9]{1,18}$' then (event.data ->> 'inbox_seq')::bigint end
 $$;
 
+-- sql/conversations/_message.sql
 -- An item that is a message, as people read it. Seq 0 is the task's input.
 create or replace function noeta._message(
   task_id text, inbox_seq bigint, out text text, out origin text, out attachments jsonb, out sender jsonb
@@ -7054,12 +7055,14 @@ begin
 end
 $$;
 
+-- sql/conversations/_queued.sql
 -- The messages that have yet to join a conversation, in order.
 create or replace function noeta._queued(task noeta._state) returns table (inbox_seq bigint, timing text, wake boolean)
 language plpgsql stable as $$
 declare
   event noeta._event;
   queued_from bigint;
+  has_begun boolean := false;
   joined bigint[] := array[]::bigint[];
 begin
   -- The last message to join says where the queue begins. Later ones may have overtaken it, but not before it was taken.
@@ -7074,13 +7077,17 @@ begin
       exit;
     elsif event.type = 'InputTaken' then
       exit when (event.data -> 'through')::bigint < queued_from;
-    elsif noeta._joined_seq(event) is not null then
+    elsif noeta._joined_seq(event) is null then
+      has_begun := has_begun or event.epoch > 0;
+    else
+      has_begun := true;
       joined := array_append(joined, noeta._joined_seq(event));
       queued_from := coalesce(queued_from, noeta._amount(event.data -> 'queued_from')::bigint, joined[1] + 1);
     end if;
   end loop;
 
-  if coalesce(queued_from, 0) = 0 and 0 <> all(joined) and (noeta._message(task.task_id, 0)).text ~ '\S' then
+  -- The input comes before any message but those of a history, or never: a workflow's may be no message at all.
+  if queued_from is null and not has_begun and (noeta._message(task.task_id, 0)).text ~ '\S' then
     return query select 0::bigint, 'next_turn', true;
   end if;
   return query
@@ -7148,7 +7155,7 @@ begin
 end
 $$;
 
--- sql/conversations/_pending.sql
+-- sql/conversations/_streaming.sql
 -- The text and thinking of each of a task's activities that is streaming.
 create or replace function noeta._streaming(task noeta._state) returns table (activity text, text text, thinking text)
 language plpgsql stable as $$
@@ -7165,6 +7172,7 @@ begin
 end
 $$;
 
+-- sql/conversations/_pending.sql
 -- The open requests of a task and its descendants, oldest first.
 create or replace function noeta._requests_under(task noeta._state) returns jsonb
 language plpgsql stable as $$
@@ -7234,7 +7242,7 @@ begin
 end
 $$;
 
--- sql/conversations/_read_history.sql
+-- sql/conversations/_read_entry.sql
 -- Checks one entry of a history, which may be a row of a transcript. Returns it as {"role", "text"}, with a reply's
 -- "calls" or a result's "call_id" and "outcome". Returns null for a role that a model is never shown.
 create or replace function noeta._read_entry(task_id text, what text, entry jsonb) returns jsonb
@@ -7283,6 +7291,19 @@ begin
 end
 $$;
 
+-- sql/conversations/_import.sql
+-- Logs the events of a history, which _read_history has made, for a task that has just been created.
+create or replace function noeta._import(task_id text, events jsonb[]) returns void
+language plpgsql as $$
+declare
+  task noeta._state := (noeta._load(array[task_id], patient => true))[1];
+begin
+  task.protocol := 2;
+  perform noeta._save(array[noeta._log_events(task, to_jsonb(events))]);
+end
+$$;
+
+-- sql/conversations/_read_history.sql
 -- Checks the history that a conversation starts with, and returns the events that stand for it, each {"type", "data"}.
 create or replace function noeta._read_history(task_id text, history jsonb) returns jsonb[]
 language plpgsql stable as $$
@@ -7361,17 +7382,6 @@ begin
 end
 $$;
 
--- Logs those events for a task that has just been created.
-create or replace function noeta._import(task_id text, events jsonb[]) returns void
-language plpgsql as $$
-declare
-  task noeta._state := (noeta._load(array[task_id], patient => true))[1];
-begin
-  task.protocol := 2;
-  perform noeta._save(array[noeta._log_events(task, to_jsonb(events))]);
-end
-$$;
-
 -- sql/files/tables.sql
 -- The bytes of a file, and how many tasks have it. Sharing and freeing both update "holders", so at any isolation level
 -- one of two that race sees the other. Lock these rows after the tasks', in order of id.
@@ -7410,7 +7420,8 @@ begin
   ));
 
   -- The bytes are written before the task is locked, so that its holder does not wait for that.
-  if not exists (select from noeta._file f where f.task_id = attach.task_id and f.id = reference ->> 'id') then
+  if exists (select from noeta._state t where t.task_id = attach.task_id and t.outcome is null)
+    and not exists (select from noeta._file f where f.task_id = attach.task_id and f.id = reference ->> 'id') then
     stored := gen_random_uuid();
     insert into noeta._bytes (bytes_id, holders, data) values (stored, 1, data);
   end if;
@@ -7426,7 +7437,7 @@ begin
     delete from noeta._bytes b where b.bytes_id = stored;
     return reference;
   elsif stored is null then
-    -- The task that had them has been deleted meanwhile, and another has its id.
+    -- Since that first look, the task has been started or retried.
     return noeta.attach(task_id, data, media_type, name);
   end if;
 
@@ -7466,6 +7477,23 @@ $$;
 comment on function noeta.attachment is
 'The bytes of one of a task''s files, by the `id` in its reference. An unknown task or file raises `NT001`.';
 
+-- sql/files/_check_references.sql
+-- Checks a message's attachments, which may be one reference or an array. Returns an array, or null for none.
+create or replace function noeta._check_references(task_id text, attachments jsonb) returns jsonb
+language plpgsql immutable as $$
+begin
+  attachments := '[]'::jsonb || nullif(attachments, 'null');
+  if jsonb_array_length(attachments) > 100 then
+    raise 'task %: % attachments in one message, over the limit of 100', task_id, jsonb_array_length(attachments)
+      using errcode = '54000';
+  end if;
+  return (
+    select jsonb_agg(noeta._check_reference(task_id, a.reference) order by a.n)
+    from jsonb_array_elements(attachments) with ordinality a (reference, n)
+  );
+end
+$$;
+
 -- sql/files/_check_reference.sql
 -- Checks the shape of a reference to a file, and returns it with all its fields.
 create or replace function noeta._check_reference(task_id text, reference jsonb) returns jsonb
@@ -7483,22 +7511,6 @@ begin
     'media_type', media_type,
     'name', noeta._id(task_id, 'an attachment''s name', nullif(reference -> 'name', '""'), false),
     'size', reference -> 'size'
-  );
-end
-$$;
-
--- The same for a message's attachments, which may be one reference or an array. Returns an array, or null for none.
-create or replace function noeta._check_references(task_id text, attachments jsonb) returns jsonb
-language plpgsql immutable as $$
-begin
-  attachments := '[]'::jsonb || nullif(attachments, 'null');
-  if jsonb_array_length(attachments) > 100 then
-    raise 'task %: % attachments in one message, over the limit of 100', task_id, jsonb_array_length(attachments)
-      using errcode = '54000';
-  end if;
-  return (
-    select jsonb_agg(noeta._check_reference(task_id, a.reference) order by a.n)
-    from jsonb_array_elements(attachments) with ordinality a (reference, n)
   );
 end
 $$;
@@ -7532,10 +7544,12 @@ $$;
 
 -- sql/files/_share_files.sql
 -- Gives a locked task some of another's files, without copying their bytes. With no "seq", each keeps the one it had.
-create or replace function noeta._share_files(from_id text, to_id text, ids text[], seq bigint) returns void
+-- Returns how many it gained.
+create or replace function noeta._share_files(from_id text, to_id text, ids text[], seq bigint) returns int
 language plpgsql as $$
 declare
   file noeta._file;
+  shared int := 0;
 begin
   for file in
     select f.* from noeta._file f
@@ -7544,9 +7558,12 @@ begin
     order by f.bytes_id
   loop
     update noeta._bytes b set holders = b.holders + 1 where b.bytes_id = file.bytes_id;
+    continue when not found;
     insert into noeta._file (task_id, id, bytes_id, size, seq)
-    select to_id, file.id, file.bytes_id, file.size, coalesce(_share_files.seq, file.seq) where found;
+    values (to_id, file.id, file.bytes_id, file.size, coalesce(_share_files.seq, file.seq));
+    shared := shared + 1;
   end loop;
+  return shared;
 end
 $$;
 
@@ -7618,6 +7635,13 @@ It reads running totals, so it stays quick however many calls there have been. T
 before the upgrade from 0.1.0. A tree''s totals are deleted with its root. A tenant''s outlast its tasks, and only
 `purge_many` of the whole tenant deletes them.';
 
+-- sql/money/_is_model_call.sql
+-- Whether events of this type say what a model call used.
+create or replace function noeta._is_model_call(type text) returns boolean
+language sql immutable as $$
+  select type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
+$$;
+
 -- sql/money/_amount.sql
 -- A count of tokens or a cost from an event, or null for anything that could not be one. Any handler may log these.
 create or replace function noeta._amount(value jsonb) returns numeric
@@ -7625,12 +7649,6 @@ language sql immutable as $$
   select case when jsonb_typeof(value) = 'number' and value >= '0' and value < '1e15' then
     trim_scale(round(value::numeric, 15))
   end
-$$;
-
--- Whether events of this type say what a model call used.
-create or replace function noeta._is_model_call(type text) returns boolean
-language sql immutable as $$
-  select type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
 $$;
 
 -- sql/money/_add_spent.sql
@@ -8951,7 +8969,6 @@ begin
   delete from noeta._forgotten f where f.task_id = any(task_ids);
   delete from noeta._spent s where s.scope = 'root' and s.key = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
-  -- After the tasks' rows, whose deletion has waited for any fork that is sharing their files.
   perform noeta._free_files(task_ids);
 
   -- Last, because renew and stream write these beside the task's lock. The deletion of its row has waited for them.
@@ -9035,7 +9052,7 @@ these types:
 | `TaskRestarted` | `input`, `unread`, `concurrency` (the key), `tenant`, `context`; `through`, the inbox seq of the last item taken |
 | `TaskRetried` | `from_step`, `sender`, `on_behalf_of`. Every earlier full `Cancel` is void, with the items that were `handed_over`, the ends of these `children`, and the records of the operations in `again` and from `from_op` on |
 | `TaskForked` | `from`, `before_seq`, `sender`, `on_behalf_of` |
-| `TaskRewound` | `before_seq`, `sender`, `on_behalf_of`. Holders are no longer given the events from `before_seq` up to this one. Messages, answers and stops up to the inbox seq `through` are void. `children`, `timers` and `usage` are the task''s as they now stand, and `calls` counts all its tool calls, whose ids must not be used again |';
+| `TaskRewound` | `before_seq`, `sender`, `on_behalf_of`. Holders are no longer given the events from `before_seq` up to this one. Messages, answers and stops up to the inbox seq `through` are void. `children`, `timers` and `usage` are the task''s as they now stand |';
 
 create or replace view noeta.inbox as
 select

@@ -273,6 +273,7 @@
 \ir back/_ordered_by.sql
 \ir back/_retry_turn.sql
 \ir back/_branch.sql
+\ir back/_forget.sql
 \ir back/_log_rewind.sql
 \ir back/_rewind_timers.sql
 \ir back/_timers_before.sql
@@ -288,6 +289,7 @@
 \ir deploys/_adopt.sql
 \ir deploys/_adopt_at.sql
 \ir deploys/leave.sql
+\ir deploys/_has_old_agent.sql
 \ir deploys/_needs_protocol_2.sql
 
 -- Conversations: an agent's log as people read it, and text that is still streaming
@@ -303,16 +305,22 @@
 \ir conversations/_without_traceback.sql
 \ir conversations/_if_any.sql
 \ir conversations/_is_message.sql
+\ir conversations/_joined_seq.sql
+\ir conversations/_message.sql
 \ir conversations/_queued.sql
 \ir conversations/_open_turn.sql
 \ir conversations/_turn_status.sql
+\ir conversations/_streaming.sql
 \ir conversations/_pending.sql
+\ir conversations/_read_entry.sql
+\ir conversations/_import.sql
 \ir conversations/_read_history.sql
 
 -- Files, which are stored beside the log
 \ir files/tables.sql
 \ir files/attach.sql
 \ir files/attachment.sql
+\ir files/_check_references.sql
 \ir files/_check_reference.sql
 \ir files/_accept_files.sql
 \ir files/_share_files.sql
@@ -321,6 +329,7 @@
 -- Money: what model calls have used
 \ir money/tables.sql
 \ir money/spent.sql
+\ir money/_is_model_call.sql
 \ir money/_amount.sql
 \ir money/_add_spent.sql
 

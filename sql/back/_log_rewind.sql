@@ -1,13 +1,3 @@
--- Notes that a rewind at this seq forgets the events from before_seq on, and so any earlier rewind among them.
-create function noeta._forget(task_id text, before_seq bigint, rewind_seq bigint) returns void
-language plpgsql as $$
-begin
-  delete from noeta._forgotten f where f.task_id = _forget.task_id and f.last_seq >= before_seq;
-  insert into noeta._forgotten (task_id, first_seq, last_seq)
-  select _forget.task_id, before_seq, rewind_seq - 1 where before_seq < rewind_seq;
-end
-$$;
-
 -- What a task's own model calls, and the children whose ends it has taken, have used. A fork's past is not its own.
 create function noeta._own_usage(task noeta._state) returns jsonb
 language plpgsql stable as $$
@@ -36,10 +26,6 @@ language plpgsql as $$
 begin
   task := noeta._log(task, 'TaskRewound', ordered_by || jsonb_build_object(
     'before_seq', before_seq, 'through', task.inbox_seq, 'usage', noeta._own_usage(task),
-    'calls', (
-      select count(*) from noeta._event e, jsonb_path_query(e.data, '$.parts[*] ? (@.type == "call")')
-      where e.task_id = task.task_id and e.type = 'ModelReplied'
-    ),
     'children', array(
       select c.task_id from noeta._task c
       where c.parent_id = task.task_id and c.outcome is null and c.cancel_seq is null order by c.task_id

@@ -17,9 +17,7 @@ begin
     raise 'task %: before_seq must be from 2 to %, not %', task_id, source.seq + 1, before_seq using errcode = '22023';
   end if;
 
-  -- This lock holds up only the original's deletion, which could free the bytes before they are shared.
   files := array(select f.id from noeta._file f where f.task_id = source.task_id and f.seq < before_seq);
-  perform from noeta._task t where t.task_id = source.task_id and files <> '{}' for key share;
   at_entry := exists (
     select from noeta._event e
     where e.task_id = source.task_id and e.seq = before_seq and e.type in ('MessageAdded', 'ModelReplied')
@@ -38,7 +36,10 @@ begin
 
   task := noeta._relabel((noeta._load(array[id], patient => true))[1], source.labels);
   perform noeta._check_past(task, task_id);
-  perform noeta._share_files(task_id, id, files, null);
+  -- The original is not locked, so it may have been deleted since its log was copied.
+  if noeta._share_files(task_id, id, files, null) < cardinality(files) then
+    raise 'task %: no such task', task_id using errcode = 'NT001';
+  end if;
   task.forked_seq := before_seq;
   perform noeta._save(array[noeta._log(task, 'TaskForked', origin || noeta._ordered_by(task_id, on_behalf_of))]);
   perform noeta._reopen(id);

@@ -66,4 +66,5 @@ stopped task goes on. Children that were started in the forgotten part are cance
 except that one which has fired since stays as it is. What tools have done stays done, and what models have cost still
 counts.
 
-The view `events` keeps the forgotten events. `claim`, `take` and `transcript` leave them out.';
+The view `events` keeps the forgotten events. `claim`, `take` and `transcript` leave them out. A request''s id
+cannot be used again after a rewind, so a late answer approves nothing new.';

@@ -1,38 +1,10 @@
--- The inbox seq of the message that a MessageAdded adds, if it names one.
-create function noeta._joined_seq(event noeta._event) returns bigint
-language sql immutable as $$
-  select case when event.data ->> 'inbox_seq' ~ '^[0-9]{1,18}$' then (event.data ->> 'inbox_seq')::bigint end
-$$;
-
--- An item that is a message, as people read it. Seq 0 is the task's input.
-create function noeta._message(
-  task_id text, inbox_seq bigint, out text text, out origin text, out attachments jsonb, out sender jsonb
-)
-language plpgsql stable as $$
-begin
-  if inbox_seq = 0 then
-    select e.data ->> 'input', case when e.data ? 'parent_id' then 'task' else 'person' end into text, origin
-    from noeta._event e where e.task_id = _message.task_id and e.seq = 1;
-    return;
-  end if;
-
-  select coalesce(i.item ->> 'message', i.item ->> 'text'), i.item -> 'attachments', i.sender, case
-    when i.item ->> 'type' = 'TimerFired' then 'timer'
-    when i.sender ->> 'task_id' = i.task_id then 'system'
-    when i.sender ? 'task_id' then 'task'
-  end
-  into text, attachments, sender, origin
-  from noeta._inbox i where i.task_id = _message.task_id and i.seq = inbox_seq;
-  origin := coalesce(origin, 'person');
-end
-$$;
-
 -- The messages that have yet to join a conversation, in order.
 create function noeta._queued(task noeta._state) returns table (inbox_seq bigint, timing text, wake boolean)
 language plpgsql stable as $$
 declare
   event noeta._event;
   queued_from bigint;
+  has_begun boolean := false;
   joined bigint[] := array[]::bigint[];
 begin
   -- The last message to join says where the queue begins. Later ones may have overtaken it, but not before it was taken.
@@ -47,13 +19,17 @@ begin
       exit;
     elsif event.type = 'InputTaken' then
       exit when (event.data -> 'through')::bigint < queued_from;
-    elsif noeta._joined_seq(event) is not null then
+    elsif noeta._joined_seq(event) is null then
+      has_begun := has_begun or event.epoch > 0;
+    else
+      has_begun := true;
       joined := array_append(joined, noeta._joined_seq(event));
       queued_from := coalesce(queued_from, noeta._amount(event.data -> 'queued_from')::bigint, joined[1] + 1);
     end if;
   end loop;
 
-  if coalesce(queued_from, 0) = 0 and 0 <> all(joined) and (noeta._message(task.task_id, 0)).text ~ '\S' then
+  -- The input comes before any message but those of a history, or never: a workflow's may be no message at all.
+  if queued_from is null and not has_begun and (noeta._message(task.task_id, 0)).text ~ '\S' then
     return query select 0::bigint, 'next_turn', true;
   end if;
   return query

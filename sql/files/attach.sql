@@ -16,7 +16,8 @@ begin
   ));
 
   -- The bytes are written before the task is locked, so that its holder does not wait for that.
-  if not exists (select from noeta._file f where f.task_id = attach.task_id and f.id = reference ->> 'id') then
+  if exists (select from noeta._state t where t.task_id = attach.task_id and t.outcome is null)
+    and not exists (select from noeta._file f where f.task_id = attach.task_id and f.id = reference ->> 'id') then
     stored := gen_random_uuid();
     insert into noeta._bytes (bytes_id, holders, data) values (stored, 1, data);
   end if;
@@ -32,7 +33,7 @@ begin
     delete from noeta._bytes b where b.bytes_id = stored;
     return reference;
   elsif stored is null then
-    -- The task that had them has been deleted meanwhile, and another has its id.
+    -- Since that first look, the task has been started or retried.
     return noeta.attach(task_id, data, media_type, name);
   end if;
 

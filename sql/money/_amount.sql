@@ -5,9 +5,3 @@ language sql immutable as $$
     trim_scale(round(value::numeric, 15))
   end
 $$;
-
--- Whether events of this type say what a model call used.
-create function noeta._is_model_call(type text) returns boolean
-language sql immutable as $$
-  select type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
-$$;

@@ -12,7 +12,6 @@ begin
   delete from noeta._forgotten f where f.task_id = any(task_ids);
   delete from noeta._spent s where s.scope = 'root' and s.key = any(task_ids);
   delete from noeta._task t where t.task_id = any(task_ids);
-  -- After the tasks' rows, whose deletion has waited for any fork that is sharing their files.
   perform noeta._free_files(task_ids);
 
   -- Last, because renew and stream write these beside the task's lock. The deletion of its row has waited for them.

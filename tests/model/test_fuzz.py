@@ -4,6 +4,7 @@ Whatever is accepted must leave every task readable, claimable and sound. NOETA_
 """
 
 import copy
+import hashlib
 import json
 import os
 import random
@@ -63,6 +64,8 @@ select noeta.schedule('held', 'k', '*/5 * * * *', queue => 'held');
 select running('misfit'), put('misfit', '{"park": {"reason": "code_changed", "code": "old"}}');
 select noeta.start('k', null, id, 'single', '{"unique_key": "single"}') from unnest('{single,next}'::text[]) id;
 select noeta.claim('w', 'single'), noeta.signal('single', 's'), noeta.throttle('api', 2);
+select chat('chat', 'one'), hear('chat', 'two'), set_timer('chat', 't', '1 h'), end_turn('chat', 'failed');
+select noeta.say('chat', 'three', noeta.attach('chat', 'file', 'a/b')), noeta.attach('held', 'file', 'a/b');
 select noeta.claim('w', 'held', kinds => '{k}', options => '{"code": "new"}');
 """
 NEWEST = '{"protocol": 2}'
@@ -72,12 +75,33 @@ select error from noeta.retry_many(array(select task_id from noeta.tasks where o
 union all
 select error from noeta.fork_many('{held,busy,looping}', 'pay')
 """
+REWIND = """
+do $$
+declare
+  entry record;
+begin
+  for entry in
+    select t.task_id, max(e.seq) as seq from noeta.tasks t, noeta.transcript(t.task_id) e
+    where e.role in ('user', 'assistant') and t.status <> 'ended' group by t.task_id
+  loop
+    begin
+      perform noeta.fork(entry.task_id, entry.seq), noeta.rewind(entry.task_id, entry.seq);
+    exception when invalid_parameter_value then
+    end;
+  end loop;
+end
+$$
+"""
+READ = """
+select noeta.usage(task_id), noeta.spent(root_id), t.*
+from noeta.tasks, noeta.transcript(task_id, 0, '{"pending": true}') t
+"""
 
 TEXTS = [
     *("", " ", "'; --", "%s", "\\", "é" * 256, "x" * 513, "x" * 9000, "😀", "\x1b[2J", "null", "0", "-1", "a\nb"),
     *("answer:ok", "child:child", "timer:t:1", "asking", "stopped", "held", "child", "kept", "ended", "public"),
     *("failed", "lost", "looping", "shut", "misfit", "listening", "pay", "ship", "code_changed", "TaskRetried"),
-    "single",
+    *("single", "chat", "user", "assistant", "tool", "TaskRewound", "ModelFailed", "a/b"),
 ]
 TIMES = [
     *("0001-01-01T00:00:00Z", "0001-01-01T00:00:00+15", "9999-12-31T23:59:59.999999999-15:59", "2030-02-30T00:00Z"),
@@ -91,6 +115,7 @@ BY_TYPE = {
     "bigint": [0, -1, 1, 3, 2**63 - 1, -(2**63)],
     "numeric": [0, -1, 0.5, 3, "1e-6", "1e-7", "1e15", "1e16", "1e5000", "NaN", "Infinity"],
     "boolean": [True, False],
+    "bytea": ["", "file", "\\x00ff"],
     "timestamp with time zone": [
         "infinity",
         "-infinity",
@@ -123,6 +148,21 @@ def valid_calls(epochs):
     ]
     usage = {"requests": 1, "input_tokens": 2}
     call = {"type": "call", "call_id": "c", "name": "n", "arguments": "{}", "provider": {}}
+    file = {"id": hashlib.sha256(b"file").hexdigest(), "media_type": "a/b", "name": "n", "size": 4}
+    history = [
+        {"role": "user", "content": "t"},
+        {"role": "assistant", "text": "t", "calls": [{"call_id": "c", "name": "n", "arguments": {}}]},
+        {"seq": 3, "role": "tool", "text": "t", "data": {"call_id": "c", "outcome": "ok"}},
+        {"role": "turn_end"},
+    ]
+    talk = [
+        {"type": "MessageAdded", "data": {"inbox_seq": 1, "queued_from": 1}},
+        {"type": "MessageAdded", "data": {"text": "t", "origin": "person", "attachments": [file]}},
+        {"type": "ModelReplied", "data": {"parts": [{"type": "thinking", "text": "t"}], "model": "m", "cost": 0.5}},
+        {"type": "ModelFailed", "data": {"retry_at": SOON, "usage": usage, "error": {"traceback": "t"}}},
+        {"type": "ModelDelayed", "data": {"until": SOON}},
+    ]
+    sent = {"task_id": "kept", "item": {"type": "Say", "message": "", "attachments": [file]}}
     events = [
         {"type": "MessageAdded", "data": {"inbox_seq": 0}},
         {"type": "MessageAdded", "data": {"inbox_seq": 1, "text": "t"}},
@@ -159,6 +199,7 @@ def valid_calls(epochs):
     ]
     held = {"task_id": "held", "epoch": epochs["held"]}
     chunks = [{**held, "activity": "1", "n": 1, "text": "t"}, {**held, "activity": "2", "done": True}]
+    chunks.append({**chunks[0], "n": 2, "thinking": True})
     child_ends = {"task_id": "child", "epoch": epochs["child"], "patch": patches[-1]}
     begun = {"id": "1", "name": "n", "effect": True, "cleanup": False, "in_doubt_until": "resume"}
     plain = [
@@ -237,6 +278,22 @@ def valid_calls(epochs):
         ("matches_wake", {"on": "timer", "until": SOON}, {"type": "TimerFired", "fire_at": SOON}),
         ("watch", "held", "5 min"),
         ("transcript", "held", 0),
+        ("transcript", "chat", 0, {"before_seq": 9, "last": 2, "pending": True}),
+        ("transcript", "chat", 4, {"limit": 2}),
+        ("attach", "asking", "other", "a/b", "n"),
+        ("attachment", "chat", file["id"]),
+        ("say", "chat", "", file, "now"),
+        ("say", "chat", "m", [file], "now", "key", True, False),
+        ("append", "held", epochs["held"], talk, {"deliver": [sent]}),
+        ("answer", "asking", "ok", "allow", False, {"arguments": {"n": 1}}, None),
+        ("stop_turn", "chat", 3),
+        ("deliver", "chat", {"type": "Cancel", "turn_only": True, "turn": 1}, None, True, False),
+        ("rewind", "chat", 3, "u"),
+        ("retry", "chat", None, "u"),
+        ("fork", "chat", 4, "copy", "u"),
+        ("start", "k", "t", "new", "q", {"history": history}),
+        ("spent", "held", None, SOON),
+        ("spent", None, "a", None),
         ("usage", "held"),
         ("check", "held"),
         ("next_due", "held", "{k}", {"protocol": 2}),
@@ -274,8 +331,9 @@ class Fuzzer:
         self.dice = random.Random(seed)
         self.calls = valid_calls({row["task_id"]: row["epoch"] for row in db.execute("select * from noeta.tasks")})
         self.pieces = [(key, container[key]) for call in self.calls for container, key in places(list(call[1:]))]
+        # Overloads differ in how many arguments they take.
         self.types = {
-            row["proname"]: row["types"]
+            (row["proname"], len(row["types"])): row["types"]
             for row in db.execute(
                 "select proname, proargtypes::regtype[]::text[] as types from pg_proc"
                 " where pronamespace = 'noeta'::regnamespace and proname !~ '^_' and pronargs > 0"
@@ -307,7 +365,7 @@ class Fuzzer:
 
     def call(self, name, arguments):
         """Return the SQLSTATEs that it gave."""
-        types = self.types[name]
+        types = self.types[name, len(arguments)]
         sent = [dumps(a) if t == "jsonb" and a is not None else a for t, a in zip(types, arguments, strict=True)]
         query = f"select * from noeta.{name}({', '.join(f'%s::text::{type}' for type in types)})"
         self.made.append((name, [a[:2000] if isinstance(a, str) else a for a in sent]))
@@ -329,7 +387,7 @@ class Fuzzer:
             for _ in range(8):
                 name, *arguments = json.loads(json.dumps(self.dice.choice(self.calls)))
                 for _ in range(self.dice.choice([0, 1, 1, 1, 1, 2, 3])):
-                    self.damage(self.types[name], arguments)
+                    self.damage(self.types[name, len(arguments)], arguments)
                 codes = self.call(name, arguments)
                 assert codes <= {None, *DOCUMENTED}
                 outcomes += codes
@@ -338,9 +396,9 @@ class Fuzzer:
 
     def all_still_works(self):
         for first in (True, False):
-            for view in ("tasks", "events", "inbox", "requests", "timers", "queues", "schedules"):
+            for view in ("tasks", "events", "inbox", "requests", "timers", "queues", "schedules", "model_calls"):
                 self.db.execute(f"select * from noeta.{view}").fetchall()
-            self.db.execute("select noeta.usage(task_id), t.* from noeta.tasks, noeta.transcript(task_id) t").fetchall()
+            self.db.execute(READ).fetchall()
             # A damaged append may repeat a step's record, which is its writer's fault and not the kernel's.
             assert (
                 self.db.execute("select * from noeta.check() where detail !~ 'begins the effect of'").fetchall() == []
@@ -348,20 +406,22 @@ class Fuzzer:
             self.db.execute("select skip_ahead('2 h')")
             if first:
                 self.db.execute(GO_BACK)
+            if first and self.dice.random() < 0.25:
+                self.db.execute(REWIND)
             self.db.execute("select c.* from noeta.queues, noeta.claim('w', queue, 100, options => %s) c", [NEWEST])
         assert self.db.execute("select error from noeta.schedules where error is not null").fetchall() == []
 
 
 @pytest.fixture
 def fuzzer(db):
-    for helper in ("clock", "tasks"):
+    for helper in ("clock", "tasks", "turns"):
         db.execute((TESTS / "sql" / "helpers" / f"{helper}.sql").read_text())
     psycopg.ClientCursor(db).execute(SCENE, {"asking": json.dumps(ASKING)})
     return Fuzzer(db, seed=0 if EFFORT == 1 else None)
 
 
 def test_the_fuzzer_starts_from_a_valid_call_of_every_function(fuzzer):
-    assert {name for name, *_ in fuzzer.calls} == set(fuzzer.types)
+    assert {(name, len(arguments)) for name, *arguments in fuzzer.calls} == set(fuzzer.types)
     fuzzer.made = []
     for name, *arguments in fuzzer.calls:
         with fuzzer.db.transaction(force_rollback=True):

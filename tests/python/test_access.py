@@ -17,15 +17,15 @@ from tests.support.roles import as_role, rights
 from tests.support.running import running
 
 READ = {"schema_version", "watch", "transcript", "usage", "matches_wake", "next_due", "check", "current_tenant"}
-READ |= {"queue_channel", "worker_channel", "request_channel", "next_run", "find"}
+READ |= {"queue_channel", "worker_channel", "request_channel", "next_run", "find", "attachment", "spent"}
 SEND = READ | {"start", "start_many", "say", "signal", "cancel", "deliver", "deliver_many", "offer", "label"}
-SEND |= {"throttle", "pause_throttle"}
+SEND |= {"throttle", "pause_throttle", "attach", "stop_turn"}
 SEND |= {"schedule", "unschedule", "pause_schedule", "run_schedule"}
 FUNCTIONS = {
     "nobody": set(),
     "reader": READ,
     "sender": SEND,
-    "approver": SEND | {"answer", "resume", "retry", "retry_many", "fork", "fork_many"},
+    "approver": SEND | {"answer", "resume", "retry", "retry_many", "fork", "fork_many", "rewind"},
     "worker": SEND | {"claim", "take", "append", "append_many", "renew", "stream", "sweep", "tick", "leave"},
     "eraser": READ | {"purge", "purge_many", "prune"},
 }

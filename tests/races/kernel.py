@@ -75,6 +75,9 @@ class Kernel:
     def claims(self, queue, max_tasks=100, worker="w"):
         return self.call("claim", worker, queue, max_tasks, LEASE)
 
+    def log(self, claim, type, data, **patch):
+        return self.call("append", claim["task_id"], claim["epoch"], [{"type": type, "data": data}], patch)[0]
+
     def claim(self, queue, worker="w"):
         return next(iter(self.claims(queue, 1, worker)), None)
 

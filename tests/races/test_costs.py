@@ -307,3 +307,81 @@ def test_the_work_for_each_child_is_flat(a, meter, work):
     meter.measure(*work, 99)  # Caches the plans, and gives the indexes a second level.
     few, many = (meter.measure(*work, size).total() / size for size in (100, 800))
     assert many < 1.6 * few
+
+
+# Every fifth turn has a subagent that asks a person, and every hundredth an answer that is written twice.
+TURNS = """
+do $$
+declare
+  newest constant jsonb := '{"protocol": 2}';
+  reply constant jsonb := '{"type": "ModelReplied", "data": {"usage": {"input_tokens": 1}, "cost": 1}}';
+  ending constant jsonb := jsonb_build_array(reply, '{"type": "TurnEnded"}'::jsonb);
+  said bigint;
+  claim record;
+  child record;
+  replied bigint;
+begin
+  for i in 1 .. %s loop
+    said := noeta.say('t', repeat('hello ', 30));
+    select * into claim from noeta.claim('w', 't', options => newest);
+    select seq into replied from noeta.append('t', claim.epoch, jsonb_build_array(
+      jsonb_build_object('type', 'MessageAdded', 'data', jsonb_build_object('inbox_seq', said)), reply
+    ));
+    if mod(i, 100) = 5 then
+      perform noeta.rewind('t', replied), noeta.retry('t');
+      select * into claim from noeta.claim('w', 't', options => newest);
+    end if;
+    if mod(i, 5) = 1 then
+      perform noeta.append('t', claim.epoch, '[]', '{"children": [{"kind": "k", "queue": "c"}]}');
+      select * into child from noeta.claim('w', 'c');
+      perform noeta.append(child.task_id, child.epoch, '[]', '{"wait": {"on": "approval", "ids": ["r"]}}');
+      perform noeta.answer(child.task_id, 'r', 'allow');
+      perform noeta.append(task_id, epoch, '[]', '{"end": {"outcome": "completed"}}') from noeta.claim('w', 'c');
+    end if;
+    perform noeta.append('t', claim.epoch, ending, '{"snapshot": {}, "wait": {"on": "input"}}');
+    commit;
+  end loop;
+end
+$$
+"""
+
+
+def read_a_conversation(kernel):
+    costs = {}
+    middle = kernel.task("t")["seq"] // 2
+    for name, call in {
+        "the last page": ("transcript", "t", 0, {"last": 20}),
+        "a page in the middle": ("transcript", "t", middle, {"limit": 10}),
+        "what is pending": ("transcript", "t", 0, {"last": 0, "pending": True}),
+        "the tree's total": ("spent", "t"),
+        "the tenant's total": ("spent", None, "acme"),
+        "the stop of an old turn": ("stop_turn", "t", 1),
+    }.items():
+        kernel.call(*call)
+        costs[name] = kernel.measure(Meter.call, *call).total()
+    return costs
+
+
+def test_reading_at_turn_1000_costs_what_it_did_at_turn_10(a, meter):
+    a.start("t", tenant="acme")
+    a.conn.execute("set synchronous_commit = off")
+    a.conn.execute(TURNS % 10)
+    analyse(a)
+    early = read_a_conversation(meter)
+    a.conn.execute(TURNS % 990)
+    a.conn.execute("vacuum noeta._task, noeta._request")  # Without new statistics, so the plans are the early ones.
+    late = read_a_conversation(meter)
+    assert_no_scan(early, late)
+
+
+def test_a_page_does_not_read_what_was_rewound(a, meter):
+    def cost_after(forgotten):
+        claim = a.running(task_id := f"t{forgotten}")
+        said = {"type": "MessageAdded", "data": {"text": "hello " * 30}}
+        a.call("append", task_id, claim["epoch"], [said] * (1 + forgotten))
+        a.call("rewind", task_id, 3)
+        pages = [("transcript", task_id, 0, {"pending": True, size: 5}) for size in ("last", "limit")]
+        meter.call(*pages[0])
+        return meter.measure(lambda meter: [meter.call(*page) for page in pages])
+
+    assert_no_scan(cost_after(1), cost_after(10_000))

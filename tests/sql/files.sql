@@ -97,14 +97,18 @@ select refuses($$content('f', 'late')$$, 'NT001', 'and none that came later');
 select is(stored(), 'cat dog late map', 'nothing is copied');
 do $$ begin perform noeta.purge('a'); end $$;
 select is(stored(), 'cat dog map', 'a purge frees only what no other task has');
-do $$ begin perform noeta.claim('w', 'a', options => '{"protocol": 2}'), complete('f'), noeta.prune('0 s'); end $$;
+do $$ begin
+  perform noeta.claim('w', 'a', options => '{"protocol": 2}');
+  perform complete('f'), noeta.prune('0 s');
+end $$;
 select is(stored(), 'dog', 'and so does a prune');
 do $$ begin perform noeta.purge('b'); end $$;
 select is(stored() || (select count(*) from noeta._file), '0', 'until nothing is left');
 
 do $$ begin
   perform running('first', '{"unique_key": "k"}'), noeta.start('k', null, 'x', 'first', '{"unique_key": "k"}');
-  perform noeta.say('first', 'look', file('first', 'cat')), complete('first'), noeta.purge('first');
+  perform noeta.say('first', 'look', file('first', 'cat')), complete('first');
+  perform noeta.purge('first');
 end $$;
 select is(
   (select content(t.task_id, 'cat') from noeta.tasks t where t.unique_key = 'k'), 'cat',

@@ -63,7 +63,8 @@ select is(noeta.spent('other', since => 'infinity'), '{"tokens": 0, "cost": 0}',
 
 do $$ begin
   perform noeta.fork('root', seq_of('root', 'ONE') + 1, 'fork');
-  perform noeta.claim('w', 'root', max_tasks => 2), spend('fork', 1000, 0);
+  perform noeta.claim('w', 'root', max_tasks => 2);
+  perform spend('fork', 1000, 0);
   perform noeta.fork('fork', (task('fork') -> 'seq')::bigint + 1, 'fork2');
   perform noeta.rewind('root', seq_of('root', 'one')), noeta.rewind('fork', seq_of('fork', 'one'));
   perform ready('imported', '{"history": [{"role": "user", "text": "a"}, {"role": "assistant", "text": "b"}]}');
@@ -80,7 +81,7 @@ do $$ begin perform set_config('noeta.tenant', 'rival', true); end $$;
 select is(noeta.spent(tenant => 'acme'), '{"tokens": 0, "cost": 0}', 'another tenant sees none of it');
 do $$ begin perform noeta.purge_many('{"tenant": "acme"}'), set_config('noeta.tenant', '', true); end $$;
 
-do $$ begin perform noeta.purge('root'), complete('other'), noeta.prune('0 s'), ready('root'); end $$;
+do $$ begin perform noeta.purge('root'); perform complete('other'), noeta.prune('0 s'), ready('root'); end $$;
 select is(noeta.spent('root'), '{"tokens": 0, "cost": 0}', 'a tree''s totals go with its root');
 do $$ begin perform noeta.purge_many('{"tenant": "acme", "labels": {"a": 1}}'); end $$;
 select is(noeta.spent(tenant => 'acme'), '{"tokens": 1116, "cost": 3.25}', 'a tenant''s outlast its tasks');

@@ -50,6 +50,8 @@ do $$ begin
   insert into noeta._renewal values ('gone/busy', epoch('gone/busy'), soon('1 min'));
   perform put('gone/loops', '{"restart": {"input": 1}}');
   perform put('gone/misfit', '{"park": {"reason": "code_changed", "code": "old"}}');
+  perform noeta.attach('gone/loops', 'gone', 'text/plain');
+  insert into noeta._forgotten (task_id, first_seq, last_seq) values ('gone/busy', 8, 9);
   perform set_timer('gone', 't', '1 h');
   perform put('gone', '{"publish": {"a": 1}}');
   perform noeta.say('gone', 'hello'), noeta.watch('gone');

@@ -25,7 +25,7 @@ select has(
 select is(
   latest('a', 'TaskRewound') - 'sender',
   jsonb_build_object(
-    'before_seq', (select two from mark), 'through', 3, 'on_behalf_of', 'ann', 'calls', 0
+    'before_seq', (select two from mark), 'through', 3, 'on_behalf_of', 'ann'
   ) || '{"children": [], "timers": [], "usage": {}}',
   'which says who asked, and how things stand'
 );
@@ -114,13 +114,13 @@ do $$ begin
   perform put('stuck', '{"begin": [{"id": "1", "name": "pay", "effect": true, "in_doubt_until": "resume"}]}');
   perform crash('stuck'), back_to('stuck', 'one');
   perform ready('asks'), hear('asks', 'one');
-  perform log('asks', 'ModelReplied', '{"parts": [{"type": "call"}, {"type": "call"}]}');
   perform wait('asks', '{"on": "approval", "ids": ["r"]}'), back_to('asks', 'one');
 end $$;
 select has(task('stuck'), '{"status": "ready", "stopped": null, "in_doubt": null}', 'a stopped task goes on');
 select is(asked('asks'), '', 'requests are closed');
 select refuses($$noeta.answer('asks', 'r', 'allow')$$, 'NT006', 'so a late answer approves nothing');
-select has(latest('asks', 'TaskRewound'), '{"calls": 2}', 'forgotten calls still count, so that no id is used twice');
+do $$ begin perform regrab('asks'); end $$;
+select refuses_patch('asks', '{"wait": {"on": "approval", "ids": ["r"]}}', '22023', 'and its id is not used again');
 
 -- Children and usage
 
@@ -178,7 +178,7 @@ select refuses_with(format('noeta.retry(%L)', id), 'only a failed or cancelled t
 from unnest('{plain,flow,cancelled,done}'::text[]) id;
 do $$ begin perform hear('r', 'two'), end_turn('r', 'failed'), noeta.stop_turn('r'); end $$;
 select refuses_with($$noeta.retry('r', 'pay')$$, 'it is a conversation');
-select is(noeta.retry('r', on_behalf_of => 'ann'), 13::bigint, 'a turn that failed can be retried');
+select is(noeta.retry('r', on_behalf_of => 'ann'), 14::bigint, 'a turn that failed can be retried');
 select matches(story('r'), 'InputTaken TaskWoken TaskRetried$', 'after what was unread has been taken');
 select has(latest('r', 'TaskRetried'), '{"on_behalf_of": "ann"}', 'the event says for whom');
 select is(status('r') || protocol('r'), 'ready2', 'the task is ready, for a worker that understands');
@@ -233,6 +233,7 @@ select matches(story('steps'), 'TaskForked$', 'and so does that of a workflow wi
 
 create table branch as select seq_of('f', 'TWO') as answer, noeta.say('f', 'unread'), back_to('f', 'two') as seq;
 do $$ begin
+  perform noeta.claim('w', 'f', 9, options => '{"protocol": 2}');
   perform chat('f', 'three');
   perform noeta.fork('f', answer, 'revived'), noeta.fork('f', seq + 1, 'next') from branch;
   perform noeta.fork('f', seq_of('f', 'THREE'), 'later'), noeta.say('next', 'new');

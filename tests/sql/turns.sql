@@ -79,6 +79,11 @@ do $$ begin perform grab('q'), complete('q'); end $$;
 select has(pending('q'), '{"turn": null, "busy": false, "queued": []}', 'and none once the task has ended');
 
 do $$ begin
+  perform noeta.start('k', '{"order": 1}', 'flow', 'flow'), grab('flow'), log('flow', 'MessageAdded', '{"text": "Hi."}');
+end $$;
+select is(queued('flow'), '', 'an input that a task has passed over is no message');
+
+do $$ begin
   perform running('timed'), set_timer('timed', 't', '1 s', 'ring'), wait('timed', '{"on": "input"}', '1 s');
   perform skip_ahead('1 s'), grab('timed');
 end $$;

@@ -16,7 +16,7 @@ def _states(word):
     started = {"type": "StepStarted", "data": {**step, "effect": True}}
     failed = {"type": "StepFinished", "data": {**step, "error": {"message": word}}}
     said = {"type": "MessageAdded", "data": {"text": word}}
-    spent = {"type": "UsageRecorded", "data": {"usage": {word: 1}}}
+    spent = {"type": "UsageRecorded", "data": {"usage": {word: 1, "input_tokens": 1}, "cost": 1}}
     timers = [{"name": word, "at": "2100-01-01T00:00:00Z"}]
     return {
         "asking": ([said], {"wait": {"on": "approval", "ids": ["r"], "detail": {"r": {"prompt": word}}}}),
@@ -41,6 +41,7 @@ def hidden(db):
                 options = json.dumps({"labels": {"all": "yes"}, "unique_key": state})
                 db.execute("select noeta.start('k', to_jsonb(%s::text), %s, %s, %s)", [word, task_id, task_id, options])
                 db.execute("select noeta.say(%s, %s, dedupe_key => 'key')", [task_id, word])
+                db.execute("select noeta.attach(%s, 'file', 'text/plain')", [task_id])
         for state, (events, patch) in _states(word).items():
             db.execute(
                 "select noeta.append(task_id, epoch, %s, %s)"

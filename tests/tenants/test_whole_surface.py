@@ -21,6 +21,8 @@ SIGNAL = """jsonb_build_object('task_id', $1, 'item', '{"type": "External", "nam
 BY_ID = {
     "answer": "$1, 'r', 'allow'",
     "append": """$1, 1, '[{"type": "Noted"}]'""",
+    "attach": "$1, 'other', 'text/plain'",
+    "attachment": "$1, encode(sha256('file'), 'hex')",
     "cancel": "$1",
     "deliver": """$1, '{"type": "External", "name": "go"}', 'key'""",
     "deliver_many": f"jsonb_build_array({SIGNAL})",
@@ -32,13 +34,21 @@ BY_ID = {
     "resume": "$1",
     "retry": "$1",
     "retry_many": "array[$1]",
+    "rewind": "$1, 2",
     "say": "$1, 'hello', dedupe_key => 'key'",
     "signal": "$1, 'go'",
+    "spent": "$1",
+    "stop_turn": "$1, 1",
     "take": "$1, 1, 0",
     "transcript": "$1",
     "usage": "$1",
     "watch": "$1",
 }
+OTHER_FORMS = [
+    ("say", "$1, '', jsonb_build_object('id', encode(sha256('file'), 'hex'), 'media_type', 'text/plain')"),
+    ("say", "$1, 'hello', '[]', 'now', 'key', true, false"),
+    ("transcript", """$1, 0, '{"pending": true}'"""),
+]
 # These may succeed, but must show and change nothing of another's.
 UNSEEING = {
     "check": "",
@@ -160,7 +170,7 @@ def test_no_view_or_function_shows_or_changes_what_is_anothers(db, acme, hidden,
         with db.transaction(force_rollback=True):
             return outcome(db, query, task_id)
 
-    for function, arguments in BY_ID.items():
+    for function, arguments in [*BY_ID.items(), *OTHER_FORMS]:
         query = f"select * from noeta.{function}({arguments})"
         unknown = outcome(acme, query, MISSING)
         assert any(unconfined(query, task_id) != unknown for task_id in hidden), f"{function}: the case tests nothing"
@@ -171,6 +181,18 @@ def test_no_view_or_function_shows_or_changes_what_is_anothers(db, acme, hidden,
         assert "secret" not in seen, function
     for function, arguments in REFUSED.items():
         assert outcome(acme, f"select * from noeta.{function}({arguments})").startswith("42501"), function
+
+
+def test_a_tenant_learns_only_its_own_spending(db, acme, hidden):
+    spent = "select noeta.spent(tenant => $1)"
+    assert outcome(acme, spent, "secret") == outcome(acme, spent, MISSING) != outcome(db, spent, "secret")
+    assert outcome(acme, spent, "acme") == outcome(db, spent, "acme") != outcome(acme, spent, MISSING)
+
+
+def test_a_file_cannot_be_reached_by_its_id_from_another_task(db, acme, hidden):
+    reference = db.execute("select noeta.attach('secret-asking', 'plans', 'text/plain') as it").fetchone()["it"]
+    assert outcome(acme, f"select noeta.attachment('acme-asking', '{reference['id']}')").startswith("NT001")
+    assert outcome(acme, f"select noeta.say('acme-asking', '', '{json.dumps(reference)}'::jsonb)").startswith("22023")
 
 
 def test_a_taken_id_tells_nothing_else_of_its_task(acme, hidden, secrets):

@@ -207,7 +207,7 @@ def test_a_sitting_attaches_files_waits_for_a_retry_and_follows_a_rewind(chat, c
     terminal = chat("--attach", "first.png")
     terminal.shows("To send: first.png")
     terminal.enter("/attach nothing.png", "Cannot read nothing.png")
-    terminal.sendintr()
+    terminal.send("\x15")  # The line was given back, to be corrected.
     terminal.enter(f"/attach {tmp_path}/my\\ bill.pdf ", "To send: my bill.pdf")
     terminal.enter("", "Attached: first.png, my bill.pdf", "Heard")
 

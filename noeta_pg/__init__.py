@@ -2,6 +2,7 @@
 
 from noeta_pg._app import App
 from noeta_pg._attachment import Attachment
+from noeta_pg._conversation import Conversation
 from noeta_pg._handler import Event, Handler
 from noeta_pg._retry import Retry
 from noeta_pg._steps import StepInfo, current_step
@@ -41,6 +42,7 @@ __all__ = [
     "ClaimLost",
     "Client",
     "Context",
+    "Conversation",
     "Event",
     "Handler",
     "InvalidArgument",

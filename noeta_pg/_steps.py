@@ -8,10 +8,13 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from noeta_pg._orms import connections_released
 from noeta_pg._threads import Starter
+
+if TYPE_CHECKING:
+    from noeta_pg._conversation import Conversation
 
 _NAMESPACE = uuid.UUID("6f0c1f0e-5a43-4b56-9c7a-0e6e6f657461").bytes
 
@@ -19,6 +22,9 @@ _NAMESPACE = uuid.UUID("6f0c1f0e-5a43-4b56-9c7a-0e6e6f657461").bytes
 @dataclass(frozen=True)
 class StepInfo:
     """What a running step can pass to outside services."""
+
+    # The attempt's draft is no field, so that this stays plain data to copy, pickle and print.
+    __slots__ = ("__dict__", "__weakref__", "_draft")
 
     task_id: str
     name: str
@@ -33,6 +39,17 @@ class StepInfo:
     def cancelled(self) -> bool:
         """Nobody waits for this attempt any more. A thread cannot be interrupted, so a long sync step should ask."""
         return "_given_up" in vars(self)
+
+    @property
+    def conversation(self) -> "Conversation":
+        """Its entries are committed with the step's result, and its usage whether or not there is one."""
+        if (draft := getattr(self, "_draft", None)) is None:
+            raise RuntimeError("only a workflow's step or transaction has a conversation, and only in its own process")
+        conversation: Conversation = draft.conversation()
+        return conversation
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
 
 running_step: contextvars.ContextVar[StepInfo] = contextvars.ContextVar("noeta_pg.step")

@@ -11,11 +11,22 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_ai import ApprovalRequired, RunContext, ToolApproved, ToolCallPart, ToolDefinition, ToolDenied
+from pydantic import ValidationError
+from pydantic_ai import (
+    ApprovalRequired,
+    ModelRetry,
+    RunContext,
+    ToolApproved,
+    ToolCallPart,
+    ToolDefinition,
+    ToolDenied,
+    ToolFailed,
+)
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
 from noeta_pg.agent import Tool, ToolContext, _shown
 from noeta_pg.errors import InvalidArgument
+from noeta_pg.pydantic_ai._edits import Edit, as_text, has_edit, note_in
 from noeta_pg.workflow import Context
 
 Json = dict[str, Any]
@@ -34,7 +45,7 @@ class Standing:
 
 @dataclass
 class _Approved:
-    #: The call as the model made it, and its arguments as this replay has validated them.
+    #: The call as the model made it or a person edited it, and its arguments as this replay has validated them.
     call: ToolCallPart
     arguments: Json
     detail: Json
@@ -43,6 +54,9 @@ class _Approved:
     validated: Json
     #: What to validate in place of the model's arguments.
     amended: Json | None = None
+    is_edited: bool = False
+    #: For the model, from the people who allowed it.
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -71,10 +85,6 @@ def refusal() -> Json | None:
     """Return what the current call's step is to record instead of running the tool, as JSON_CODEC would write it."""
     attempt = _attempt.get()
     return {"kind": "approval_required", "metadata": {_CHANGED: attempt.change}} if attempt and attempt.change else None
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 class Approvals(AbstractCapability[Any]):
@@ -107,9 +117,34 @@ class Approvals(AbstractCapability[Any]):
         if self._workflow._rules == 1:  # Failing the log, only the model's own arguments need no second look.
             shown = call.args_as_dict() if self._logged is None else self._logged.get(answer["request_id"], shown)
 
-        approved = self._approved[_key(ctx, call)] = _Approved(call, arguments, detail, shown, shown)
+        approved = _Approved(call, arguments, detail, shown, shown)
+        if denial := await self._heed(ctx, approved, answer):
+            return denial
+        self._approved[_key(ctx, call)] = approved
         approved.amended = _amended(ctx, approved)
+        if approved.amended is None and approved.is_edited:
+            return ToolApproved(override_args=approved.call.args_as_dict())
         return ToolApproved(override_args=approved.amended)
+
+    async def _heed(self, ctx: RunContext[Any], approved: _Approved, answer: Json) -> ToolDenied | None:
+        """Take up what came with an `allow`, unless the log has gone on without it, as it did on 0.1.0."""
+        data, note = answer["data"], note_in(answer["data"])
+        if not ((note or has_edit(data)) and self._workflow.patched(f"the data of {answer['request_id']}")):
+            return None
+        if note:
+            approved.notes.append(f"The user's note on this call of {approved.call.tool_name}: {note}")
+        if not has_edit(data):
+            return None
+
+        # Recorded, since a replay's validators may judge otherwise.
+        outcome = _Given(await _edit(ctx, approved, data["arguments"]))
+        edit = await self._workflow.step(f"edit of {approved.call.tool_name}", outcome.get, retry_safe=True)
+        if "invalid" in edit:
+            text = f"Not run: the user changed its arguments to {as_text(data['arguments'])}, which are not valid:"
+            return ToolDenied(" ".join([text, edit["invalid"], *approved.notes]))
+        approved.shown = approved.validated = edit["arguments"]
+        approved.is_edited = True
+        return None
 
     def _denial(self, tool: str, answer: Json) -> ToolDenied | None:
         if answer["decision"] != "allow":
@@ -141,6 +176,7 @@ class Approvals(AbstractCapability[Any]):
         requests = 1
         while True:
             token = _attempt.set(_Attempt(approved, _shown.show(args)) if approved else None)
+            change = None
             try:
                 return await handler(args)
             except ApprovalRequired as required:
@@ -148,16 +184,20 @@ class Approvals(AbstractCapability[Any]):
                     raise
             finally:
                 _attempt.reset(token)
+                if approved and not change:
+                    _tell_the_model(ctx, approved)
 
             if change["try_unamended"]:  # A hook has worked on what was amended, so this is not fit to be shown.
                 approved.amended = None
-            elif denial := await self._ask_again(approved, change, requests := requests + 1):
+            elif denial := await self._ask_again(ctx, approved, change, requests := requests + 1):
                 return denial
             else:
                 approved.amended = _amended(ctx, approved)
             args = await _validate(ctx, approved)
 
-    async def _ask_again(self, approved: _Approved, change: Json, number: int) -> ToolDenied | None:
+    async def _ask_again(
+        self, ctx: RunContext[Any], approved: _Approved, change: Json, number: int
+    ) -> ToolDenied | None:
         tool, before, now = approved.call.tool_name, approved.shown, change["arguments"]
         if tool in self._standing.denied:
             return self._standing.denied[tool]
@@ -170,7 +210,7 @@ class Approvals(AbstractCapability[Any]):
         approved.shown, approved.validated = now, change["validated"]
         prompt = f"Run {tool}? Its arguments have changed since it was approved."
         answer = await self._workflow.request("approval", prompt, {**approved.detail, "arguments": now})
-        return self._denial(tool, answer)
+        return self._denial(tool, answer) or await self._heed(ctx, approved, answer)
 
 
 class _Given:
@@ -203,6 +243,35 @@ class _Parser(Tool):
 
     async def run(self, input: Json, ctx: ToolContext) -> Any:
         raise TypeError("this tool only parses")
+
+
+async def _edit(ctx: RunContext[Any], approved: _Approved, edited: Any) -> Json:
+    """Put a person's arguments in the call. Return them as they will be passed, or else why they are `invalid`."""
+    assert ctx.tool_manager
+    if isinstance(edited, dict):
+        edit = Edit(approved.call.args_as_dict(), approved.shown, edited, _Parser(ctx, approved).schema)
+        edited = edit.arguments
+    if not isinstance(edited, dict):
+        return {"invalid": "they must be an object."}
+    approved.call = replace(approved.call, args=edited)
+    try:
+        validated = await ctx.tool_manager.validate_tool_call(
+            approved.call, approved=True, wrap_validation_errors=False
+        )
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
+        return {"invalid": "; ".join(faults) + "."}
+    except (ModelRetry, ToolFailed) as error:
+        return {"invalid": str(error)}
+    approved.arguments = validated.validated_args or {}
+    return {"arguments": edit.approved(_shown.show(approved.arguments))}
+
+
+def _tell_the_model(ctx: RunContext[Any], approved: _Approved) -> None:
+    """Beside the call's result, which keeps its type, and whether or not the tool has failed."""
+    edited = f"The user changed the arguments of this call of {approved.call.tool_name} to {as_text(approved.shown)}."
+    if lines := [edited, *approved.notes] if approved.is_edited else approved.notes:
+        ctx.enqueue("\n".join(lines))
 
 
 def _amended(ctx: RunContext[Any], approved: _Approved) -> Json | None:

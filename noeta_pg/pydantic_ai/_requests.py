@@ -7,7 +7,8 @@ from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, T
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_core import to_jsonable_python
 
-from noeta_pg.pydantic_ai._approvals import Approvals, as_text, compare
+from noeta_pg.pydantic_ai._approvals import Approvals, compare
+from noeta_pg.pydantic_ai._edits import as_text
 from noeta_pg.workflow import Context
 
 

@@ -1,5 +1,6 @@
 """Pydantic AI's interface for durable engines, on a workflow's steps."""
 
+import functools
 import itertools
 import json
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,6 +14,7 @@ from pydantic_ai import (
     FunctionToolset,
     ModelAPIError,
     ModelHTTPError,
+    ModelResponse,
     RunContext,
     UserError,
 )
@@ -38,6 +40,8 @@ from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.toolsets import DynamicToolset, WrapperToolset
 
 from noeta_pg import _json
+from noeta_pg._steps import current_step
+from noeta_pg.agent._prices import spent_on
 from noeta_pg.agent._retries import pause_before_retry, without_sdk_retries
 from noeta_pg.errors import InvalidArgument
 from noeta_pg.pydantic_ai import _approvals, _key_order
@@ -153,6 +157,8 @@ class _Backend(JournalCallableOperationBackend[_Unit]):
         retry_safe = name in self._retry_safe or not (is_call or isinstance(operation_id, CapabilityOperationId))
         calls_provider = isinstance(operation_id, ModelRequestId | ModelCountTokensId | ModelCompactMessagesId)
         retries = self._provider_retries if calls_provider else 0
+        if isinstance(operation_id, ModelRequestId | ModelCompactMessagesId):
+            body = functools.partial(_recording_usage, body)
 
         async def attempt(failures: int) -> dict[str, object]:
             try:
@@ -189,6 +195,14 @@ class _Backend(JournalCallableOperationBackend[_Unit]):
         if not is_call:
             raise InvalidArgument(f'only a tool\'s result can be supplied, and "{name}" is not a tool')
         return {"kind": "tool_content_result", "result": record}  # A CallToolResult, as JSON_CODEC writes it.
+
+
+async def _recording_usage(body: Callable[[], Awaitable[Any]]) -> object:
+    """Within the step, so that a replay records nothing, and a reply that cannot be stored is still paid for."""
+    value = await body()
+    spent = spent_on(JSON_CODEC.load(ModelResponse, value.get("response", value)))
+    current_step().conversation.record_usage(spent["model"] or None, cost=spent.get("cost"), **spent["usage"])
+    return value
 
 
 def _restore_http_class(error: ModelAPIError) -> None:

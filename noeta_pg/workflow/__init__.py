@@ -8,6 +8,7 @@ _waits turns those into the kernel's wait, and _lingering spares one that waits 
 
 Steps are set up in _options and run in _attempts. _children deals with other tasks, _inbox matches items with the calls
 that wait for them, and _values gives data its types. What takes no operation is in _remarks, and waits in _outbox.
+_entries has the function's part of the conversation logged once, and _drafts holds a step's until it has a result.
 
 A task can go back. _setbacks finds where it went wrong, for its end to record; _journal drops what a retry or a restart
 makes void; and _places decides which of the calls that follow keep their keys and ids.

@@ -11,6 +11,7 @@ from noeta_pg._handler import Event
 from noeta_pg._steps import StepInfo, call, give_up, running_step, stable_id
 from noeta_pg.errors import ClaimLost, InvalidArgument, LimitExceeded, StepTimeout, TaskCancelled
 from noeta_pg.worker import Claim
+from noeta_pg.workflow._drafts import SPENT, Draft
 from noeta_pg.workflow._ops import Step
 from noeta_pg.workflow._records import failure, finished
 
@@ -20,8 +21,8 @@ _UNWIND_SECONDS = 3
 # About as long as a commit takes, and long enough for a thread to start and end.
 _MOMENT_SECONDS = 0.002
 
-#: An attempt's record, and roughly its size in bytes.
-Outcome = tuple[Event, int]
+#: What an attempt has added to the conversation and then its record, and roughly their size in bytes.
+Outcome = tuple[list[Event], int]
 
 
 class Attempts:
@@ -30,17 +31,26 @@ class Attempts:
         self.running: dict[int, asyncio.Task[None]] = {}
         #: Those of them that are over, in the order in which they ended.
         self.done: dict[int, Outcome] = {}
+        self._drafts: dict[int, Draft] = {}
         self._claim = claim
         self._rules = rules
         self._loop = asyncio.get_running_loop()
         self._news: asyncio.Future[None] | None = None
 
     def start(self, step: Step) -> None:
-        self.running[step.number] = self._loop.create_task(self._attempt(step), context=self._context(step))
+        draft = self._drafts[step.number] = Draft(self._claim, self._loop, self.alert, step.number)
+        context = self._context(step, draft)
+        self.running[step.number] = self._loop.create_task(self._attempt(step, draft), context=context)
+
+    def go_live(self, steps: list[Step]) -> None:
+        """The kernel has these in flight, so their text can be shown."""
+        for step in steps:
+            self._drafts[step.number].go_live()
 
     def forget(self, number: int) -> None:
         del self.running[number]
         self.done.pop(number, None)
+        self._drafts.pop(number).close()
 
     def news(self) -> asyncio.Future[None]:
         """A future that is done when the next attempt is, or at `alert`."""
@@ -63,9 +73,11 @@ class Attempts:
         finally:
             timer.cancel()
 
-    async def transact(self, step: Step, stamp: Callable[[Event], Event]) -> Event | None:
-        """Commit the function's writes with its record, or return the record of its failure."""
+    async def transact(self, step: Step, before: list[Event], stamp: Callable[[Event], Event]) -> Event | None:
+        """Commit the function's writes with `before` and its record, or return the record of its failure."""
         returned = timed_out = False
+        draft = Draft(self._claim, self._loop, self.alert, None)
+        spent: list[Event] = []
         deciding = threading.Lock()  # Either the function returns in time, or it never commits.
 
         def record(result: Any) -> list[Event]:
@@ -76,12 +88,16 @@ class Attempts:
                 if timed_out:
                     raise _timeout(step)
                 returned = True
-            return [stamp(finished(step, self._claim.now(), result=result))]
+            spent[:] = self._claim.local.get(SPENT, ())
+            entries = [event for event, _ in draft.entries]
+            return [*before, *spent, *entries, stamp(finished(step, self._claim.now(), result=result))]
 
         async def on_the_loop(conn: Any) -> list[Event]:
+            draft.entries.clear()  # It may have been rolled back, to be called again.
             return record(await step.function(conn, *step.args, **step.kwargs))
 
         def in_a_thread(conn: Any) -> list[Event]:
+            draft.entries.clear()
             result = step.function(conn, *step.args, **step.kwargs)
             if inspect.iscoroutine(result):
                 result.close()
@@ -108,7 +124,7 @@ class Attempts:
             if timed_out:
                 running.cancel()
 
-        running = asyncio.create_task(attempt(), context=self._context(step))
+        running = asyncio.create_task(attempt(), context=self._context(step, draft))
         timer = self._loop.call_later(step.timeout, time_out) if step.timeout else None
         try:
             error = await running
@@ -121,23 +137,31 @@ class Attempts:
             raise error
         if returned and isinstance(error, LimitExceeded):
             return self.unstorable(step, error)
-        return None if error is None else self._failed(step, error)
+        if error is not None:
+            return self._failed(step, error)
+        if spent:
+            del self._claim.local[SPENT][: len(spent)]
+        return None
 
     def unstorable(self, step: Step, refusal: Exception) -> Event:
         return self._failed(step, _Unstorable(f"the result of {step} cannot be stored: {refusal}"))
 
-    async def _attempt(self, step: Step) -> None:
+    async def _attempt(self, step: Step, draft: Draft) -> None:
         try:
             result = await (_in_time(step) if step.timeout else call(step.function, *step.args, **step.kwargs))
             if step.shape:
                 result = _as_data(result, step)
             size = _size(result, step)
-            event = finished(step, self._claim.now(), result=result)
+            events = [finished(step, self._claim.now(), result=result)]
+            if draft.entries:
+                events[:0] = [event for event, _ in draft.entries]
+                size += sum(each for _, each in draft.entries)
         except BaseException as error:  # Even SystemExit is only this step's failure.
-            event = self._failed(step, error)
+            events = [event := self._failed(step, error)]
             size = len(event.data["error"]["traceback"]) + len(event.data["error"]["message"])
+        draft.close()
         if step.number in self.running:
-            self.done[step.number] = event, size
+            self.done[step.number] = events, size
             self.alert()
 
     def _failed(self, step: Step, error: BaseException) -> Event:
@@ -146,10 +170,11 @@ class Attempts:
         may_retry = step.retry_safe or not isinstance(error, StepTimeout)
         return failure(step, error, self._claim.now(), may_retry, self._rules)
 
-    def _context(self, step: Step) -> Any:
+    def _context(self, step: Step, draft: Draft) -> Any:
         task_id, context = self._claim.task_id, step.context.copy()
         key = stable_id(task_id, step.place or step.number)
         info = StepInfo(task_id, step.name, key, self._claim.epoch, step.attempt)
+        object.__setattr__(info, "_draft", draft)
         context.run(running_step.set, info)
         return context
 

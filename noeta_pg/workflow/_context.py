@@ -6,10 +6,11 @@ import marshal
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, Unpack, overload
 from uuid import UUID, uuid4
 
 from noeta_pg import _json, _types
+from noeta_pg._conversation import Conversation
 from noeta_pg._durations import When, checked
 from noeta_pg._handler import Handler
 from noeta_pg._retry import Retry
@@ -210,9 +211,20 @@ class Context:
 
     # The inbox, and time
 
-    async def message(self, *, timeout: When | None = None) -> str:
-        """Return the next message sent with `say`, waiting for it if need be."""
-        return str((await self._replay.wait(Wait("message", "", _limit(timeout), None, {})))[2])
+    @overload
+    async def message(self, *, timeout: When | None = None, with_attachments: Literal[False] = False) -> str: ...
+    @overload
+    async def message(
+        self, *, timeout: When | None = None, with_attachments: Literal[True]
+    ) -> tuple[str, list[dict[str, Any]]]: ...
+    async def message(self, *, timeout: When | None = None, with_attachments: bool = False) -> Any:
+        """Return the next message sent with `say`, waiting for it if need be. It joins the task's transcript.
+
+        `with_attachments`, return its text and the references to its files, whose bytes a step can read.
+        """
+        _, seq, item = await self._replay.wait(Wait("message", "", _limit(timeout), None, {}))
+        text = self._read(seq, item)
+        return (text, fresh(item.get("attachments") or [])) if with_attachments else text
 
     @overload
     async def signal(self, name: str, *, timeout: When | None = None, type: type[T]) -> T: ...
@@ -243,7 +255,7 @@ class Context:
         Each is `(name, data)` or, for a message, `(None, text)`.
         """
         unread = await self._replay.outcome(self._replay.add(Close()))
-        return [(name, fresh(data)) for name, _, data in unread]
+        return [(name, self._read(seq, data) if name is None else fresh(data)) for name, seq, data in unread]
 
     async def sleep(self, duration: When) -> None:
         """Wait for a length of time, or until a moment, by the database's clock."""
@@ -258,6 +270,10 @@ class Context:
         branches are given no more signals or messages.
         """
         await self._replay.restart(self._values.input_for(self._workflow, input, "the input"))
+
+    def _read(self, seq: int, message: dict[str, Any]) -> str:
+        _remarks.read_message(self._replay, seq)
+        return str(message["message"])
 
     async def _signal(self, names: Sequence[str], timeout: When | None, annotation: Any) -> tuple[str, int, Any]:
         shape = None if annotation is None else _types.shape_of(annotation)
@@ -382,6 +398,11 @@ class Context:
         """
         caller = sys._getframe(1)
         return self._patches.has(checked_text("a patch's name", name), (caller.f_code, caller.f_lasti))
+
+    @functools.cached_property
+    def conversation(self) -> Conversation:
+        """Adds to the task's transcript and usage, exactly once, as part of its next append."""
+        return _remarks.OwnConversation(self._replay)
 
     @functools.cached_property
     def log(self) -> logging.LoggerAdapter[logging.Logger]:

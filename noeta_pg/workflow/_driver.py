@@ -1,15 +1,18 @@
 """Does for real what a workflow function is blocked on once its log has run out."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
+from noeta_pg import _conversation
 from noeta_pg._durations import deadline
 from noeta_pg._handler import Event
-from noeta_pg.errors import InvalidArgument, LimitExceeded, TaskCancelled
+from noeta_pg.errors import InvalidArgument, KernelError, LimitExceeded, TaskCancelled
 from noeta_pg.worker import Claim
 from noeta_pg.workflow import _ending, _journal, _waits
 from noeta_pg.workflow._attempts import Attempts, stop
+from noeta_pg.workflow._drafts import SPENT
 from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._journal import Entry
 from noeta_pg.workflow._lingering import Lingering
@@ -63,6 +66,9 @@ class Driver:
             try:
                 if self._attempts:
                     await stop(self._attempts.running.values())
+                if claim.draining and claim.local.get(SPENT):  # No later append of this claim would carry it.
+                    with contextlib.suppress(KernelError):
+                        await self._log([], {})
             finally:
                 claim._defers_cancel = False
                 if Driver not in claim.local:
@@ -100,6 +106,8 @@ class Driver:
             await self._end(cut_short_by="a second cancel ended its clean-up")
         elif len(replay.unlogged) > 1 and len(self._announceable()) < len(replay.unlogged):
             await self._append()
+        elif replay.outbox and replay.outbox.held_back() is not None:
+            await self._append()
         elif replay.unlogged and any(op.number in opened.all for op in self._outgoing()):
             await self._append()  # The function goes on from their records.
         elif replay.closing and (closing := [op for op in replay.closing if op.number in opened.all]):
@@ -127,7 +135,7 @@ class Driver:
         return [op for op in self._replay.unlogged.values() if isinstance(op, Outgoing)]
 
     def _has_news(self) -> bool:
-        return bool(self._replay.unlogged or self._replay.outbox)
+        return bool(self._replay.unlogged or self._replay.outbox or self._claim.local.get(SPENT))
 
     def _announceable(self) -> list[Op]:
         """As many of the operations that the log does not show yet as one append may carry."""
@@ -155,12 +163,17 @@ class Driver:
         """Append, with what the log does not show yet in front."""
         replay, winding = self._replay, self._replay.winding
         before: list[Event] = []
+        ops = self._announceable() if replay.unlogged else []
+        # What the function did after a send that has yet to go out may never have happened.
+        through = ops[-1].number + 1 if len(ops) < len(replay.unlogged) else None
         if outbox := replay.outbox:
-            before, posted = outbox.contents()
+            before, posted = outbox.contents(through)
             patch |= posted
-            self._claim._reserve()
-        if replay.unlogged:
-            ops = self._announceable()
+            if not outbox.has_only_messages_read():
+                self._claim._reserve()
+            if (held_back := outbox.held_back(through)) is not None:
+                ops = [op for op in ops if op.number < held_back]
+        if ops:
             before += map(self._announcement, ops)
             patch |= outgoing(ops, winding.cancel is not None)
         if winding.cut_off:
@@ -172,16 +185,32 @@ class Driver:
             patch["withdraw"] = replay.abandoned
         await self._log([*before, *events], patch)
         if outbox:
-            outbox.sent()
+            outbox.sent(through)
         if replay.abandoned:
             replay.abandoned = []
 
     async def _log(self, events: list[Event], patch: dict[str, Any]) -> None:
-        if events and self._replay.preamble:
-            await self._claim.append(self._stamped(events[0]), *events[1:], **patch)
-            self._replay.preamble = {}
+        first = None
+        if self._replay.preamble:
+            first = next((n for n, event in enumerate(events) if event.type not in _conversation.TYPES), None)
+            if first is not None:
+                events[first] = self._stamped(events[first])
+        if spent := self._claim.local.get(SPENT):
+            await self._log_with_usage(spent, events, patch)
         else:
             await self._claim.append(*events, **patch)
+        if first is not None:
+            self._replay.preamble = {}
+
+    async def _log_with_usage(self, spent: list[Event], events: list[Event], patch: dict[str, Any]) -> None:
+        """Usage stays for the next append if this one is refused. Threads may add to it meanwhile."""
+        count = len(spent)
+        try:
+            await self._claim.append(*spent[:count], *events, **patch)
+        except asyncio.CancelledError:
+            del spent[:count]  # The append goes on.
+            raise
+        del spent[:count]
 
     def _stamped(self, event: Event) -> Event:
         return Event(event.type, event.data | self._replay.preamble) if self._replay.preamble else event
@@ -225,7 +254,8 @@ class Driver:
         replay.open.running = attempts.running
         plain = [step for step in steps if step.on == "step"]
         if not plain:
-            await (self._append() if self._has_news() else self._transact(attempts, steps[0]))
+            has_news = replay.unlogged or (replay.outbox and not replay.outbox.has_only_messages_read())
+            await (self._append() if has_news else self._transact(attempts, steps[0]))
             return
 
         if len(plain) + len(attempts.running) > 1:
@@ -238,6 +268,7 @@ class Driver:
         for step in plain:
             del replay.open.startable[step.number]
             attempts.start(step)
+        attempts.go_live(plain)
         await asyncio.sleep(0)  # That is all that many steps need.
 
     def _may_run_ahead(self, attempts: Attempts, steps: list[Step]) -> bool:
@@ -267,14 +298,17 @@ class Driver:
         if over := _batch(attempts):
             slow = [activity(step, False) for step in steps if step.number not in over] if steps[len(over) :] else ()
             try:
-                await self._append(*starts, *over.values(), **({"begin": slow} if slow else {}))
+                await self._append(*starts, *_joined(over), **({"begin": slow} if slow else {}))
             except (LimitExceeded, InvalidArgument):
                 pass  # The usual way finds out which result it was.
             else:
+                if slow:
+                    attempts.go_live(steps)
                 for number in over:
                     attempts.forget(number)
                 return
         await self._append(*starts, begin=[activity(step, False) for step in steps])
+        attempts.go_live(steps)
 
     async def _record(self, attempts: Attempts) -> None:
         """Commit outcomes before the function sees them: what it does next may crash the worker."""
@@ -282,7 +316,7 @@ class Driver:
         unwanted = []
         for number in replay.open.given_up:
             if number in attempts.running and number not in attempts.done:
-                events[number] = finished(replay.step(number), self._claim.now(), cancelled=True)
+                events[number] = [finished(replay.step(number), self._claim.now(), cancelled=True)]
                 unwanted.append(attempts.running[number])
         replay.open.given_up.clear()
         for number in events:
@@ -293,17 +327,20 @@ class Driver:
             return
 
         try:
-            await self._append(*events.values(), finish=list(map(str, events)))
+            await self._append(*_joined(events), finish=list(map(str, events)))
         except (LimitExceeded, InvalidArgument, TaskCancelled):
-            for number, event in events.items():
+            for number, outcome in events.items():
                 try:
-                    await self._log([event], {"finish": [str(number)]})
+                    await self._log(outcome, {"finish": [str(number)]})
                 except (LimitExceeded, InvalidArgument) as error:
                     await self._log([attempts.unstorable(replay.step(number), error)], {"finish": [str(number)]})
 
     async def _transact(self, attempts: Attempts, step: Step) -> None:
-        if failed := await attempts.transact(step, self._stamped):
+        outbox = self._replay.outbox
+        if failed := await attempts.transact(step, outbox.contents()[0] if outbox else [], self._stamped):
             await self._append(failed)
+        elif outbox:
+            outbox.sent()
         self._replay.preamble = {}
 
     async def _close_inbox(self, op: Op) -> None:
@@ -320,9 +357,7 @@ class Driver:
         """Announce one operation at a time. If the function has run on past one that is refused, replay it."""
         replay = self._replay
         for op in list(replay.unlogged.values()):
-            if replay.outbox:
-                await self._log(*replay.outbox.contents(op.number))
-                replay.outbox.sent(op.number)
+            await self._log_outbox(through=op.number)
             patch = outgoing([op], replay.winding.cancel is not None)
             try:
                 await self._log([self._announcement(op)], patch)
@@ -337,6 +372,14 @@ class Driver:
                 if replay.first_refusal is None:
                     return await self._replay_afresh(None)
         return None
+
+    async def _log_outbox(self, through: int) -> None:
+        while outbox := self._replay.outbox:
+            held_back = outbox.held_back(through)
+            await self._log(*outbox.contents(through))
+            outbox.sent(through)
+            if held_back is None or held_back > through:
+                return
 
     async def _replay_afresh(self, inbox: Inbox | None) -> None:
         """Steps that are running go on, and the new replay is told of them as it comes to them."""
@@ -410,13 +453,17 @@ class Driver:
         return await self._claim.append(park=park)
 
 
-def _batch(attempts: Attempts) -> dict[int, Event]:
+def _batch(attempts: Attempts) -> dict[int, list[Event]]:
     """By their steps' numbers, as many outcomes as one append may carry."""
-    events: dict[int, Event] = {}
+    events: dict[int, list[Event]] = {}
     total = 0
-    for number, (event, size) in attempts.done.items():
+    for number, (outcome, size) in attempts.done.items():
         total += size
         if events and (total > _MAX_BYTES or len(events) == _MAX_RECORDS):
             break
-        events[number] = event
+        events[number] = outcome
     return events
+
+
+def _joined(outcomes: dict[int, list[Event]]) -> list[Event]:
+    return [event for outcome in outcomes.values() for event in outcome]

@@ -29,7 +29,7 @@ class _Backlog(NamedTuple):
 
 
 class Inbox:
-    """The value of a signal is its name, seq and data. That of a message has None and its text."""
+    """The value of a signal is its name, seq and data. That of a message has None, its seq and its item."""
 
     __slots__ = ("_items", "_listening", "is_closed", "ripe")
 
@@ -147,7 +147,7 @@ def _key(name: str | None) -> Key:
 
 def _value(item: dict[str, Any]) -> tuple[str | None, int, Any]:
     name = item.get("name")
-    return name, item["seq"], item["message" if name is None else "data"]
+    return name, item["seq"], item if name is None else item["data"]
 
 
 def _last(seq: int, value: Any) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from noeta_pg import _conversation
 from noeta_pg._handler import Event
 from noeta_pg.workflow._places import voided
 
@@ -15,7 +16,7 @@ Entry = tuple[str, Any]
 RULES = 2
 
 _OF_THE_START = ("digest", "place", "rules", "began")
-_NOT_AS_LOGGED = frozenset(("InputTaken", "Waiting", "TaskWoken", "TaskRestarted", "TaskRetried"))
+_NOT_AS_LOGGED = frozenset(("InputTaken", "Waiting", "TaskWoken", "TaskRestarted", "TaskRetried", *_conversation.TYPES))
 
 
 def extend(journal: list[Entry], event: Event) -> list[Entry]:
@@ -33,6 +34,8 @@ def extend(journal: list[Entry], event: Event) -> list[Entry]:
         journal[:] = [(kind, {**event.data, "seq": event.seq})]
     elif kind == "TaskRetried":
         journal[:] = _retried(journal, event)
+    elif kind == "MessageAdded" and "inbox_seq" in event.data:  # A replay needs no more of the conversation.
+        journal.append((kind, event.data))
     return journal
 
 

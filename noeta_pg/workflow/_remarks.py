@@ -1,10 +1,16 @@
-"""What a function says without waiting: marks, patches, notices, progress and labels. Code may add and remove these."""
+"""What a function says without waiting: marks, patches, notices, progress, labels and the conversation's entries.
+
+Code may add and remove these.
+"""
 
 import asyncio
 import contextvars
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from noeta_pg._conversation import Conversation
+from noeta_pg._handler import Event
+from noeta_pg.workflow import _entries
 from noeta_pg.workflow._ops import Notice
 from noeta_pg.workflow._outbox import Outbox
 from noeta_pg.workflow._replay import Replay
@@ -69,6 +75,28 @@ def label(replay: Replay, labels: dict[str, Any]) -> None:
     outbox = _outbox(replay)
     if replay.is_live():
         outbox.labels.append((replay.calls, labels))
+
+
+class OwnConversation(Conversation):
+    def __init__(self, replay: Replay) -> None:
+        super().__init__()
+        self._replay = replay
+
+    def _add(self, event: Event, size: int) -> None:
+        replay, digest = self._replay, _entries.digest(event)
+        outbox = _outbox(replay)
+        if not replay.entries.has_passed(digest, replay.position, replay.calls):
+            outbox.entries.append(_entries.Unsent(replay.calls, event, size, digest))
+
+    def _stream(self, text: str, thinking: bool) -> None:
+        raise RuntimeError("live text belongs to a step: stream from one, with current_step().conversation")
+
+
+def read_message(replay: Replay, inbox_seq: int) -> None:
+    """One that was read by a worker of 0.1.0, which logged nothing of it, joins the conversation now."""
+    if inbox_seq not in replay.entries.messages:
+        added = Event("MessageAdded", {"inbox_seq": inbox_seq})
+        _outbox(replay).entries.append(_entries.Unsent(replay.calls, added, 0, None))
 
 
 def _outbox(replay: Replay) -> Outbox:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from noeta_pg import _failure
 from noeta_pg.errors import InvalidArgument, WaitTimeout, _refusal
 from noeta_pg.workflow._digests import Swaps, are_alike
+from noeta_pg.workflow._entries import Logged
 from noeta_pg.workflow._inbox import Inbox
 from noeta_pg.workflow._journal import RULES, Entry, first_record, records
 from noeta_pg.workflow._loop import WorkflowLoop
@@ -95,6 +96,10 @@ class Replay:
         return next((data["op"] for kind, data in self._journal if kind == "Refused"), None)
 
     @functools.cached_property
+    def entries(self) -> Logged:
+        return Logged(self._journal)
+
+    @functools.cached_property
     def _handled(self) -> dict[int, BaseException]:
         return {}
 
@@ -102,6 +107,11 @@ class Replay:
     def calls(self) -> int:
         """How many the function has made, which is the number of its next."""
         return len(self._ops)
+
+    @property
+    def position(self) -> int:
+        """How many of the journal's entries have been applied."""
+        return self._position
 
     def input(self) -> Any:
         return self.started_with("input")

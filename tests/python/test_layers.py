@@ -17,7 +17,7 @@ LAYERS = [
     {"_codec", "_retry"},
     {"_types"},
     {"_failure", "client", "_handler"},
-    {"schema"},
+    {"_conversation", "schema"},
     {"_extension", "embedded", "worker"},
     {"otel", "workflow"},
     {"_app"},

@@ -39,7 +39,7 @@ async def test_an_edited_call_runs_once_in_place_of_the_original_and_the_model_i
         ({"to": "Bo", "amount": 5000}, "over the limit"),
     ],
 )
-async def test_an_invalid_edit_runs_nothing_even_if_a_deploy_then_makes_it_valid(deploy, arguments, fault):
+async def test_an_invalid_edit_runs_nothing_and_the_model_is_told_why(deploy, arguments, fault):
     def check(ctx: RunContext, to, amount):
         if amount > 100:
             raise ModelRetry("over the limit")
@@ -48,10 +48,24 @@ async def test_an_invalid_edit_runs_nothing_even_if_a_deploy_then_makes_it_valid
     async with deploy(paying(80, paid), *TWICE, args_validator=check, retries=0) as run:
         await answer(run, "allow", data={"arguments": arguments, "note": "Less."})
         await run.logged("t", "WaitStarted", 2)
-    async with deploy(paying(80, paid), *TWICE) as run:
+    async with deploy(paying(80, paid), *TWICE, args_validator=check) as run:
         await answer(run, "deny")
         result = await run.result("t")
     assert result.startswith("Not run: the user changed its arguments") and fault in result and "Less." in result
+    assert paid == []
+
+
+async def test_an_edit_that_was_invalid_stays_so_when_a_deploy_would_let_it_pass(deploy):
+    def strict(to: str, amount: Annotated[int, Field(le=100)] = 80):
+        paid.append(amount)
+
+    paid = []
+    async with deploy(strict, *TWICE) as run:
+        await answer(run, "allow", data={"arguments": {"to": "Bo", "amount": 5000}})
+        await run.logged("t", "WaitStarted", 2)
+    async with deploy(paying(80, paid), *TWICE) as run:
+        await answer(run, "deny")
+        assert "less than or equal to 100" in await run.result("t")
     assert paid == []
 
 

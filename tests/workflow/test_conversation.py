@@ -274,7 +274,10 @@ async def test_a_message_that_ends_a_wait_is_committed_with_the_transaction_that
 
 
 async def test_messages_that_an_old_worker_read_join_at_the_next_wake_and_it_can_still_serve_the_task(
-    app, dsn, monkeypatch, appends  # noqa: F811
+    app,
+    dsn,
+    monkeypatch,
+    appends,  # noqa: F811
 ):
     @app.workflow
     async def flow(ctx):

@@ -104,9 +104,7 @@ class Driver:
             await claim.take()
         elif winding.is_cut_short:
             await self._end(cut_short_by="a second cancel ended its clean-up")
-        elif len(replay.unlogged) > 1 and len(self._announceable()) < len(replay.unlogged):
-            await self._append()
-        elif replay.outbox and replay.outbox.held_back() is not None:
+        elif self._has_too_much_news():
             await self._append()
         elif replay.unlogged and any(op.number in opened.all for op in self._outgoing()):
             await self._append()  # The function goes on from their records.
@@ -136,6 +134,13 @@ class Driver:
 
     def _has_news(self) -> bool:
         return bool(self._replay.unlogged or self._replay.outbox or self._claim.local.get(SPENT))
+
+    def _has_too_much_news(self) -> bool:
+        """For one append."""
+        replay = self._replay
+        if len(replay.unlogged) > 1 and len(self._announceable()) < len(replay.unlogged):
+            return True
+        return replay.outbox is not None and replay.outbox.held_back() is not None
 
     def _announceable(self) -> list[Op]:
         """As many of the operations that the log does not show yet as one append may carry."""

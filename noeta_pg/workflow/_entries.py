@@ -4,8 +4,8 @@ An entry is no operation, so code can add and remove them freely. It is logged n
 one in front of a logged operation is either in the log or new to the code, and is passed over. For those after the last
 operation, each append of entries has an `EntriesAdded`: the function had run that far, and all it had added is logged.
 
-That does not hold for an append that may have left `more` behind, nor for one before a retry, after which the function may go
-another way. Entries of those are known by their digests.
+That does not hold for an append that may have left `more` behind, nor for one before a retry, after which the
+function may go another way. Entries of those are known by their digests.
 """
 
 import hashlib

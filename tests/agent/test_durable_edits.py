@@ -51,7 +51,9 @@ async def test_an_invalid_edit_runs_nothing_and_the_model_is_told_why(deploy, ar
     async with deploy(paying(80, paid), *TWICE, args_validator=check) as run:
         await answer(run, "deny")
         result = await run.result("t")
-    assert result.startswith("Not run: the user changed its arguments") and fault in result and "Less." in result
+    assert result.startswith("Not run: the user changed its arguments")
+    assert fault in result
+    assert "Less." in result
     assert paid == []
 
 
@@ -116,7 +118,8 @@ async def test_a_note_reaches_the_model_even_if_the_tool_fails(deploy, data, not
     async with deploy(pay) as run:
         await answer(run, "allow", data=data)
         result = await run.result("t")
-    assert "no funds" in result and result.endswith(f"|The user's note on this call of pay: {note}")
+    assert "no funds" in result
+    assert result.endswith(f"|The user's note on this call of pay: {note}")
 
 
 @pytest.mark.parametrize("rules", [1, 2])

@@ -65,6 +65,7 @@ class Program:
         method, argument = node
         result = await method(argument)
         self.trace.append([method.__name__, result, asyncio.get_running_loop().time()])
+        self.ctx.conversation.add_reply(f"{method.__name__} {result}")
         return result
 
     async def step(self, number):

@@ -74,7 +74,7 @@ async def test_a_workflow_writes_a_whole_turn_once_however_often_it_is_replayed(
     assert reply.data["calls"] == [{"call_id": "a", "name": "find", "arguments": '{"n":7}'}]
     assert (result.text, result.data) == ("lost", {"call_id": "a", "name": "find", "outcome": "failed"})
     assert (end.role, end.text) == ("turn_end", "Try later.")
-    assert checked.execute("select model, requests from noeta.model_calls").fetchall() == [
+    assert checked.execute("select model, requests from noeta.model_calls where requests > 0").fetchall() == [
         {"model": "small", "requests": 1}
     ]
 
@@ -328,11 +328,14 @@ async def test_a_workflow_gets_the_files_of_a_message_even_after_a_restart(app, 
 
 @pytest.mark.parametrize("form", ["async", "sync", "async transaction", "sync transaction"])
 async def test_a_failed_attempt_leaves_its_usage_and_none_of_its_entries(app, dsn, checked, form):
+    spent = []  # A transaction may also be called again because its task's row was locked.
+
     def attempt(*_):
         step = current_step()
         step.conversation.stream("…")
         step.conversation.add_reply(f"attempt {step.attempt}")
         step.conversation.record_usage("m", input_tokens=10**step.attempt)
+        spent.append(10**step.attempt)
         if step.attempt < 3:
             raise OSError
 
@@ -350,17 +353,18 @@ async def test_a_failed_attempt_leaves_its_usage_and_none_of_its_entries(app, ds
     async with running(app, dsn) as run:
         await run.result(await run.start(flow, task_id="t"))
         assert await said(run) == ["before", "attempt 3", "after"]
-        assert await tokens(run) == 1110
+        assert await tokens(run) == sum(spent)
 
 
 async def test_a_transaction_that_is_rolled_back_and_called_again_adds_its_entries_once(app, dsn):
-    conflicts = [psycopg.errors.DeadlockDetected()]
+    calls = []
 
     def save(conn):
         current_step().conversation.add_reply("saved")
         current_step().conversation.record_usage("m", input_tokens=1)
-        if conflicts:
-            raise conflicts.pop()
+        calls.append(conn)
+        if len(calls) == 1:
+            raise psycopg.errors.DeadlockDetected
 
     @app.workflow
     async def flow(ctx):
@@ -368,7 +372,7 @@ async def test_a_transaction_that_is_rolled_back_and_called_again_adds_its_entri
 
     async with running(app, dsn) as run:
         await run.result(await run.start(flow, task_id="t"))
-        assert (await said(run), await tokens(run)) == (["saved"], 2)
+        assert (await said(run), await tokens(run)) == (["saved"], len(calls))
 
 
 @pytest.mark.parametrize("retry_safe", [True, False])

@@ -41,6 +41,8 @@ async def test_a_random_program_replays_exactly_at_every_wait_and_under_other_ha
                 await start(run, task_id, seed, stay)
                 results.append(await run.result(task_id))
                 logs.append([task_id, [[event.type, event.data] for event in await run.events(task_id, limit=10_000)]])
+                ran = [f"{name} {result}" for name, result, _ in results[-1]["trace"] if name not in ("heard", "drawn")]
+                assert [row.text for row in await run.transcript(task_id) if row.role == "assistant"] == ran, task_id
                 for earlier, later in itertools.pairwise(plays[task_id]):
                     assert earlier.trace == later.trace[: len(earlier.trace)], task_id
             assert len(plays[f"{seed} True"]) == 1

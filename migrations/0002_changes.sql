@@ -117,7 +117,7 @@ create table noeta._binding (
 );
 
 -- sql/conversations/tables.sql
--- The parts of a log that rewinds have forgotten. A task's do not overlap, and the TaskRewound of each follows it directly.
+-- The parts of a log that rewinds have forgotten. They do not overlap, and each is followed by its TaskRewound.
 create table noeta._forgotten (
   first_seq bigint not null,
   last_seq bigint not null,
@@ -850,7 +850,7 @@ comment on function noeta.say(text, text, text, text, boolean, boolean) is
 'Sends a task a message, and returns its inbox seq. With `timing => ''now''` an agent reads it at its next step; with
 `next_turn`, after the turn that it is in. The other arguments are those of `deliver`.';
 
--- This has no defaults. With them, Postgres could not tell it from the first in a call of five or six untyped arguments.
+-- This has no defaults. With them, a call of five or six untyped arguments would fit both this and the first.
 create or replace function noeta.say(
   task_id text, message text, attachments jsonb, timing text, dedupe_key text, wake boolean, missing_ok boolean
 ) returns bigint
@@ -5663,7 +5663,7 @@ then, and returns its id. It goes on from there by itself, with idempotency keys
 alive, is untouched, and either can be pruned alone. Repeating a call with the same `new_task_id` changes nothing.
 
 A conversation that is forked before a `user` or `assistant` entry rests there, as after `rewind`, until `say` or
-`retry`. A fork from before a rewind has what that rewind forgot. Forks share the original''s files, and do not copy them.
+`retry`. A fork from before a rewind has what that rewind forgot. A fork shares the original''s files without a copy.
 
 It raises `22023` for a point at which the task was cancelled, had a child whose end it had not yet read, or which
 `prune` has dropped. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';
@@ -5766,7 +5766,8 @@ $$;
 comment on function noeta.rewind is
 'Makes a conversation forget one of its `user` or `assistant` entries and all that came after, and returns the seq of
 its `TaskRewound`. Then `say` is an edit, and `retry` has the model answer again. The task must be a live root that is
-not cancelled, and no workflow with steps. It needs `approver` access, and records the caller''s role and `on_behalf_of`.
+not cancelled and is not a workflow with steps. It needs `approver` access, and records the caller''s role and
+`on_behalf_of`.
 
 It works at any moment. The holder loses its claim, queued messages are forgotten, open requests are closed, and a
 stopped task goes on. Children that were started in the forgotten part are cancelled. Timers go back to what they were,
@@ -6335,8 +6336,8 @@ begin
 
   return query
   select
-    _timers_before.task_id collate "C", last.name collate "C", noeta._time(_timers_before.task_id, 'at', last.timer -> 'at'),
-    last.timer ->> 'text', last.seq
+    _timers_before.task_id collate "C", last.name collate "C",
+    noeta._time(_timers_before.task_id, 'at', last.timer -> 'at'), last.timer ->> 'text', last.seq
   from (
     select distinct on (1) given.timer ->> 'name' as name, given.seq, given.timer
     from (
@@ -6827,7 +6828,9 @@ begin
       jsonb_build_object(
         'calls', coalesce(jsonb_agg(part - '{type,provider}'::text[]) filter (where part ->> 'type' = 'call'), '[]'),
         'interrupted', event.data ? 'interrupted', 'model', event.data -> 'model', 'usage', event.data -> 'usage'
-      ) || noeta._if_any('thinking', to_jsonb(string_agg(part ->> 'text', '') filter (where part ->> 'type' = 'thinking')))
+      ) || noeta._if_any(
+        'thinking', to_jsonb(string_agg(part ->> 'text', '') filter (where part ->> 'type' = 'thinking'))
+      )
     into text, data
     from jsonb_path_query(event.data, '$.parts[*]') part;
 
@@ -7065,7 +7068,7 @@ declare
   has_begun boolean := false;
   joined bigint[] := array[]::bigint[];
 begin
-  -- The last message to join says where the queue begins. Later ones may have overtaken it, but not before it was taken.
+  -- The last message to join says where the queue begins. Later ones may have overtaken that, once it was taken.
   for event in
     select e.* from noeta._event e
     where e.task_id = task.task_id and e.seq >= task.log_from
@@ -7101,7 +7104,7 @@ $$;
 
 -- sql/conversations/_open_turn.sql
 -- The names of a conversation's open turn, which are the inbox seqs of its messages, in order. Null if none is open.
--- With "retried", it is the turn that a TaskRetried would open now: one that failed, was stopped, or was cut by a rewind.
+-- With "retried", it is the turn that a retry would open now: one that failed, was stopped, or was cut by a rewind.
 create or replace function noeta._open_turn(task noeta._state, retried boolean default false) returns bigint[]
 language plpgsql stable as $$
 declare
@@ -7234,7 +7237,7 @@ begin
   text := coalesce(live.text, '');
   data := jsonb_build_object(
     'activity', live.activity, 'thinking', coalesce(live.thinking, ''),
-    'turn', case when names is null then coalesce(to_jsonb(next_turn), queued #> '{0,inbox_seq}') else to_jsonb(names[1]) end,
+    'turn', case when names is null then coalesce(next_turn, (queued #> '{0,inbox_seq}')::bigint) else names[1] end,
     'busy', names is not null or next_turn is not null,
     'queued', coalesce(queued, '[]'), 'requests', noeta._requests_under(task),
     'retry_at', case when jsonb_typeof(retry_at) = 'string' then retry_at end, 'stopped', task.stopped
@@ -7391,7 +7394,7 @@ create table noeta._bytes (
   data bytea not null
 );
 
--- The files that a task has. "id" is the SHA-256 of the bytes, and "seq" is where the task's log stood when it got them.
+-- The files that a task has. "id" is the SHA-256 of the bytes, and "seq" is where its log stood when it got them.
 create table noeta._file (
   seq bigint not null,
   bytes_id uuid not null,
@@ -7466,7 +7469,9 @@ begin
   end if;
 
   select b.data into data from noeta._bytes b
-  where b.bytes_id = (select f.bytes_id from noeta._file f where f.task_id = attachment.task_id and f.id = attachment.id);
+  where b.bytes_id = (
+    select f.bytes_id from noeta._file f where f.task_id = attachment.task_id and f.id = attachment.id
+  );
   if not found then
     raise 'task %: it has no attachment %', task_id, left(id, 100) using errcode = 'NT001';
   end if;
@@ -7587,8 +7592,8 @@ end
 $$;
 
 -- sql/money/tables.sql
--- Running totals of what models have used, by UTC day. "scope" is root or tenant, and "key" is that one's id. A total is
--- the sum of its rows, of which there are as many as have been written at one time: see _add_spent.
+-- Running totals of what models have used, by UTC day. "scope" is root or tenant, and "key" is that one's id. A
+-- total is the sum of its rows, of which there are as many as have been written at one time: see _add_spent.
 create table noeta._spent (
   part uuid not null,
   day date not null,
@@ -8589,8 +8594,8 @@ $$;
 
 comment on function noeta.prune is
 'Deletes trees whose every task ended at least `older_than` ago, with their logs, inboxes and files, oldest first.
-Returns how many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
-a tree, and passes over one in which a row is locked. It needs `eraser` access.
+Returns how many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`,
+but never splits a tree, and passes over one in which a row is locked. It needs `eraser` access.
 
 `filters` may have `kind`, `queue`, `tenant`, `labels` and `outcome`, as for `find`, which a tree''s root must match.
 With `idle`, it also deletes live conversations in which nothing has happened for that long: root tasks that wait for a

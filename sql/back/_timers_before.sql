@@ -11,8 +11,8 @@ begin
 
   return query
   select
-    _timers_before.task_id collate "C", last.name collate "C", noeta._time(_timers_before.task_id, 'at', last.timer -> 'at'),
-    last.timer ->> 'text', last.seq
+    _timers_before.task_id collate "C", last.name collate "C",
+    noeta._time(_timers_before.task_id, 'at', last.timer -> 'at'), last.timer ->> 'text', last.seq
   from (
     select distinct on (1) given.timer ->> 'name' as name, given.seq, given.timer
     from (

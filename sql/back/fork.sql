@@ -54,7 +54,7 @@ then, and returns its id. It goes on from there by itself, with idempotency keys
 alive, is untouched, and either can be pruned alone. Repeating a call with the same `new_task_id` changes nothing.
 
 A conversation that is forked before a `user` or `assistant` entry rests there, as after `rewind`, until `say` or
-`retry`. A fork from before a rewind has what that rewind forgot. Forks share the original''s files, and do not copy them.
+`retry`. A fork from before a rewind has what that rewind forgot. A fork shares the original''s files without a copy.
 
 It raises `22023` for a point at which the task was cancelled, had a child whose end it had not yet read, or which
 `prune` has dropped. It needs `approver` access, and records the caller''s role and `on_behalf_of`.';

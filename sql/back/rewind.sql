@@ -59,7 +59,8 @@ $$;
 comment on function noeta.rewind is
 'Makes a conversation forget one of its `user` or `assistant` entries and all that came after, and returns the seq of
 its `TaskRewound`. Then `say` is an edit, and `retry` has the model answer again. The task must be a live root that is
-not cancelled, and no workflow with steps. It needs `approver` access, and records the caller''s role and `on_behalf_of`.
+not cancelled and is not a workflow with steps. It needs `approver` access, and records the caller''s role and
+`on_behalf_of`.
 
 It works at any moment. The holder loses its claim, queued messages are forgotten, open requests are closed, and a
 stopped task goes on. Children that were started in the forgotten part are cancelled. Timers go back to what they were,

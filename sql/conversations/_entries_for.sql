@@ -26,7 +26,9 @@ begin
       jsonb_build_object(
         'calls', coalesce(jsonb_agg(part - '{type,provider}'::text[]) filter (where part ->> 'type' = 'call'), '[]'),
         'interrupted', event.data ? 'interrupted', 'model', event.data -> 'model', 'usage', event.data -> 'usage'
-      ) || noeta._if_any('thinking', to_jsonb(string_agg(part ->> 'text', '') filter (where part ->> 'type' = 'thinking')))
+      ) || noeta._if_any(
+        'thinking', to_jsonb(string_agg(part ->> 'text', '') filter (where part ->> 'type' = 'thinking'))
+      )
     into text, data
     from jsonb_path_query(event.data, '$.parts[*]') part;
 

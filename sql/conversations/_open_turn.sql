@@ -1,5 +1,5 @@
 -- The names of a conversation's open turn, which are the inbox seqs of its messages, in order. Null if none is open.
--- With "retried", it is the turn that a TaskRetried would open now: one that failed, was stopped, or was cut by a rewind.
+-- With "retried", it is the turn that a retry would open now: one that failed, was stopped, or was cut by a rewind.
 create function noeta._open_turn(task noeta._state, retried boolean default false) returns bigint[]
 language plpgsql stable as $$
 declare

@@ -59,7 +59,7 @@ begin
   text := coalesce(live.text, '');
   data := jsonb_build_object(
     'activity', live.activity, 'thinking', coalesce(live.thinking, ''),
-    'turn', case when names is null then coalesce(to_jsonb(next_turn), queued #> '{0,inbox_seq}') else to_jsonb(names[1]) end,
+    'turn', case when names is null then coalesce(next_turn, (queued #> '{0,inbox_seq}')::bigint) else names[1] end,
     'busy', names is not null or next_turn is not null,
     'queued', coalesce(queued, '[]'), 'requests', noeta._requests_under(task),
     'retry_at', case when jsonb_typeof(retry_at) = 'string' then retry_at end, 'stopped', task.stopped

@@ -7,7 +7,7 @@ declare
   has_begun boolean := false;
   joined bigint[] := array[]::bigint[];
 begin
-  -- The last message to join says where the queue begins. Later ones may have overtaken it, but not before it was taken.
+  -- The last message to join says where the queue begins. Later ones may have overtaken that, once it was taken.
   for event in
     select e.* from noeta._event e
     where e.task_id = task.task_id and e.seq >= task.log_from

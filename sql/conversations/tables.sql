@@ -1,4 +1,4 @@
--- The parts of a log that rewinds have forgotten. A task's do not overlap, and the TaskRewound of each follows it directly.
+-- The parts of a log that rewinds have forgotten. They do not overlap, and each is followed by its TaskRewound.
 create table noeta._forgotten (
   first_seq bigint not null,
   last_seq bigint not null,

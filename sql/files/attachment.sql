@@ -8,7 +8,9 @@ begin
   end if;
 
   select b.data into data from noeta._bytes b
-  where b.bytes_id = (select f.bytes_id from noeta._file f where f.task_id = attachment.task_id and f.id = attachment.id);
+  where b.bytes_id = (
+    select f.bytes_id from noeta._file f where f.task_id = attachment.task_id and f.id = attachment.id
+  );
   if not found then
     raise 'task %: it has no attachment %', task_id, left(id, 100) using errcode = 'NT001';
   end if;

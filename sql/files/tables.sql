@@ -6,7 +6,7 @@ create table noeta._bytes (
   data bytea not null
 );
 
--- The files that a task has. "id" is the SHA-256 of the bytes, and "seq" is where the task's log stood when it got them.
+-- The files that a task has. "id" is the SHA-256 of the bytes, and "seq" is where its log stood when it got them.
 create table noeta._file (
   seq bigint not null,
   bytes_id uuid not null,

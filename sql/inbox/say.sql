@@ -14,7 +14,7 @@ comment on function noeta.say(text, text, text, text, boolean, boolean) is
 'Sends a task a message, and returns its inbox seq. With `timing => ''now''` an agent reads it at its next step; with
 `next_turn`, after the turn that it is in. The other arguments are those of `deliver`.';
 
--- This has no defaults. With them, Postgres could not tell it from the first in a call of five or six untyped arguments.
+-- This has no defaults. With them, a call of five or six untyped arguments would fit both this and the first.
 create function noeta.say(
   task_id text, message text, attachments jsonb, timing text, dedupe_key text, wake boolean, missing_ok boolean
 ) returns bigint

@@ -80,8 +80,8 @@ $$;
 
 comment on function noeta.prune is
 'Deletes trees whose every task ended at least `older_than` ago, with their logs, inboxes and files, oldest first.
-Returns how many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`, but never splits
-a tree, and passes over one in which a row is locked. It needs `eraser` access.
+Returns how many tasks that was: call it, committing each time, until that is 0. It stops once it has `max_tasks`,
+but never splits a tree, and passes over one in which a row is locked. It needs `eraser` access.
 
 `filters` may have `kind`, `queue`, `tenant`, `labels` and `outcome`, as for `find`, which a tree''s root must match.
 With `idle`, it also deletes live conversations in which nothing has happened for that long: root tasks that wait for a

@@ -91,7 +91,7 @@ def test_reads_of_one_task_stay_indexed_behind_the_barriers(db, hidden, bound):
             "request's fate": lambda: conn.execute(_pages._REQUEST_FATE, [task, since, "r"]),
             "stop's fate": lambda: conn.execute(_pages._STOP_FATE, [task, since]),
             "inbox": lambda: conn.execute(f"select {_pages._INBOX}", [task, 0]),
-            "transcript": lambda: conn.execute(*next(_queries.transcript(task, 0))[:2]),
+            "transcript": lambda: conn.execute(*next(_queries.transcript(task, 0, {"pending": True}))[:2]),
         }
         rows = {}
         for name, run in reads.items():

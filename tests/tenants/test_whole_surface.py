@@ -4,6 +4,7 @@ A new function or route fails here until it has a case. A new view fails until `
 """
 
 import asyncio
+import hashlib
 import json
 
 import httpx2 as httpx
@@ -93,20 +94,24 @@ ROUTES = {
     "GET /api/requests": [{}, {"task_id": "{task_id}"}, {"tree": "{task_id}"}],
     "GET /api/tasks": [{}, {"search": "e"}, {"labels": '{"all": "yes"}'}, {"stopped": "true"}, {"tree": "{task_id}"}],
     "GET /api/tasks/{task_id}": [{}],
+    "GET /api/tasks/{task_id}/attachment": [{"id": hashlib.sha256(b"file").hexdigest()}],
     "GET /api/tasks/{task_id}/events": [{}],
     "GET /api/tasks/{task_id}/events/stream": [{}],
-    "GET /api/tasks/{task_id}/transcript": [{}],
+    "GET /api/tasks/{task_id}/transcript": [{}, {"last": 1, "pending": "true"}],
     "GET /api/tasks/{task_id}/transcript/stream": [{}],
     "POST /api/tasks": [{"kind": "k", "options": {"unique_key": "asking"}}],
     "POST /api/tasks/{task_id}/answer": [{"request_id": "r", "decision": "allow"}],
+    "POST /api/tasks/{task_id}/attach": [{"any": "bytes"}],
     "POST /api/tasks/{task_id}/call": [{"name": "go", "timeout": 0}],
     "POST /api/tasks/{task_id}/cancel": [{}],
     "POST /api/tasks/{task_id}/fork": [{"before_seq": 2}],
     "POST /api/tasks/{task_id}/label": [{"labels": {"a": 1}}],
     "POST /api/tasks/{task_id}/resume": [{}],
     "POST /api/tasks/{task_id}/retry": [{}],
+    "POST /api/tasks/{task_id}/rewind": [{"before_seq": 2}],
     "POST /api/tasks/{task_id}/say": [{"message": "hello"}],
     "POST /api/tasks/{task_id}/signal": [{"name": "go"}],
+    "POST /api/tasks/{task_id}/stop_turn": [{}, {"turn": 1}],
     "POST /api/fork_many": [{"before_step": "pay", "kind": "k"}, {"before_step": "pay", "task_ids": ["{task_id}"]}],
     "POST /api/retry_many": [{"kind": "k"}, {"task_ids": ["{task_id}"]}],
     "GET /ui/attention": [{}, {"tree": "{task_id}"}],

@@ -1,6 +1,9 @@
 """What a hook or a tool has asked for, which is committed in one append."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from noeta_pg._handler import Event
 from noeta_pg.agent._state import Json
@@ -36,3 +39,17 @@ class Changes:
         """Stop the work, since the log will never know of it."""
         for kept in self.kept:
             kept._lose()
+
+
+async def attempt(function: Callable[..., Awaitable[Any]], *args: Any) -> tuple[Any, BaseException | None]:
+    """Run users' code, and return its result or what it raised. Only the worker's own interruption gets through."""
+    try:
+        return await function(*args), None
+    except BaseException as error:  # Even SystemExit, or a CancelledError of its own.
+        for ctx in args:
+            if isinstance(changes := getattr(ctx, "_changes", None), Changes):
+                changes.abandon()
+        task = asyncio.current_task()
+        if isinstance(error, GeneratorExit) or (task and task.cancelling()):
+            raise asyncio.CancelledError from error
+        return None, error

@@ -111,25 +111,27 @@ class PluginContext:
         """Log an event for `fold` to read. Its type has a prefix of your own, as in "todos/added"."""
         if "/" not in type or type.startswith("core/"):
             raise InvalidArgument(f'a plugin\'s event needs a type of the form "prefix/name", not {type!r}')
-        self._changes.events.append(Event(type, _json.stored(data, "an event")))
+        self._changes.events.append(Event(type, self._scrubbed(_json.stored(data, "an event"))))
 
     def say(self, message: str, *, to: str | None = None, timing: str = "now") -> None:
         """Send a message to this task's model, or to another task. It is marked as coming from no person."""
-        self._deliver(to, {"type": "Say", "message": message, "when": timing})
+        self._deliver(to, {"type": "Say", "message": self._scrubbed(message), "when": timing})
 
     def signal(self, name: str, data: Any = None, *, to: str | None = None) -> None:
         """Send a signal to this task, behind whatever its inbox holds, or to another."""
-        self._deliver(to, {"type": "External", "name": name, "data": _json.stored(data, "a signal's data")})
+        data = self._scrubbed(_json.stored(data, "a signal's data"))
+        self._deliver(to, {"type": "External", "name": name, "data": data})
 
     def set_timer(self, name: str, at: When, text: str | None = None) -> None:
         """Set or replace a timer. It fires once, when due and the task is idle; `text` then arrives as a message."""
-        self._changes.timers.append({"name": name, "at": deadline(at, self.now()).isoformat(), "text": text})
+        moment = deadline(at, self.now()).isoformat()
+        self._changes.timers.append({"name": name, "at": moment, "text": self._scrubbed(text)})
 
     def clear_timer(self, name: str) -> None:
         self._changes.timers.append({"name": name, "at": None})
 
     def set_label(self, key: str, value: Any) -> None:
-        self._changes.labels[key] = _json.stored(value, "a label")
+        self._changes.labels[key] = self._scrubbed(_json.stored(value, "a label"))
 
     def record_usage(self, usage: Json | None) -> None:
         """Log what a model call outside the conversation has cost: counts, and any `model` and `cost` in dollars."""
@@ -146,6 +148,7 @@ class PluginContext:
             raise InvalidArgument(f"compact takes a count from 1 to {len(messages)}, and a summary that is not blank")
         if messages[count]["role"] == "tool" if count < len(messages) else turn and turn.calls:
             raise InvalidArgument("compact cannot separate a call from its result")
+        summary = self._scrubbed(summary)
         self._changes.events.append(Event("Compacted", {"through": messages[count - 1]["seq"], "summary": summary}))
 
     # Work in this process. These act at once; if the hook or tool then raises, the work is stopped.
@@ -181,11 +184,11 @@ class PluginContext:
 
     async def post_signal(self, name: str, data: Any = None) -> None:
         """From background work, send this task a signal: once, and only if the claim is still held."""
-        await self._post({"type": "External", "name": name, "data": data})
+        await self._post({"type": "External", "name": name, "data": self._scrubbed(data)})
 
     async def post_message(self, message: str) -> None:
         """Likewise send the model a message."""
-        await self._post({"type": "Say", "message": message, "when": "now"})
+        await self._post({"type": "Say", "message": self._scrubbed(message), "when": "now"})
 
     async def complete(
         self, instructions: str, prompt: str, model: Model | str | None = None, usage: Json | None = None
@@ -197,6 +200,9 @@ class PluginContext:
         throttles = await Throttles.of(agent.plugins, self, call, prompt)
         usage = {} if usage is None else usage
         return await _model.complete(call, prompt, usage, agent._retries, agent._backoff, throttles)
+
+    def _scrubbed(self, data: Any) -> Any:
+        return self._deps.redaction.scrub_data(data)
 
     async def _post(self, item: Json) -> None:
         await self._claim.append(deliver=[{"task_id": self.task_id, "item": item}])
@@ -229,6 +235,7 @@ class ToolContext(PluginContext):
         """Return the id of a child, which is created with this call's result or park, and so only once."""
         name = kind if isinstance(kind, str) else kind.kind
         child_id = stable_id(self.task_id, f"{self.call_id}.{self._task.seq}.{len(self._changes.children)}")
+        input = self._scrubbed(input)
         child = {"task_id": child_id, "kind": name, "input": input, "queue": queue, "unattended": unattended}
         if priority is not None or concurrency is not None:
             child |= {"priority": priority, "concurrency": concurrency}

@@ -4,10 +4,12 @@ import inspect
 import logging
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from noeta_pg._handler import Event
 from noeta_pg._steps import call
+from noeta_pg.agent._changes import attempt
 from noeta_pg.agent._next import TurnFailed, waits_of
 from noeta_pg.agent._redaction import Redaction
 from noeta_pg.agent._retries import backoff_after
@@ -30,6 +32,8 @@ class Deps:
         self.redaction = Redaction(agent._redact)
         #: They have been made, or given up on.
         self.settled = agent._deps is None
+        #: They could not be made, and a turn has ended since. The next one gets attempts of its own.
+        self.cost_a_turn = False
         self._agent = agent
         self._claim = claim
         self._state: State = claim.state
@@ -55,28 +59,34 @@ class Deps:
         if state.deps_retry_at:  # Something else has woken the task, which must not use up its attempts.
             await self._wait(state.deps_retry_at)
             return
-        try:
-            self._value = await call(agent._deps, ctx)
-        except Exception as error:
+        self._value, self._error = await attempt(call, agent._deps, ctx)
+        if error := self._error:
             log.warning("the deps of task %r could not be made", ctx.task_id, exc_info=error)
-            if not isinstance(error, _LASTING) and state.deps_failures < agent._retries:
-                retry_at = (self._claim.now() + backoff_after(state.deps_failures, agent._backoff)).isoformat()
-                failure = {"error": {**self.redaction.describe(error), "traceback": ""}, "retry_at": retry_at}
-                await self._wait(retry_at, Event("DepsFailed", failure))
+            failure = {"error": {**self.redaction.describe(error), "traceback": ""}, "retry_at": None}
+            failures = state.deps_failures % (agent._retries + 1)  # Once it has given up, it starts afresh.
+            if not isinstance(error, _LASTING) and failures < agent._retries:
+                retry_at = (self._claim.now() + backoff_after(failures, agent._backoff)).isoformat()
+                await self._wait(retry_at, Event("DepsFailed", {**failure, "retry_at": retry_at}))
                 return
-            self._error = error
+            if not isinstance(error, _LASTING):
+                await self._claim.append(Event("DepsFailed", failure))
         self.redaction.learn(self._value)
         self.settled = True
 
+    def turn_ended(self) -> None:
+        self.cost_a_turn = self._error is not None
+
     def try_again(self) -> None:
-        """A failure costs one turn."""
-        if self._error:
-            self._error, self.settled = None, False
+        if self._error is not None:
+            self._error, self.settled, self.cost_a_turn = None, False, False
 
     async def _wait(self, until: str, *events: Event) -> None:
         # A wait withdraws the requests that it leaves out.
         asked = [wait for wait in waits_of(self._state) if wait["on"] in ("approval", "question")]
-        await self._claim.append(*events, wait={"on": "any", "of": [{"on": "timer", "until": until}, *asked]})
+        # It is refused while a call is in doubt. The log still shows that call as unfinished, so it is not repeated.
+        doubtful = [call.call_id for call in self._state.turn.calls if call.unfinished] if self._state.turn else []
+        wait = {"on": "any", "of": [{"on": "timer", "until": until}, *asked]}
+        await self._claim.append(*events, wait=wait, finish=doubtful)
 
 
 async def resolved(option: Any, ctx: "PluginContext") -> Any:
@@ -84,16 +94,19 @@ async def resolved(option: Any, ctx: "PluginContext") -> Any:
     return await call(option, ctx) if callable(option) else option
 
 
-def with_context(function: Callable[..., Any], arguments: list[Any], ctx: "PluginContext") -> list[Any]:
-    """Return the arguments, with the context in the place of a parameter named `ctx`. It may take fewer of them."""
+def with_context(function: Callable[..., Any], arguments: list[Any], ctx: "PluginContext") -> Callable[[], Any]:
+    """Return the call, with the context for a parameter named `ctx`. Such a function may take fewer arguments."""
     try:
-        names = list(signature(function).parameters)
+        parameters = signature(function).parameters
     except ValueError:  # A built-in.
-        return arguments
-    if "ctx" not in names:
-        return arguments
-    others = iter(arguments)
-    return [ctx if name == "ctx" else next(others) for name in names[: len(arguments) + 1]]
+        return partial(function, *arguments)
+    if "ctx" not in parameters:
+        return partial(function, *arguments)
+    by_place = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if "ctx" not in by_place[: len(arguments) + 1]:
+        return partial(function, *arguments[: len(by_place)], ctx=ctx)
+    place = by_place.index("ctx")
+    return partial(function, *[*arguments[:place], ctx, *arguments[place:]][: len(by_place)])
 
 
 def signature(function: Callable[..., Any]) -> inspect.Signature:

@@ -6,6 +6,7 @@ from noeta_pg import _json
 from noeta_pg._handler import Event
 from noeta_pg.agent import _shown
 from noeta_pg.agent._changes import Changes
+from noeta_pg.agent._deps import Deps
 from noeta_pg.agent._hooks import Hooks, notice
 from noeta_pg.agent._parking import Park, wait_for
 from noeta_pg.agent._plugin import Verdict
@@ -23,6 +24,7 @@ class Gate:
         self._claim = claim
         self._state: State = claim.state
         self._hooks = hooks
+        self._redaction = Deps.of(agent, claim).redaction
 
     async def judge(self, call: Call, tool: Tool, input: Json, changes: Changes) -> Verdict:
         """Return the verdict, given what a person has said already. An `ask` adds its request to `changes`."""
@@ -50,7 +52,7 @@ class Gate:
             if not isinstance(verdict, Verdict) or verdict.decision not in ("allow", "ask", "deny"):
                 raise ValueError(f"plugin {plugin.name} gave {verdict!r}, which is no verdict")
             changes.extend(ctx._changes)
-        return verdict
+        return Verdict(verdict.decision, self._redaction.scrub_data(verdict.text))
 
     def _request(self, call: Call, tool: Tool, input: Json, prompt: str) -> Event:
         arguments = _shown.show(input)  # As they will be passed, which is what the person is to judge.

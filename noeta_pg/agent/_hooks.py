@@ -1,12 +1,11 @@
 """Calls an agent's plugins, and commits what they ask for."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from noeta_pg._handler import Event
-from noeta_pg.agent._changes import Changes
+from noeta_pg.agent._changes import Changes, attempt
 from noeta_pg.agent._context import PluginContext
 from noeta_pg.agent._deps import Deps
 from noeta_pg.agent._next import TurnFailed
@@ -99,21 +98,7 @@ class Hooks:
             await self._claim.append(*marks, *changes.events, **changes.patch())
         except (InvalidArgument, LimitExceeded) as error:
             changes.abandon()
-            await self._claim.append(*marks, notice(f"A plugin's changes were refused: {error}"))
-
-
-async def attempt(function: Callable[..., Awaitable[Any]], *args: Any) -> tuple[Any, BaseException | None]:
-    """Run users' code, and return its result or what it raised. Only the worker's own interruption gets through."""
-    try:
-        return await function(*args), None
-    except BaseException as error:  # Even SystemExit, or a CancelledError of its own.
-        for ctx in args:
-            if isinstance(ctx, PluginContext):
-                ctx._changes.abandon()
-        task = asyncio.current_task()
-        if isinstance(error, GeneratorExit) or (task and task.cancelling()):
-            raise asyncio.CancelledError from error
-        return None, error
+            await self._claim.append(*marks, notice(self._redaction.scrub(f"A plugin's changes were refused: {error}")))
 
 
 def notice(text: str) -> Event:

@@ -4,8 +4,9 @@ import logging
 from typing import TYPE_CHECKING
 
 from noeta_pg._handler import Event
-from noeta_pg.agent._calls import Calls, requests_of
+from noeta_pg.agent._calls import Calls
 from noeta_pg.agent._deps import Deps
+from noeta_pg.agent._execution import Execution, requests_of
 from noeta_pg.agent._hooks import Hooks, PluginFailed
 from noeta_pg.agent._next import (
     Action,
@@ -46,19 +47,16 @@ class Loop:
         self._deps = Deps.of(agent, claim)
         self._hooks = Hooks(agent, claim)
         self._replies = Replies(agent, claim, self._hooks)
-        self._calls = Calls(agent, claim, self._hooks)
+        self._execution = Execution(agent, claim)
+        self._calls = Calls(agent, claim, self._hooks, self._execution)
         claim._reserve()
 
     async def step(self) -> None:
-        if not self._deps.settled:
-            await self._calls.close_lost()
-            if self._runs_users_code(next_action(self._state, self._agent._limits)):
-                await self._deps.make(self._hooks.context(None))
-                if not self._deps.settled:
-                    return
+        if self._agent._deps and not await self._has_what_it_needs():
+            return
         if self._deps.settled:
             await self._hooks.start()
-        await self._calls.close_lost()
+        await self._execution.close_lost()
         action = next_action(self._state, self._agent._limits)
         try:
             await self._do(action)
@@ -75,6 +73,17 @@ class Loop:
             )
             await self._end_turn("failed", {**described, "code": code})
 
+    async def _has_what_it_needs(self) -> bool:
+        """Make the deps if the next action needs them. Return False if the task now waits to try that again."""
+        await self._execution.close_lost()
+        action = next_action(self._state, self._agent._limits)
+        if isinstance(action, CallModel) and self._deps.cost_a_turn:
+            self._deps.try_again()
+        if self._deps.settled or not self._runs_users_code(action):
+            return True
+        await self._deps.make(self._hooks.context(None))
+        return self._deps.settled
+
     def _runs_users_code(self, action: Action) -> bool:
         """What does not must not wait for the deps: a stop, or the end of a call that a person has given up."""
         match action:
@@ -82,7 +91,9 @@ class Loop:
                 return call.choice is None or call.choice["action"] == "retry"
             case Wait():
                 return bool(self._agent.plugins)
-        return isinstance(action, CallModel | RunHooks)
+            case CallModel(joining):
+                return not any(queued.stopped for queued in joining)
+        return isinstance(action, RunHooks)
 
     async def _do(self, action: Action) -> None:
         match action:
@@ -91,12 +102,14 @@ class Loop:
             case CallModel(joining):
                 await self._replies.call_model(joining)
             case AdvanceCall(call):
-                self._deps.get()
+                if self._runs_users_code(action):
+                    self._deps.get()
                 await self._calls.advance(call)
             case EndTurn(outcome, error):
                 await self._end_turn(outcome, error)
             case Wait(wait):
                 await self._claim.append(wait=wait)
+                self._deps.try_again()  # The claim may be kept.
             case EndTask(ending):
                 await self._claim.append(end={**ending, "usage": self._state.usage})
 
@@ -111,7 +124,8 @@ class Loop:
         output = {"output": turn.output[0]} if turn.output and outcome == "answered" else {}
         events.append(Event("TurnEnded", {"outcome": outcome, "error": error, "usage": usage, **output}))
 
-        self._calls.withdraw_kept()
+        self._deps.turn_ended()
+        self._execution.withdraw_kept()
         waits = [call.wait for call in turn.calls if call.wait]
         children = [child for wait in waits if wait["on"] == "children" for child in wait["ids"]]
         cancel = {"type": "Cancel", "reason": "the call that waited for it was withdrawn"}
@@ -121,7 +135,6 @@ class Loop:
             withdraw=requests_of(turn.calls),
             deliver=[{"task_id": child, "item": cancel} for child in children if child in self._state.children] or None,
         )
-        self._deps.try_again()
 
 
 def _why_unfinished(call: Call, error: Json | None) -> str:

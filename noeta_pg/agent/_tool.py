@@ -38,6 +38,8 @@ class Tool(ABC):
     #: Its calls may run together with those next to them in a reply, if their tools are parallel too.
     parallel: bool = False
     approval_timeout: timedelta | None = None
+    #: The name of a function's only parameter, if the model is offered that parameter's fields in its place.
+    _only_parameter: str | None = None
 
     @property
     def can_recover(self) -> bool:
@@ -63,7 +65,8 @@ class Tool(ABC):
         return False
 
     async def _needs_approval(self, input: Json, ctx: PluginContext) -> bool | str:
-        return await self.needs_approval(*with_context(self.needs_approval, [input], ctx))
+        needed: bool | str = await with_context(self.needs_approval, [input], ctx)()
+        return needed
 
     @abstractmethod
     async def run(self, input: Json, ctx: ToolContext) -> Any:
@@ -113,6 +116,7 @@ class _FunctionTool(Tool):
         self.description = description or described.description or ""
         self.schema = described.function_schema.json_schema
         self._validator = described.function_schema.validator
+        self._only_parameter = described.function_schema.single_arg_name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._function(*args, **kwargs)
@@ -139,7 +143,7 @@ class _FunctionTool(Tool):
     async def _needs_approval(self, input: Json, ctx: Any) -> bool | str:
         if not callable(self._approval):
             return self._approval
-        needed: bool | str = await call(self._approval, *with_context(self._approval, [input], ctx))
+        needed: bool | str = await call(with_context(self._approval, [input], ctx))
         return needed
 
     async def run(self, input: Json, ctx: ToolContext) -> Any:

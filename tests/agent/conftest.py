@@ -8,6 +8,7 @@ import pytest
 from noeta_pg import App, AsyncClient
 from noeta_pg.agent import Agent
 from tests.support import until_async
+from tests.support.clock import ShiftedClock
 from tests.support.running import running
 
 
@@ -70,6 +71,30 @@ class Conversation:
             return await self.texts("live") == [text]
 
         await until_async(check)
+
+
+@pytest.fixture
+def crash(db):
+    """Once a condition holds, let the lease lapse under the worker."""
+    clock = ShiftedClock(db)
+
+    async def crash(condition, hours=1):
+        await until_async(condition)
+        clock.jump(hours=hours)
+
+    return crash
+
+
+@pytest.fixture
+def tables_with(db):
+    """The kernel's tables that have a text anywhere in them."""
+
+    def tables_with(text):
+        tables = [row["tablename"] for row in db.execute("select tablename from pg_tables where schemaname = 'noeta'")]
+        query = "select from noeta.{} t where strpos(to_jsonb(t)::text, %s) > 0"
+        return [table for table in tables if db.execute(query.format(table), [text]).rowcount]
+
+    return tables_with
 
 
 @pytest.fixture

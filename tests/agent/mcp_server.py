@@ -1,7 +1,7 @@
 """An MCP server on the official SDK: `python mcp_server.py stdio|stdio-handshake|http`.
 
 Over HTTP it prints its port on loopback. /mcp speaks both eras of the protocol, /handshake only the earlier, and
-/locked wants a token. `?pages=` names one of PAGES.
+/locked wants a token. `?pages=` names one of PAGES, or is `by-tenant`.
 Over stdio it adds its pid to the file that PIDS names.
 """
 
@@ -41,7 +41,8 @@ def session_of(ctx):
 
 
 async def list_tools(ctx, params):
-    pages = PAGES[ctx.request.query_params.get("pages", "two") if ctx.request else "two"]
+    paging = ctx.request.query_params.get("pages", "two") if ctx.request else "two"
+    pages = {None: (["echo", ctx.request.headers["x-tenant"]], None)} if paging == "by-tenant" else PAGES[paging]
     if (cursor := params and params.cursor) not in pages:
         raise MCPError(types.INVALID_PARAMS, "no such cursor")
     names, cursor = pages[cursor]
@@ -93,6 +94,8 @@ async def call_tool(ctx, params):
             count.write("x")
     if "result" in arguments:
         return types.CallToolResult.model_validate(arguments["result"])
+    if "headers" in arguments:
+        return text([ctx.request.headers[name] for name in arguments["headers"]])
     if "session" in arguments:
         return text(session_of(ctx))
     match params.name:

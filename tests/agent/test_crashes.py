@@ -6,20 +6,7 @@ import pytest
 
 from noeta_pg.agent import RUN_AGAIN, Plugin, ask, tool
 from tests.support import until_async
-from tests.support.clock import ShiftedClock
 from tests.support.scripted import Scripted, call
-
-
-@pytest.fixture
-def crash(db):
-    """Once a condition holds, let the lease lapse under the worker."""
-    clock = ShiftedClock(db)
-
-    async def crash(condition):
-        await until_async(condition)
-        clock.jump(hours=1)
-
-    return crash
 
 
 def hanging(name="pay", times=1, **options):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from mcp.client import stdio as sdk_stdio
+from pydantic import SecretStr
 
 from noeta_pg import App, AsyncClient
 from noeta_pg.agent import Agent
@@ -119,7 +120,58 @@ async def test_a_name_that_no_model_would_take_is_changed_and_odd_content_is_har
     chat, model = await talk(read)
     await chat.turns()
     assert await chat.outcomes() == ["ok"]
-    assert model.results[0].endswith("b\n[image content, which cannot be shown]")
+    assert model.results[0][0].endswith("b\n[file, image/png]")
+
+
+async def test_images_and_files_reach_the_model_and_a_broken_one_costs_nothing_else(talk):
+    pdf = {"uri": "https://example.com/a/bill.pdf?signature=x/y", "mimeType": "application/pdf", "blob": "JVBERg=="}
+    content = [
+        {"type": "text", "text": "Here."},
+        {"type": "image", "mimeType": "image/png", "data": "iVBORw=="},
+        {"type": "image", "mimeType": "image/png", "data": "A"},
+        {"type": "image", "mimeType": "image/png", "data": ""},
+        {"type": "resource", "resource": pdf},
+    ]
+    chat, model = await talk(use("echo", result={"content": content}))
+    await chat.turns()
+
+    [[text, image, document]] = model.results
+    assert (text.startswith("Here."), text.count("a file that cannot be shown")) == (True, 2)
+    assert (image.media_type, image.data, document.data) == ("image/png", b"\x89PNG", b"%PDF")
+    [entry] = await chat.entries("tool")
+    assert [file["name"] for file in entry.data["attachments"]] == [None, "bill.pdf"]
+
+
+async def test_each_tenant_has_its_own_headers_tools_and_approvals(converse, url, tables_with):
+    tokens = {"acme": "Bearer token-of-acme", "bolt": SecretStr("Bearer token-of-bolt")}
+    plugin = Mcp(
+        "s",
+        f"{url}/mcp?pages=by-tenant",
+        headers=lambda ctx: {"Authorization": tokens[ctx.tenant], "X-Tenant": ctx.tenant},
+        approval=lambda name, input, ctx: ctx.tenant == "bolt" and f"{name}?",
+    )
+    model = Scripted(use("echo", headers=["x-tenant", "authorization"]), lambda saw: saw[-1][1])
+    chat = await converse(model, "acme", plugins=[plugin], one_shot=True, options={"tenant": "acme"})
+    await chat.run.start("agent-t", "bolt", "b", options={"tenant": "bolt"})
+    [request] = await chat.run.requests()
+    assert (request.task_id, request.detail["prompt"]) == ("b", "echo?")
+    await chat.run.answer("b", request.request_id, "allow")
+
+    assert json.loads(await chat.run.result("t")) == ["acme", "Bearer [redacted]"]
+    assert json.loads(await chat.run.result("b")) == ["bolt", "Bearer [redacted]"]
+    for saw, (_, offer) in zip(model.saw, model.requests, strict=True):
+        assert [tool.name for tool in offer.function_tools] == [f"mcp__s__{saw[0][1]}", "mcp__s__echo"]
+    assert tables_with("token-of") == []
+
+
+@pytest.mark.parametrize(
+    ("headers", "problem"),
+    [(None, "must return a dict, not NoneType"), ({"X-Key": "s3\ncret"}, "header X-Key must be one line")],
+)
+async def test_a_function_that_makes_bad_headers_fails_the_turn_and_says_why(talk, headers, problem):
+    chat, _ = await talk(headers=lambda ctx: headers)
+    [turn] = await chat.turns()
+    assert (turn["error"]["code"], problem in turn["error"]["message"]) == ("plugin_error", True)
 
 
 async def test_a_missing_failing_or_dead_server_gives_a_clear_error_and_then_works(talk, stdio, tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from noeta_pg import App
 from noeta_pg.agent import Agent, tool
 from noeta_pg.agent.plugins import Subagents
+from tests.support import until_async
 from tests.support.clock import ShiftedClock
 from tests.support.scripted import Scripted, call
 
@@ -174,3 +175,42 @@ async def test_a_notice_comes_once_when_the_receiver_goes_idle_unless_it_has_exp
     assert (await chat.rests()).ready_at is None
     notice = "Task peer is idle now." if in_time else "Task peer did not go idle in time, so no notice will come."
     assert await chat.texts("user") == ["hello", notice]
+
+
+async def test_a_subagent_has_its_parents_tenant_and_context_and_deps_of_its_own(converse):
+    made = []
+    model = Scripted(start(), "Done.")
+    plugins = helpers("ok", deps=lambda ctx: made.append((ctx.tenant, ctx.context, ctx.parent_id)))
+    chat = await converse(model, plugins=plugins, options={"tenant": "acme", "context": {"user": 7}})
+    await chat.turns()
+    assert made == [("acme", {"user": 7}, "t")]
+
+
+@pytest.mark.parametrize(
+    ("share", "hold", "at_once"),
+    [(False, False, 3), (True, False, 1), (True, True, 1)],
+    ids=["free", "shared", "held"],
+)
+async def test_subagents_can_be_held_to_their_parents_concurrency(converse, share, hold, at_once):
+    begun, go = [], asyncio.Event()
+    model = Scripted([start("a"), start("b"), start("c")], "Done.")
+    plugins = helpers(lambda saw: begun.append(saw) or ["did", go], options={"share_concurrency": share})
+    concurrency = {"key": "acme", "limit": 1, "hold": hold}
+    chat = await converse(model, plugins=plugins, options={"concurrency": concurrency})
+    await until_async(lambda: len(begun) >= at_once)
+
+    # By the time that the worker has run a later task, it has passed over the children that it may not run.
+    await chat.run.start("agent-t", None, "later")
+    await chat.run.waiting("later")
+    statuses = [task.status for task in await chat.run.tasks(kind="helper")]
+    assert (statuses.count("running"), len(statuses)) == (at_once, 3)
+    go.set()
+    await chat.turns()
+    assert model.results == ["did"] * 3
+
+
+async def test_a_subagent_with_an_output_type_reports_json(converse):
+    model = Scripted(start(), "Done.")
+    chat = await converse(model, plugins=helpers(call("final_result", response=[1, 2]), output_type=list[int]))
+    await chat.turns()
+    assert model.results == ["[1, 2]"]

@@ -1,4 +1,4 @@
-"""A user's agent, which dawdles in its first reply and in its effect, where a test wants to strike."""
+"""A user's agents, which dawdle in a first reply and in their effects, where a test wants to strike."""
 
 import asyncio
 import os
@@ -7,7 +7,8 @@ from pathlib import Path
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from noeta_pg import App
-from noeta_pg.agent import Agent
+from noeta_pg.agent import Agent, tool
+from noeta_pg.testing import ScriptedModel
 
 
 async def reply(messages, info):
@@ -29,5 +30,17 @@ async def pay():
     await asyncio.Event().wait()
 
 
+@tool(parallel=True)
+async def send(ctx, to: str):
+    with Path(f"{ctx.task_id}.sent").open("a") as sent:
+        sent.write(to)
+    while to != "a" and not Path("go").exists():
+        await asyncio.sleep(0.01)
+    return "sent"
+
+
 app = App()
 app.add(Agent("teller", model=FunctionModel(stream_function=reply), tools=[pay]))
+app.add(
+    Agent("mailer", model=ScriptedModel([ScriptedModel.call("send", to=to) for to in "abc"], "Done."), tools=[send])
+)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from mcp import types
+from pydantic import SecretStr
 
 from noeta_pg import Attachment, LimitExceeded
 from noeta_pg.agent import Outcome, Plugin, PluginContext, Tool, ToolContext, ToolOutput, ask, read_answer
@@ -62,9 +63,9 @@ class Mcp(Plugin):
         return f"mcp__{self._name}"
 
     async def tools(self, ctx: PluginContext) -> Sequence[Tool]:
-        """Listed once a process, so that a task that only talks starts no server."""
+        """Listed once a process for each set of headers, so that a task that only talks starts no server."""
         if "transport" not in ctx.local:
-            headers = dict(await resolved(self._headers, ctx))
+            headers = await self._headers_for(ctx)
             ctx.local["transport"] = self._transport_with(headers)
             ctx.local["caller"] = hashlib.sha256(json.dumps(headers, sort_keys=True).encode()).digest()
         if (tools := self._tools.pop(ctx.local["caller"], None)) is None:
@@ -77,6 +78,14 @@ class Mcp(Plugin):
         if len(self._tools) > _MAX_LISTS:
             del self._tools[next(iter(self._tools))]
         return tools
+
+    async def _headers_for(self, ctx: PluginContext) -> dict[str, str]:
+        headers = await resolved(self._headers, ctx)
+        if not isinstance(headers, Mapping):
+            raise TypeError(f"the headers function must return a dict, not {type(headers).__name__}")
+        if callable(self._headers):  # They are deps in all but name, and a server may repeat them in an error.
+            ctx._deps.redaction.learn(dict(headers))
+        return {name: v.get_secret_value() if isinstance(v, SecretStr) else v for name, v in headers.items()}
 
     def _connection(self, ctx: PluginContext) -> Connection:
         """Each claim has its own, so no server state passes between tasks, and each question has one possible asker."""
@@ -102,7 +111,7 @@ class _ServerTool(Tool):
     async def needs_approval(self, input: Input, ctx: Any = None) -> bool | str:
         needed: Any = self._plugin._approval
         if callable(needed):
-            needed = needed(*with_context(needed, [self._own_name, input], ctx))
+            needed = with_context(needed, [self._own_name, input], ctx)()
         verdict: bool | str = await needed if inspect.isawaitable(needed) else needed
         return verdict
 
@@ -170,12 +179,19 @@ def _read(block: types.ContentBlock) -> str | Attachment:
         return _file(block.data, block.mime_type, None)
     if isinstance(resource := block.resource, types.TextResourceContents):
         return resource.text
-    return _file(resource.blob, resource.mime_type or "application/octet-stream", resource.uri.rpartition("/")[2])
+    return _file(resource.blob, resource.mime_type or "application/octet-stream", _last_name(resource.uri))
+
+
+def _last_name(uri: str) -> str:
+    """Without the query, which may be a signature."""
+    return re.split(r"[?#]", uri)[0].rpartition("/")[2]
 
 
 def _file(data: str, media_type: str, name: str | None) -> str | Attachment:
     """The call has run, so a bad file must not cost the rest of its result."""
     try:
-        return Attachment(base64.b64decode(data), media_type, name or None)
+        if not (content := base64.b64decode(data)):
+            raise ValueError("it is empty")
+        return Attachment(content, media_type, name or None)
     except (ValueError, LimitExceeded) as error:
         return f"[a file that cannot be shown: {error}]"

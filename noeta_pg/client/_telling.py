@@ -43,8 +43,8 @@ class Teller:
 
     def waits(self, pending: dict[str, Any]) -> Iterator[TurnEvent]:
         for message in pending["queued"]:
-            # The one whose turn is about to begin waits behind nothing.
-            if message["inbox_seq"] not in self._queued and message["inbox_seq"] != pending["turn"]:
+            # The input, and the one whose turn is about to begin, wait behind nothing.
+            if message["inbox_seq"] not in self._queued and message["inbox_seq"] not in (0, pending["turn"]):
                 self._queued.add(message["inbox_seq"])
                 yield self._event("queued", message["text"] or "", message)
         if pending["retry_at"] not in (None, self._retry_at):

@@ -15,21 +15,17 @@ from noeta_pg.errors import InvalidArgument
 _LOOK_BACK = 20
 #: `transcript` lists no more queued messages than this.
 _MOST_QUEUED = 100
+_SPOKEN = ("user", "assistant")
 _ENDS = ("turn_end", "task_end")
 
-# From the log, since the entry of the task's input does not say that it is number 0.
-_NAME = """
-case when t.role = 'user' then (
-  select e.data -> 'inbox_seq' from noeta.events e where e.task_id = %(task_id)s and e.seq = t.seq
-) end as name
-"""
-_OUTLINE = f"""
-select t.seq, t.role, case when t.role = 'live' then t.data end as data, {_NAME}
-from noeta.transcript(%(task_id)s, 0, %(options)s::jsonb) t
+_OUTLINE = """
+select seq, role, data -> 'inbox_seq' as name, data ? 'imported' as imported,
+  case when seq is null then data end as data
+from noeta.transcript(%(task_id)s, 0, %(options)s::jsonb)
 """
 # A turn that a rewind cut has no `turn_end`, and the transcript hides the rewind from a reader who comes later.
-_ENTRIES = f"""
-select t.seq, t.role, t.text, t.data, {_NAME}, exists (
+_ENTRIES = """
+select t.seq, t.role, t.text, t.data, t.data -> 'inbox_seq' as name, exists (
   select from noeta.events e
   where e.task_id = %(task_id)s and e.seq > t.previous and e.seq < t.seq and e.type = 'TaskRewound'
 ) as follows_rewind
@@ -106,16 +102,18 @@ class TurnFollower(Follower):
     def _seq_before_turn(self) -> Plan[int]:
         """Return the seq at which the turn before it ended or, if it is still queued, at which the last one did."""
         *rows, live = yield self._outline(last=_LOOK_BACK, pending=True)
-        if self._name is None and self._anchor is None and live["data"]["busy"]:
-            self._name = live["data"]["turn"]
+        if self._name is None and self._anchor is None:
+            self._name = _current(rows, live["data"])
         elif self._name is not None and not (yield Query(_IS_MESSAGE, {"task_id": self.task_id, "name": self._name})):
             raise InvalidArgument(f"task {self.task_id}: it has no turn {self._name}. Give the seq that `say` returned")
-        passed, retried, size = self._is_queued(live["data"]), False, _LOOK_BACK
+        # The input's turn is the first after any history, since a workflow need not add its input as a message.
+        self._inside = self._name == 0
+        passed, retried, size = not self._inside and self._is_queued(live["data"]), False, _LOOK_BACK
         while True:
             for row in reversed(rows):
-                if row["role"] == "user" and self._name is None and self._anchor is None:
+                if row["role"] in _SPOKEN and self._name is None and self._anchor is None:
                     self._anchor = row["seq"]
-                if row["role"] == "turn_end" and passed and not retried:
+                if row["role"] == "turn_end" and (row["imported"] if self._inside else passed and not retried):
                     return int(row["seq"])
                 passed |= self._is_wanted(row)
                 retried = row["role"] == "retry" or (retried and row["role"] != "user")
@@ -128,7 +126,7 @@ class TurnFollower(Follower):
         for place, row in enumerate(rows):
             role = row["role"]
             if role in _ENDS:
-                sequel = next((r["role"] for r in rows[place:] if r["role"] in ("user", "assistant", "retry")), None)
+                sequel = next((r["role"] for r in rows[place:] if r["role"] in (*_SPOKEN, "retry")), None)
                 if sequel is None and behind and row["seq"] > rows[0]["seq"]:
                     return  # The next page shows whether it was retried.
                 if sequel != "retry" and (self._is_inside() or role == "task_end"):
@@ -180,3 +178,12 @@ class TurnFollower(Follower):
         names = [message["inbox_seq"] for message in pending["queued"]]
         unlisted = len(names) >= _MOST_QUEUED and self._name is not None and self._name > max(names)
         return self._name in names or unlisted
+
+
+def _current(rows: list[Row], pending: dict[str, Any]) -> int | None:
+    """Return the name of the turn that is open or next to begin, if there is one and it has a name."""
+    turn: int | None = pending["turn"] if pending["busy"] else None
+    queued = [message["inbox_seq"] for message in pending["queued"]]
+    if turn == 0 and 0 in queued and rows and not rows[-1]["imported"]:  # A workflow has gone on without its input.
+        return next(filter(None, queued), None)
+    return turn

@@ -279,7 +279,7 @@ async def test_a_chat_goes_on_past_an_end_that_was_retried(dsn, db):
     ended(db, "t")
     async with AsyncClient(dsn) as client:
         await client.retry("t")
-        sitting = _Sitting(client, await client.task("t"), streams=False)
+        sitting = _Sitting(client, await client.task("t"), (), streams=False)
         following = asyncio.create_task(sitting._follow())
         await sitting._catch_up()
         assert (sitting.ended, following.done()) == (False, False)

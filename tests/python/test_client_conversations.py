@@ -45,6 +45,31 @@ def test_a_turn_is_given_whole_by_its_name_however_long_ago_it_ended(client, db)
     assert told(client.watch_turn("t")) == whole("ask 29", "reply 29")
 
 
+def test_the_inputs_turn_is_the_first_of_a_workflow_that_writes_its_own_messages(client, db):
+    chat = ByHand(db, input={"question": "Why?"})
+    chat.log(begin=REPLY)
+    chat.stream("Be")
+    early = client.watch_turn("t", timeout=20)
+    assert told(early, 1) == [("text", "Be")]
+    chat.log(replied("Because."), ended(), finish=["reply"])
+    assert told(early) == [("text", "cause."), ("end", "answered")]
+    chat.log(("MessageAdded", {"text": "And?"}), replied("No more."), ended())
+    assert told(client.watch_turn("t", timeout=20)) == whole("And?", "No more.")
+    assert told(client.watch_turn("t", 0, timeout=20)) == [("text", "Because."), ("end", "answered")]
+
+
+def test_the_inputs_turn_comes_after_a_history_and_can_be_forgotten(client, db):
+    history = [{"role": "user", "text": "Hi"}, {"role": "assistant", "text": "Hello."}]
+    chat = ByHand(db, client.start("k", "Next", "t", "t", history=history))
+    with pytest.raises(WaitTimeout):
+        next(client.watch_turn("t", timeout=0))
+    seq = chat.log(said(0), replied("Yes."), ended()) - 2
+    assert told(client.watch_turn("t", 0)) == whole("Next", "Yes.")
+    client.rewind("t", seq)
+    chat.turn("Other", "No.")
+    assert told(client.watch_turn("t", 0)) == [("end", "forgotten")]
+
+
 async def test_the_async_client_gives_the_same_turn(dsn, chat):
     name = chat.turn("hi", "Hello.")
     async with AsyncClient(dsn) as client:

@@ -27,6 +27,7 @@ GROWTH = [
     "tenants",
     "agents",
     "compaction",
+    "turns",
     "console",
     "finding",
     "upgrade",

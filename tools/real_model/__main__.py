@@ -1,4 +1,7 @@
-"""Hold one conversation, kill its worker at the approval and another in mid-reply, and check what came of it."""
+"""Hold one conversation, kill its worker at the approval and another in mid-reply, and check what came of it.
+
+Then hold another through `noeta-pg chat`.
+"""
 
 import os
 import subprocess
@@ -12,7 +15,7 @@ from typing import Any
 
 from noeta_pg import Client, schema
 from noeta_pg.embedded._server import TemporaryServer
-from tools.real_model import llama
+from tools.real_model import chat, llama
 
 TASK = "refund"
 PATIENCE_SECONDS = 180
@@ -27,11 +30,11 @@ class Run:
         self.ledger = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "ledger"
         self.ledger.touch()
         self._stack = stack
-        self._env = {**os.environ, "NOETA_DSN": dsn, "MODEL_URL": url, "LEDGER": str(self.ledger)}
+        self.env = {**os.environ, "NOETA_DSN": dsn, "MODEL_URL": url, "LEDGER": str(self.ledger)}
 
     def start_worker(self) -> int:
         command = [sys.executable, "-m", "noeta_pg", "worker", str(llama.HERE / "shop.py"), "--lease", "5"]
-        self._worker = self._stack.enter_context(subprocess.Popen(command, env=self._env))
+        self._worker = self._stack.enter_context(subprocess.Popen(command, env=self.env))
         self._stack.callback(self._worker.kill)
         return self._worker.pid
 
@@ -96,6 +99,8 @@ def main() -> None:
             checks = converse(run)
         finally:
             run.print_transcript()
+        run.kill_worker("to leave the next conversation to chat's own")
+        checks |= chat.sit(run.client, run.env, run.ledger)
     print()
     for promise, kept in checks.items():
         print("ok    " if kept else "FAILED", promise)

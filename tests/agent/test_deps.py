@@ -234,7 +234,7 @@ async def test_a_queued_message_does_not_fail_for_the_error_of_the_turn_before_i
 
 async def test_failures_while_the_task_was_idle_leave_a_message_all_its_attempts(converse):
     vault = Vault(OSError())
-    chat = await converse(Scripted("Hi."), None, deps=vault, retries=1, backoff=0.001, plugins=[Listener()])
+    chat = await converse(Scripted("Hi."), None, deps=vault, retries=1, backoff=0.001, plugins=[Plugin()])
     await until_async(lambda: vault.attempts == 2)
     await chat.run.logged("t", "Waiting", 2)
     await chat.say("hello")
@@ -266,7 +266,7 @@ async def test_a_stopped_task_that_is_resumed_while_its_deps_are_down_repeats_no
         await chat.say("go on")
     else:
         await chat.run.resume("t", how, "by hand" if how == "result" else None, activity="call-2")
-        await chat.rests()
+        await chat.run.waiting("t")
         await chat.say("go on")
     await waits_for_deps(chat)
 

@@ -90,8 +90,9 @@ select gen_random_uuid(), case
   then now() + interval '7 days'
 end;
 
--- These functions gain arguments, so they are made anew. The last step gives back the rights that they had.
-create table noeta._granted as
+-- These functions gain arguments, so they are made anew. At the commit, _renew_access gives their rights back.
+create table noeta._granted (function_name name not null, grantee oid not null);
+insert into noeta._granted (function_name, grantee)
 select p.proname, acl.grantee from pg_proc p, aclexplode(p.proacl) acl
 where p.pronamespace = 'noeta'::regnamespace and p.proname in ('claim', 'next_due', 'resume', 'prune')
   and acl.grantee <> p.proowner;
@@ -6804,6 +6805,29 @@ $$;
 -- A level, like those in levels.sql. No migration may drop it.
 create or replace function noeta._as_eraser() returns void language sql as '';
 
+-- sql/access/_renew_access.sql
+-- Gives each role its levels again, so that they reach the functions and views that a migration has added or remade.
+create or replace function noeta._renew_access() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  granted record;
+begin
+  perform noeta.grant_access(r.rolname, substr(p.proname, 5))
+  from pg_proc p, aclexplode(p.proacl) acl, pg_roles r
+  where p.pronamespace = 'noeta'::regnamespace and starts_with(p.proname, '_as_')
+    and r.oid = acl.grantee and r.oid <> p.proowner;
+
+  for granted in
+    select g.function_name, r.rolname from noeta._granted g, pg_roles r
+    where r.oid = g.grantee and has_schema_privilege(r.oid, 'noeta', 'usage')
+  loop
+    execute format('grant execute on function noeta.%I to %I', granted.function_name, granted.rolname);
+  end loop;
+  delete from noeta._granted;
+  return null;
+end
+$$;
+
 -- sql/invariants/check.sql
 create or replace function noeta.check(root_id text default null) returns table (task_id text, invariant text, detail text)
 -- Stable, so that it judges one moment, however busy the tasks are.
@@ -7768,18 +7792,3 @@ $$;
 drop function
   noeta._open_lanes(text, text[], int), noeta._promote(text, text[], int, int), noeta._open_wait, noeta._task_channel;
 drop type noeta._taken;
-
--- step: bare
-do $$
-declare
-  granted record;
-begin
-  for granted in
-    select g.proname, r.rolname from noeta._granted g, pg_roles r
-    where r.oid = g.grantee and has_schema_privilege(r.oid, 'noeta', 'usage')
-  loop
-    execute format('grant execute on function noeta.%I to %I', granted.proname, granted.rolname);
-  end loop;
-end
-$$;
-drop table noeta._granted;

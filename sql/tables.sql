@@ -267,3 +267,6 @@ create index _misfit_at on noeta._misfit (queue, at);
 -- 0.1.0, listeners that were already there are told on the old ones too.
 create table noeta._secret (secret text not null, old_names_until timestamptz);
 insert into noeta._secret (secret) values (gen_random_uuid());
+
+-- A migration notes here who could call a function that it makes anew. It is empty again after the commit.
+create table noeta._granted (function_name name not null, grantee oid not null);

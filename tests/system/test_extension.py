@@ -114,6 +114,7 @@ async def test_a_restored_backup_has_every_row_and_grant_and_its_tasks_finish(
         psql(host, fresh, f"--command=create extension noeta version '{version}'")
     restore(host, fresh, DUMPS[-1].read_text(encoding="utf-8"))
     as_role(fresh, "staff", "worker", "approver")
+    psql(host, fresh, "--command=grant execute on function noeta.prune to staff")  # A right that no level of it has.
     before = rights(fresh, "staff")
 
     if upgraded:

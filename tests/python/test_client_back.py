@@ -283,9 +283,8 @@ async def test_a_chat_goes_on_past_an_end_that_was_retried(dsn, db):
         following = asyncio.create_task(sitting._follow())
         await sitting._catch_up()
         assert (sitting.ended, following.done()) == (False, False)
-        db.execute(
-            "select noeta.append(task_id, epoch, patch => %s) from noeta.claim('w', 't')",
-            [json.dumps({"end": {"outcome": "completed"}})],
-        )
+        end = "select noeta.append(task_id, epoch, patch => %s) from noeta.claim('w', 't')"
+        # A claim passes the task over while the chat's watch has its row locked.
+        await until_async(lambda: db.execute(end, [json.dumps({"end": {"outcome": "completed"}})]).rowcount)
         await following
         assert (sitting.ended, sitting.status) == (True, 0)

@@ -134,7 +134,11 @@ async def test_a_wrong_password_is_reported_but_not_shown_even_by_a_worker_that_
         admin.execute(f"alter role workers password '{SECRET}'")
         async with Worker(app, dsn, poll=0.05, grace=0) as worker:
             admin.execute("alter role workers password 'another'")
-            admin.execute("select pg_terminate_backend(pid) from pg_stat_activity where usename = 'workers'")
-            await until_async(lambda: worker.counters["database_down"] and "authentication failed" in caplog.text)
+
+            def is_locked_out():  # Again each time, since a connection may have been half made.
+                admin.execute("select pg_terminate_backend(pid) from pg_stat_activity where usename = 'workers'")
+                return worker.counters["database_down"] and "authentication failed" in caplog.text
+
+            await until_async(is_locked_out)
             assert SECRET not in str(worker.health())
     assert SECRET not in server.log.read_text()

@@ -168,7 +168,7 @@ def _from_base64(data: Any) -> Any:
     if not isinstance(data, str):
         return data
     try:  # Postgres's `encode` breaks lines.
-        return base64.b64decode("".join(data.split()), altchars=b"-_", validate=True)
+        return base64.b64decode("".join(data.split()).replace("-", "+").replace("_", "/"), validate=True)
     except ValueError:
         raise ValueError("bytes must be written in base64") from None
 

@@ -288,11 +288,13 @@ class Replay:
         if self.inbox.is_closed:
             raise InvalidArgument("a task cannot restart with its inbox closed")
         await self.winding.refuse("restart")
-        if asyncio.current_task() is not self.main and not self.next_input:
+        is_branch = asyncio.current_task() is not self.main
+        if is_branch and not self.next_input:
             self.main.cancel()  # It may never await this branch.
         self.next_input = (input,)
         self.inbox.stop_listening()  # The input is settled, so what another branch read now would be lost.
-        raise Restart
+        # From Python 3.13 on, a TaskGroup whose member fails repeats that cancel, which would cut `finally` short.
+        raise asyncio.CancelledError if is_branch else Restart
 
     async def does_not_fit(self, reason: str) -> None:
         """Never returns."""

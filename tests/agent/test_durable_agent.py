@@ -8,6 +8,7 @@ import threading
 import weakref
 from contextlib import AsyncExitStack
 from datetime import date, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -360,10 +361,11 @@ async def test_every_sort_of_toolset_is_recorded(start, tmp_path):
 
     server = [str(Path(__file__).with_name("mcp_server.py")), "stdio"]
     transport = StdioTransport(sys.executable, server, {"PIDS": str(tmp_path / "pids")}, log_file=tmp_path / "log")
+    server_tools = partial(MCPToolset, transport, init_timeout=60)  # A busy machine is slow to start the server.
     toolsets = [
-        DynamicToolset(lambda ctx: MCPToolset(transport).prefixed("own"), id="own", per_run_step=False),
+        DynamicToolset(lambda ctx: server_tools().prefixed("own"), id="own", per_run_step=False),
         DynamicToolset(lambda ctx: Custom(tools("b")), id="b", per_run_step=False),
-        MCPToolset(transport, id="mcp").filtered(lambda ctx, tool: tool.name == "echo"),
+        server_tools(id="mcp").filtered(lambda ctx, tool: tool.name == "echo"),
         tools("c", id="c").approval_required(),
     ]
     first = [call("my_a"), call("b"), call("echo", touch=str(tmp_path / "x")), call("own_echo", n=1)]

@@ -3543,6 +3543,7 @@ begin
 
   return case
     when noeta._awaits_resume(task) and task.stopped is not null then noeta._is_full_cancel(item)
+    when item ? 'resume' and task.in_doubt is not null then false
     when task.stopped is not null and item ->> 'type' = 'Say' then wake and not sender ? 'task_id'
     when item ->> 'type' = 'ChildEnded' and not task.idle then false
     else noeta.matches_wake(wait, item)
@@ -7073,7 +7074,7 @@ begin
   for event in
     select e.* from noeta._event e
     where e.task_id = task.task_id and e.seq >= task.log_from
-      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted')
+      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted', 'Waiting', 'TurnEnded')
     order by e.seq desc
   loop
     if event.type in ('TaskRewound', 'TaskRestarted') then
@@ -7081,7 +7082,9 @@ begin
       exit;
     elsif event.type = 'InputTaken' then
       exit when (event.data -> 'through')::bigint < queued_from;
-    elsif noeta._joined_seq(event) is null then
+    elsif event.type = 'Waiting' then
+      has_begun := has_begun or event.data @? '$.** ? (@.on == "message")';
+    elsif event.type = 'TurnEnded' or noeta._joined_seq(event) is null then
       has_begun := has_begun or event.epoch > 0;
     else
       has_begun := true;
@@ -9186,12 +9189,14 @@ cross join lateral (
   ) field
 ) used
 where e.type in ('ModelReplied', 'ModelFailed', 'UsageRecorded') and e.epoch > 0 and e.seq > coalesce(t.forked_seq, 0)
+  and e.data ?| '{usage,cost}'
   and case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.model_calls is
-'Every model call: a row for each `ModelReplied`, `ModelFailed` and `UsageRecorded` event. `cost` is in US dollars, and
-is null if the event has none. Calls that were rewound still count. Those that a fork copied, and the replies in an
-imported history, do not. The view reads the logs, so use `spent` for a total that you need often.';
+'Every model call: a row for each `ModelReplied`, `ModelFailed` and `UsageRecorded` event with `usage` or `cost`.
+`cost` is in US dollars, and is null if the event has none. Calls that were rewound still count. Those that a fork
+copied, and the replies in an imported history, do not.
+The view reads the logs, so use `spent` for a total that you need often.';
 
 -- sql/settings.sql
 -- Every public function runs as the schema's owner, on a search path that no caller can change. The private ones

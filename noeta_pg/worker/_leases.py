@@ -93,4 +93,4 @@ class Leases:
                 if not claim.news.renewed(row, takes_before):
                     asyncio.get_running_loop().call_later(0.005, self.hint, claim.task_id)
             elif not claim.handing_back:
-                claim.lose("the lease has lapsed")
+                claim.lose("the lease has lapsed, or the task was rewound or purged")

@@ -11,7 +11,7 @@ begin
   for event in
     select e.* from noeta._event e
     where e.task_id = task.task_id and e.seq >= task.log_from
-      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted')
+      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted', 'Waiting', 'TurnEnded')
     order by e.seq desc
   loop
     if event.type in ('TaskRewound', 'TaskRestarted') then
@@ -19,7 +19,9 @@ begin
       exit;
     elsif event.type = 'InputTaken' then
       exit when (event.data -> 'through')::bigint < queued_from;
-    elsif noeta._joined_seq(event) is null then
+    elsif event.type = 'Waiting' then
+      has_begun := has_begun or event.data @? '$.** ? (@.on == "message")';
+    elsif event.type = 'TurnEnded' or noeta._joined_seq(event) is null then
       has_begun := has_begun or event.epoch > 0;
     else
       has_begun := true;

@@ -29,9 +29,11 @@ cross join lateral (
   ) field
 ) used
 where e.type in ('ModelReplied', 'ModelFailed', 'UsageRecorded') and e.epoch > 0 and e.seq > coalesce(t.forked_seq, 0)
+  and e.data ?| '{usage,cost}'
   and case when (select noeta.current_tenant()) is null then true else t.tenant = (select noeta.current_tenant()) end;
 
 comment on view noeta.model_calls is
-'Every model call: a row for each `ModelReplied`, `ModelFailed` and `UsageRecorded` event. `cost` is in US dollars, and
-is null if the event has none. Calls that were rewound still count. Those that a fork copied, and the replies in an
-imported history, do not. The view reads the logs, so use `spent` for a total that you need often.';
+'Every model call: a row for each `ModelReplied`, `ModelFailed` and `UsageRecorded` event with `usage` or `cost`.
+`cost` is in US dollars, and is null if the event has none. Calls that were rewound still count. Those that a fork
+copied, and the replies in an imported history, do not.
+The view reads the logs, so use `spent` for a total that you need often.';

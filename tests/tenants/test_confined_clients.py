@@ -48,6 +48,7 @@ async def test_every_way_of_sending_and_following_holds_to_the_tenant(dsn, hidde
                     lambda c, t: c.call(t, "go", timeout=0),
                     lambda c, t: (next if c is sync else anext)(c.watch(t)),
                     lambda c, t: (next if c is sync else anext)(c.watch_transcript(t)),
+                    lambda c, t: (next if c is sync else anext)(c.watch_turn(t)),
                 ):
                     with pytest.raises(NoSuchTask):
                         await way(client, task_id)

@@ -74,7 +74,7 @@ async def test_a_workflow_writes_a_whole_turn_once_however_often_it_is_replayed(
     assert reply.data["calls"] == [{"call_id": "a", "name": "find", "arguments": '{"n":7}'}]
     assert (result.text, result.data) == ("lost", {"call_id": "a", "name": "find", "outcome": "failed"})
     assert (end.role, end.text) == ("turn_end", "Try later.")
-    assert checked.execute("select model, requests from noeta.model_calls where requests > 0").fetchall() == [
+    assert checked.execute("select model, requests from noeta.model_calls").fetchall() == [
         {"model": "small", "requests": 1}
     ]
 

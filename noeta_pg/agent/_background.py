@@ -8,6 +8,7 @@ from typing import Any
 
 from noeta_pg import _failure
 from noeta_pg._handler import Event
+from noeta_pg.agent import _budget
 from noeta_pg.agent._context import PluginContext
 from noeta_pg.agent._plugin import Plugin
 from noeta_pg.agent._state import Json, Usage
@@ -74,7 +75,8 @@ class BackgroundCall(Plugin, ABC):
 
     async def on_event(self, ctx: PluginContext, event: Event) -> None:
         if sent := self._sent(event):
-            ctx.record_usage(sent.get("usage"))
+            if event.seq > ctx._task.rewound_at:  # Or the record may have been forgotten, which still counts.
+                ctx.record_usage(sent.get("usage"))
             is_recorded = ctx.state["result"] and ctx.state["result"]["inbox_seq"] == event.data["seq"]
             if is_recorded and (result := self.result(ctx)):
                 await self.on_result(ctx, *result)
@@ -89,6 +91,7 @@ class BackgroundCall(Plugin, ABC):
     async def _run(self, ctx: PluginContext, job: str, basis: Any, work: Work) -> None:
         usage: Usage = {}
         try:
+            await _budget.require_room(await _budget.budgets_of(ctx.agent.plugins, ctx._task, ctx), ctx._claim)
             outcome = {"text": _failure.shorten(await work(usage), 1_000_000)}
         except Exception as error:
             log.warning("a background call of %s failed in task %r: %r", self.name, ctx.task_id, error)

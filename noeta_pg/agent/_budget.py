@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Limit = float | Decimal | Callable[["PluginContext"], Any] | None
 
 _SPENT = "select noeta.spent(%s, %s, date_trunc(%s, noeta._now(), 'UTC')) as spent"
+_CHARACTERS_A_TOKEN = 5
 _WHOSE = {"tree": "This conversation", "tenant": "Your account"}
 _WHEN = {None: "", "day": " for today", "week": " for this week", "month": " for this month"}
 
@@ -28,7 +29,8 @@ class Budget(Plugin):
 
     `scope` is the task's whole tree, or all of its tenant's tasks. `per` is a calendar period in UTC, and by default
     there is none. `cost` is in US dollars. A limit may be a function of `ctx`, which returns None for no limit.
-    Subagents are held to it too, whatever plugins they have. `message` is what the user is told.
+    Subagents that are `Agent`s are held to it too, whatever plugins they have. `message` is what the user is told.
+    A call whose request alone would use up `tokens` is not made either.
     """
 
     def __init__(
@@ -69,12 +71,22 @@ async def budgets_of(plugins: Iterable[Plugin], state: State, ctx: "PluginContex
     return own + [budget for budget in state.budgets if budget not in own]
 
 
-async def require_room(budgets: list[Json], claim: Claim) -> None:
+async def require_room(budgets: list[Json], claim: Claim, tokens: int = 0) -> None:
+    """`tokens` is what the call that is about to be made will use at least."""
+    needed = {"tokens": tokens, "cost": 0}
     for budget in _that_apply(budgets, claim):
         whose = (claim.root_id, None) if budget["scope"] == "tree" else (None, claim.tenant)
         [row] = await claim._read(_SPENT, [*whose, budget["per"]])
-        if any(budget[name] is not None and row["spent"][name] >= budget[name] for name in ("tokens", "cost")):
+        if any(budget[name] is not None and row["spent"][name] + needed[name] >= budget[name] for name in needed):
             raise TurnFailed("budget_exceeded", budget["message"])
+
+
+def least_tokens(instructions: str, messages: list[Json]) -> int:
+    """A low estimate of a request: its words, without tools' definitions, thinking or files."""
+    texts = [instructions, *(message.get("text") or message.get("content") or "" for message in messages)]
+    parts = (part for message in messages for part in message.get("parts", ()) if part["type"] != "thinking")
+    texts += (part.get("text") or part.get("arguments") or "" for part in parts)
+    return sum(map(len, texts)) // _CHARACTERS_A_TOKEN
 
 
 def require_price(budgets: list[Json], claim: Claim, model: Model) -> None:

@@ -14,7 +14,9 @@ INHERIT = "core/always"
 #: And its budgets.
 BUDGETS = "core/budgets"
 
-_FOR_HOOKS = ("External", "ChildEnded", "TimerFired", "TurnEnded")
+_NO_RESULT = "The task ended before this call had a result."
+
+_FOR_HOOKS = ("External", "ChildEnded", "TimerFired", "TurnEnded", "TaskRewound")
 _PROGRESS = ("ModelCalled", "ToolStarted", "ToolFinished", "TurnEnded", "HooksRan", "TaskRewound", "TaskRetried")
 
 
@@ -145,7 +147,8 @@ def _child_ended(state: State, item: Json) -> None:
 def _timer_fired(state: State, item: Json) -> None:
     if item["name"] is not None:
         state.timers.pop(item["name"], None)
-        _enqueue(state, Queued(item["seq"], {"text": item["text"] or "", "timer": item["name"]}, now=False))
+        if item["seq"] > state.forgotten_through:
+            _enqueue(state, Queued(item["seq"], {"text": item["text"] or "", "timer": item["name"]}, now=False))
         return
 
     def is_due(moment: str | None) -> bool:
@@ -194,14 +197,24 @@ def _rewound(state: State, data: Json) -> None:
 
 def _retried(state: State, data: Json) -> None:
     state.cancel, state.stopped = None, False
-    if state.turn:  # The kernel ended the task in the middle of it.
-        state.turn.stopping = False
-    else:
+    if not state.turn:
         state.turn, state.unanswered = state.unanswered, None
+        return
+    # The kernel ended the task in the middle of this turn, and the transcript has these results for its open calls.
+    for call in state.turn.calls:
+        finished = {"call_id": call.call_id, "name": call.name, "outcome": "unknown", "content": _NO_RESULT}
+        state.messages.append({"role": "tool", "seq": state.seq, **finished})
+    state.turn.calls, state.turn.stopping = [], False
 
 
 def _forked(state: State, data: Json) -> None:
-    state.usage = {}
+    state.usage, state.children = {}, {}
+    for call in _calls(state, "parked"):
+        if call.wait and call.wait["on"] == "children":
+            call.kept = True  # They report to the original, so it is as lost as a park in another process.
+    for message in [*state.messages, *(queued.message for queued in state.queue)]:
+        if message.get("from_task") == data["from"]:
+            message["from_itself"] = True
 
 
 # The loop's records

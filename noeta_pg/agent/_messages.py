@@ -174,11 +174,17 @@ def _is_blank(part: ai.ModelResponsePart) -> TypeGuard[ai.TextPart]:
     return isinstance(part, ai.TextPart) and not part.content.strip()
 
 
+def _plain(media_type: str) -> str:
+    """Providers know a type by one name, with no parameters such as a charset."""
+    plain = media_type.partition(";")[0].strip()
+    return "image/jpeg" if plain == "image/jpg" else plain
+
+
 def _request_part(
     message: Json, wire_ids: dict[str, str], task_id: str, files: Mapping[str, bytes]
 ) -> ai.ModelRequestPart:
     attached = message.get("attachments", ())
-    contents = [ai.BinaryContent(files[file["id"]], media_type=file["media_type"]) for file in attached]
+    contents = [ai.BinaryContent(files[file["id"]], media_type=_plain(file["media_type"])) for file in attached]
     if message["role"] == "tool":
         return ai.ToolReturnPart(
             message["name"],
@@ -194,7 +200,8 @@ def _request_part(
     elif "timer" in message:
         heading = "[A timer that you set has fired]\n"
     elif sender := message.get("from_task"):
-        heading = "[System notice]\n" if sender == task_id else f"[Message from task {sender}]\n"
+        is_own = sender == task_id or "from_itself" in message  # A fork's past has the original's id.
+        heading = "[System notice]\n" if is_own else f"[Message from task {sender}]\n"
     text = heading + message["text"]
     if not contents:
         return ai.UserPromptPart(text, timestamp=_NO_TIME)

@@ -49,14 +49,15 @@ class Stream:
         self._on_text = on_text
         self._pieces: list[str] = []
         self._response: StreamedResponse | None = None
+        self._asked: Json = {}
 
     @property
     def text(self) -> str:
         return "".join(self._pieces)
 
     def spent(self) -> Json:
-        """Its `usage` so far and, once it has begun, its `model` and any `cost`."""
-        return {"usage": {}} if self._response is None else spent_on(self._response.get())
+        """Its `usage` so far and, once it has been asked for, its `model` and any `cost`."""
+        return {"usage": {}, **self._asked} if self._response is None else spent_on(self._response.get())
 
     async def read(
         self, call: ModelCall, messages: list[ModelMessage], output: ToolDefinition | None = None
@@ -65,6 +66,7 @@ class Stream:
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.schema) for t in call.tools
         ]
         model = await by_name(call.model)
+        self._asked = {"model": model.model_name}
         settings = without_sdk_retries(model, call.settings)
         instructions = [InstructionPart(call.instructions)] if call.instructions else None
         parameters = ModelRequestParameters(function_tools=tools, instruction_parts=instructions, **_asking_for(output))

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic_ai.messages import ModelResponse
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.usage import RequestUsage
 
@@ -28,8 +29,7 @@ def is_known(model: Model) -> bool:
         return is_known(model.wrapped)
     if isinstance(model, FallbackModel):
         return all(map(is_known, model.models))
-    usage = RequestUsage(input_tokens=1)
-    return any(
-        "cost" in spent_on(ModelResponse([], usage=usage, model_name=model.model_name, **provider))
-        for provider in list[dict[str, Any]]([{"provider_name": model.system, "provider_url": model.base_url}, {}])
-    )
+    reply = ModelResponse([], usage=RequestUsage(input_tokens=1), model_name=model.model_name)
+    if not isinstance(model, FunctionModel):  # Whose replies name no provider.
+        reply.provider_name, reply.provider_url = model.system, model.base_url
+    return "cost" in spent_on(reply)

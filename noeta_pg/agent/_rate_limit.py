@@ -94,12 +94,15 @@ class Throttles:
 
     async def note(self, error: BaseException) -> None:
         """If the provider has said to slow down, tell every worker."""
-        too_many = isinstance(error, ModelRateLimitError) or (
-            isinstance(error, ModelHTTPError) and error.status_code == 429
-        )
-        if too_many and (pause := least_pause(error)) is not None:
+        if _is_too_many(error) and (pause := least_pause(error)) is not None:
             for key, *_ in self._limits:
                 await self._claim._read(_PAUSE, [key, pause or _LEAST_PAUSE])
+
+
+def _is_too_many(error: BaseException) -> bool:
+    if isinstance(error, ExceptionGroup):  # From a FallbackModel, whose pause lasts until any of its models is free.
+        return any(map(_is_too_many, error.exceptions))
+    return isinstance(error, ModelRateLimitError) or (isinstance(error, ModelHTTPError) and error.status_code == 429)
 
 
 def _tokens(call: ModelCall, sent: Any) -> int:

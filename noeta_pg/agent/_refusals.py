@@ -2,6 +2,7 @@
 
 An error seldom says which message is at fault, or whether any is. So when a request is refused that has messages from
 an earlier turn which the model never replied to, it is made once more without those. If that works, they stay out.
+If not, it is made without earlier files too, since a model that was switched to may not take what the last one did.
 """
 
 from pydantic_ai import exceptions
@@ -10,9 +11,10 @@ from noeta_pg._handler import Event
 from noeta_pg.agent._retries import least_pause
 from noeta_pg.agent._state import Json, State
 
-NOTICE = "The model's provider refused an earlier message or result, so the model is no longer shown it."
+NOTICE = "The model's provider refused an earlier message, result or file, so the model is no longer shown it."
 
 _LEFT_OUT = "[Left out, because the provider refused it]"
+_FILES_LEFT_OUT = "[Its files are left out, because the provider refused them]"
 _OF_THE_ACCOUNT = (
     exceptions.ModelAuthenticationError,
     exceptions.ModelNotFoundError,
@@ -38,21 +40,25 @@ def may_be_of_content(error: Exception) -> bool:
 def to_withhold(state: State) -> list[Event]:
     """Return the record that begins such an attempt, if there is one to make."""
     assert state.turn
-    suspects = []
-    for message in reversed(state.messages):
-        if message["role"] == "assistant" or "summary" in message:
-            break
-        if message["seq"] < state.turn.began:
-            suspects.append(message["seq"])
-    return [Event("MessagesWithheld", {"seqs": suspects[::-1]})] if suspects and not state.turn.withheld else []
+    turn, replied = state.turn, _last_reply(state.messages)
+    earlier = [message for message in state.messages if message["seq"] < turn.began and "summary" not in message]
+    seqs = [m["seq"] for m in earlier if m["seq"] > replied or (turn.withheld and "attachments" in m)]
+    return [Event("MessagesWithheld", {"seqs": seqs})] if len(seqs) > len(turn.withheld) else []
 
 
 def without(messages: list[Json], seqs: list[int]) -> list[Json]:
     if not seqs:
         return messages
-    return [_emptied(message) if message["seq"] in seqs else message for message in messages]
+    replied = _last_reply(messages)
+    return [_emptied(message, replied) if message["seq"] in seqs else message for message in messages]
 
 
-def _emptied(message: Json) -> Json:
+def _last_reply(messages: list[Json]) -> int:
+    return next((message["seq"] for message in reversed(messages) if message["role"] == "assistant"), 0)
+
+
+def _emptied(message: Json, replied: int) -> Json:
+    """The words of a message that the model has replied to are not at fault."""
+    words = "content" if message["role"] == "tool" else "text"
     kept = {key: value for key, value in message.items() if key != "attachments"}
-    return kept | {"content" if message["role"] == "tool" else "text": _LEFT_OUT}
+    return kept | {words: f"{message[words]}\n{_FILES_LEFT_OUT}" if message["seq"] < replied else _LEFT_OUT}

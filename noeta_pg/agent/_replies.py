@@ -88,7 +88,8 @@ class Replies:
         agent, state, ctx = self._agent, self._state, self._hooks.context(None)
         self._deps.get()
         budgets = await _budget.budgets_of(agent.plugins, state, ctx)
-        await _budget.require_room(budgets, self._claim)
+        if agent.plugins:  # Their hooks may call models too.
+            await _budget.require_room(budgets, self._claim)
         model, instructions = await resolved(agent.model, ctx), await resolved(agent.instructions, ctx) or ""
         if not isinstance(model, Model | str):
             raise TypeError(f"the agent's model function must return a Model or its name, not {type(model).__name__}")
@@ -99,6 +100,8 @@ class Replies:
         call = ModelCall(model, instructions, tools, {**(agent.model_settings or {})}, overflowed)
         await self._hooks.before_model(call)
         if budgets:
+            messages = _refusals.without(state.messages, state.turn.withheld) if state.turn else []
+            await _budget.require_room(budgets, self._claim, _budget.least_tokens(call.instructions, messages))
             _budget.require_price(budgets, self._claim, await _model.by_name(call.model))
         return call, await Throttles.of(agent.plugins, ctx, call, state.messages)
 
@@ -118,15 +121,18 @@ class Replies:
         parallel = [tool.name for tool in call.tools if tool.parallel]
         reply = stream.spent() | from_response(response, state.calls_made, state.rewound_at, parallel)
         self._open = activity, _model.Stream()  # From here on, its text is recorded whole or not at all.
-        events = [Event("ModelReplied", reply)]
-        if turn.withheld:
-            events.append(notice(_refusals.NOTICE))
+        events = self._replied(reply)
         if reply.get("cut_off"):
             events.append(notice(f"Incomplete, because {CUT_OFF}."))
         if output and not (response.tool_calls or reply.get("paused")):
             events += self._as_answer(reply, turn, output)
         await claim.append(*events, finish=[activity])
         self._open = None
+
+    def _replied(self, reply: Json) -> list[Event]:
+        """Any reply shows that the provider takes the conversation without what was withheld."""
+        assert self._state.turn
+        return [Event("ModelReplied", reply), *([notice(_refusals.NOTICE)] if self._state.turn.withheld else [])]
 
     def _as_answer(self, reply: Json, turn: Turn, output: _output.Output) -> list[Event]:
         """Give the reply the value that its text stands for, or else ask for a correction."""
@@ -147,7 +153,7 @@ class Replies:
         add_usage(usage := dict(usage), spent["usage"])
         if stream.text.strip():
             reply = {"parts": [{"type": "text", "text": stream.text}], "interrupted": True, **spent}
-            return [Event("ModelReplied", reply)], [activity], usage
+            return self._replied(reply), [activity], usage
         return [Event("UsageRecorded", spent)] if spent["usage"] else [], [activity], usage
 
     async def _failed(self, error: Exception, turn: Turn, activity: str, stream: _model.Stream) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import threading
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
@@ -23,9 +24,9 @@ class ScriptedModel(FunctionModel):
     """Gives the script's nth line as the nth reply of each conversation, and past its end, the last line again.
 
     It needs no memory for that, so it works across tasks and processes. A line is a text, a `call`, `thinking`, an
-    exception to raise, an asyncio.Event to wait for, or a list of these, which are streamed in order. It can also be
-    a function that is given what the model `saw`, and returns a line. Like a provider, it refuses a malformed
-    conversation. Costs are those of the model that it is named after, if any.
+    exception to raise, an Event of threading or asyncio to wait for, or a list of these, which are streamed in order.
+    It can also be a function that is given what the model `saw`, and returns a line. Like a provider, it refuses a
+    malformed conversation. Costs are those of the model that it is named after, if any.
     """
 
     def __init__(self, *script: Any, name: str = "scripted") -> None:
@@ -64,6 +65,9 @@ class ScriptedModel(FunctionModel):
                 raise piece
             if isinstance(piece, asyncio.Event):
                 await piece.wait()
+            elif isinstance(piece, threading.Event):  # A thread that waited for it could not be cancelled.
+                while not piece.is_set():  # noqa: ASYNC110
+                    await asyncio.sleep(0.01)
             elif isinstance(piece, str | _Call | _Thought):
                 yield index, piece
             else:

@@ -23,8 +23,9 @@ async def echo(text: str = "the default") -> str:
 async def test_nothing_of_a_reply_that_ends_in_a_refusal_is_run_or_kept(provider, serve, converse):
     server = await serve(provider, ["Sure.", call("echo", text="a"), Break.FILTER], ["First,", Break.FILTER], "Yes.")
     chat = await converse(server.model(), tools=[echo])
-    for _ in range(2):
-        await chat.say("Again")
+    for count in (1, 2):
+        await chat.turns(count)
+        await chat.run.retry("t")
 
     assert await chat.endings(3) == ["model_error", "model_error", "answered"]
     assert await chat.texts("assistant", "tool") == ["Yes."]

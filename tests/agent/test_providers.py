@@ -224,8 +224,9 @@ async def test_a_server_error_or_a_broken_stream_is_retried_and_leaves_no_trace(
 async def test_a_refusal_fails_the_turn_at_once_and_the_worker_serves_the_next(provider, serve, converse):
     server = await serve(provider, Status(400), Status(401), Break.FILTER, [Thought("And so"), Break.LENGTH], "Yes.")
     chat = await converse(server.model())
-    for _ in range(4):
-        await chat.say("Again")
+    for count in range(1, 5):
+        await chat.turns(count)
+        await chat.run.retry("t")
 
     bad_request, bad_key, filtered, too_long, last = await endings(chat, 5)
     assert "400" in bad_request

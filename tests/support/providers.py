@@ -9,6 +9,7 @@ conversation gets a 400.
 """
 
 import asyncio
+import base64
 import json
 import re
 from contextlib import suppress
@@ -20,6 +21,8 @@ import httpx2
 KEY = "not-a-real-key"
 #: What every reply costs. The input includes the cached tokens.
 INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 100, 60, 7
+
+_SIGNATURES = {"image/png": b"\x89PNG", "image/jpeg": b"\xff\xd8", "application/pdf": b"%PDF", "text/plain": b""}
 
 
 class Thought(NamedTuple):
@@ -72,6 +75,14 @@ def call(name, text=None, /, id=None, **arguments):
 def require(condition, complaint):
     if not condition:
         raise Malformed(complaint)
+
+
+def shown(media_type, encoded):
+    """How a file appears in what the provider saw. It refuses one that is not what it claims to be."""
+    data = base64.b64decode(encoded, validate=True)
+    require(media_type in _SIGNATURES, f"{media_type} is not supported")
+    require(data.startswith(_SIGNATURES[media_type]), f"could not process the {media_type}")
+    return data.decode() if media_type == "text/plain" else f"<{media_type}, {len(data)} bytes>"
 
 
 def halves(text):

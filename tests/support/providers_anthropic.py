@@ -22,6 +22,7 @@ from tests.support.providers import (
     Thought,
     halves,
     require,
+    shown,
 )
 
 _ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
@@ -67,6 +68,8 @@ class Anthropic(Provider):
                 if block["type"] == "text":
                     require(block["text"].strip(), "text content blocks must contain non-whitespace text")
                     said.append((message["role"], None, block["text"]))
+                elif block["type"] in ("image", "document"):
+                    said.append((message["role"], None, _content(block)))
                 elif block["type"] == "thinking":
                     require(block.get("signature") == _signed(block["thinking"]), "invalid signature in thinking block")
                     said.append(("thought", None, block["thinking"]))
@@ -87,8 +90,8 @@ class Anthropic(Provider):
                 else:
                     content = block["content"]
                     if isinstance(content, list):
-                        require(all(part["text"] for part in content), "text content blocks must be non-empty")
-                        content = "".join(part["text"] for part in content)
+                        require(all(map(_content, content)), "text content blocks must be non-empty")
+                        content = "".join(map(_content, content))
                     require(content or not block.get("is_error"), "content cannot be empty if is_error is true")
                     said.append(("result", block["tool_use_id"], content))
         return said
@@ -133,6 +136,13 @@ class Anthropic(Provider):
         elif reason := {None: reason, **_ENDINGS}.get(ending):
             yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": OUTPUT_TOKENS}}
             yield {"type": "message_stop"}
+
+
+def _content(block):
+    if block["type"] == "text":
+        return block["text"]
+    source = block["source"]
+    return source["data"] if source["type"] == "text" else shown(source["media_type"], source["data"])
 
 
 def _signed(thought):

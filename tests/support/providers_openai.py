@@ -16,6 +16,7 @@ from tests.support.providers import (
     Thought,
     halves,
     require,
+    shown,
 )
 
 _ERRORS = {400: "invalid_request_error", 401: "invalid_request_error", 429: "requests"}
@@ -168,4 +169,11 @@ class OpenAIResponses(_OpenAI):
 
 
 def _text(content):
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
+    return content if isinstance(content, str) else "".join(map(_part, content))
+
+
+def _part(part):
+    if "text" in part:
+        return part["text"]
+    url = part.get("image_url") or part.get("file", part)["file_data"]
+    return shown(*(url if isinstance(url, str) else url["url"]).removeprefix("data:").split(";base64,"))

@@ -59,8 +59,8 @@ class Compaction(BackgroundCall):
     def fold(self, state: dict[str, Any], event: Event) -> dict[str, Any]:
         if event.type == "Compacted":
             state.update(compactions=state["compactions"] + 1, counted=None)
-        elif event.type in ("compaction/failed", "TurnEnded"):
-            state["failed_in_turn"] = event.type != "TurnEnded"
+        elif event.type in ("compaction/failed", "TurnEnded", "TaskRewound"):
+            state["failed_in_turn"] = event.type == "compaction/failed"
         elif event.type == "ModelReplied" and (usage := event.data["usage"]).get("input_tokens"):
             state["counted"] = {"seq": event.seq, "tokens": usage["input_tokens"] + usage["output_tokens"]}
         return super().fold(state, event)

@@ -58,15 +58,14 @@ class Schedule(Plugin):
         return () if ctx.one_shot else self._tools  # It would end before any timer could fire.
 
     async def on_event(self, ctx: PluginContext, event: Event) -> None:
+        if event.type == "TaskRewound":  # A job may have fired in the part that was forgotten.
+            for key, job in ctx.state.items():
+                if _CRON + key not in ctx.timers:
+                    _go_on(ctx, job, ctx.now())
         name = event.data["name"] if event.type == "TimerFired" else None
-        if not (name and name.startswith(_CRON) and (job := ctx.state.get(name.removeprefix(_CRON)))):
-            return
-        # From now, not from when it was due: however many runs were missed, it fires once.
-        after = max(ctx.now(), datetime.fromisoformat(event.data["fire_at"]))
-        if job["recurring"] and (at := next_run(job["cron"], job["timezone"], after)):
-            ctx.set_timer(name, at, job["prompt"])
-        else:
-            ctx.record("schedule/deleted", {"id": job["id"]})
+        if name and name.startswith(_CRON) and (fired := ctx.state.get(name.removeprefix(_CRON))):
+            # From now, not from when it was due: however many runs were missed, it fires once.
+            _go_on(ctx, fired, max(ctx.now(), datetime.fromisoformat(event.data["fire_at"])))
 
     async def _wake_up(self, ctx: ToolContext, delay_seconds: Annotated[float, Field(gt=0)], prompt: Prompt) -> str:
         """Have a prompt sent to you after a delay, or once you are idle after that. It replaces an earlier wake-up."""
@@ -111,6 +110,14 @@ class Schedule(Plugin):
         ctx.record("schedule/deleted", {"id": id})
         ctx.clear_timer(_CRON + id)
         return "Deleted."
+
+
+def _go_on(ctx: PluginContext, job: dict[str, Any], after: datetime) -> None:
+    """Set the next run of a job that has fired, or delete it if it has none."""
+    if job["recurring"] and (at := next_run(job["cron"], job["timezone"], after)):
+        ctx.set_timer(_CRON + job["id"], at, job["prompt"])
+    else:
+        ctx.record("schedule/deleted", {"id": job["id"]})
 
 
 def next_run(cron: str, timezone: str, after: datetime) -> datetime | None:

@@ -72,6 +72,11 @@ class Shell(Plugin):
             for end in state["ended"].values():
                 end["told"] = True
             state["ended"] = dict(list(state["ended"].items())[-_ENDS_REMEMBERED:])
+        elif event.type in ("TaskRewound", "TaskForked"):
+            # No job outlives that. A message about them would start a turn, ahead of the person's edit.
+            for job_id, command in state["running"].items():
+                state["ended"][job_id] = {"job_id": job_id, "status": "lost", "command": command, "told": True}
+            state["running"] = {}
         elif _is_end(event) and state["running"] and event.data["sender"].get("task_id") == state["task"]["id"]:
             # Whichever comes first counts, so a job that ended just before its worker did is not also called lost.
             for end in event.data["data"]["jobs"]:

@@ -75,8 +75,7 @@ class BackgroundCall(Plugin, ABC):
 
     async def on_event(self, ctx: PluginContext, event: Event) -> None:
         if sent := self._sent(event):
-            if event.seq > ctx._task.rewound_at:  # A record that was rewound still counts.
-                ctx.record_usage(sent.get("usage"))
+            ctx.record_usage(sent.get("usage"))
             is_recorded = ctx.state["result"] and ctx.state["result"]["inbox_seq"] == event.data["seq"]
             if is_recorded and (result := self.result(ctx)):
                 await self.on_result(ctx, *result)

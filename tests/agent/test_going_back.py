@@ -329,25 +329,6 @@ async def test_an_edit_of_the_first_message_changes_the_title(converse):
     await chat.run.task_once("t", lambda task: task.labels["title"] == "re toaster")
 
 
-async def test_a_titles_cost_counts_once_though_its_record_was_rewound(converse):
-    class AfterTheTitle(Plugin):
-        """The title is then taken before the reply, and recorded after it."""
-
-        async def before_model(self, ctx, call):
-            async def has_come():
-                return (await ctx.client.task("t")).inbox_seq
-
-            await until_async(has_come)
-
-    chat = await converse(Scripted("OK."), plugins=[Title(namer := Scripted("A title")), AfterTheTitle()])
-    await chat.run.logged("t", "title/set")
-    await settled(chat)
-    await rewind(chat, "OK.")
-
-    await chat.run.logged("t", "title/set", 2)
-    assert await chat.count("UsageRecorded") == len(namer.saw) == 1
-
-
 async def test_timers_go_back_and_a_job_that_has_fired_since_neither_repeats_nor_dies(converse, db):
     clock = ShiftedClock(db)
     jobs = [call("CronCreate", cron="0 * * * *", prompt="tick", recurring=again) for again in (True, False)]

@@ -6091,7 +6091,12 @@ begin
 
   received as (
     insert into noeta._inbox (task_id, seq, item, dedupe_key, wake, sender, at, bytes)
-    select new_id, i.seq, i.item, i.dedupe_key, i.wake, i.sender, i.at, i.bytes
+    select
+      new_id, i.seq, i.item, i.dedupe_key, i.wake,
+      case when i.sender ->> 'task_id' = source.task_id then jsonb_set(i.sender, '{task_id}', to_jsonb(new_id))
+        else i.sender
+      end,
+      i.at, i.bytes
     from created, noeta._inbox i where i.task_id = source.task_id and i.seq <= created.taken_seq
   )
 
@@ -7230,10 +7235,11 @@ begin
     into queued, next_turn
     from (select * from waiting order by waiting.inbox_seq limit 100) q, noeta._message(task.task_id, q.inbox_seq) m;
 
-    select case e.type when 'ModelFailed' then e.data -> 'retry_at' when 'ModelDelayed' then e.data -> 'until' end
+    select e.data -> case e.type when 'ModelDelayed' then 'until' else 'retry_at' end
     into retry_at from noeta._event e
     where e.task_id = task.task_id and e.type in (
-      'ModelFailed', 'ModelDelayed', 'ModelCalled', 'ModelReplied', 'TurnEnded', 'TaskRewound', 'TaskRetried'
+      'ModelFailed', 'ModelDelayed', 'DepsFailed', 'ModelCalled', 'ModelReplied', 'ToolStarted', 'TurnEnded',
+      'TaskRewound', 'TaskRetried'
     )
     order by e.seq desc limit 1;
   end if;
@@ -8488,6 +8494,7 @@ begin
   where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake and case
     when wait is null then noeta._is_full_cancel(i.item)
     when noeta._awaits_resume(task) and stopped_at is not null then noeta._is_full_cancel(i.item)
+    when i.item ? 'resume' and task.in_doubt is not null then false
     when stopped_at is not null then
       i.item ->> 'type' = 'Cancel' or (i.item ->> 'type' = 'Say' and i.at > stopped_at and not i.sender ? 'task_id')
     else wait -> 'only' is distinct from 'true' or noeta._surely_meets(wait, i.item)

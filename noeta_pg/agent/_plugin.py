@@ -68,7 +68,7 @@ class Plugin:
         """Called whenever a worker claims the task, before anything else is done."""
 
     async def on_event(self, ctx: "PluginContext", event: Event) -> None:
-        """Called for each External, ChildEnded, TimerFired and TurnEnded. What it asks for is done exactly once."""
+        """Called for each External, ChildEnded, TimerFired, TurnEnded and TaskRewound. What it asks is done once."""
 
     async def before_model(self, ctx: "PluginContext", call: ModelCall) -> None:
         """Called before each attempt at a model call. Raising fails the turn."""

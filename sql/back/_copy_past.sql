@@ -42,7 +42,12 @@ begin
 
   received as (
     insert into noeta._inbox (task_id, seq, item, dedupe_key, wake, sender, at, bytes)
-    select new_id, i.seq, i.item, i.dedupe_key, i.wake, i.sender, i.at, i.bytes
+    select
+      new_id, i.seq, i.item, i.dedupe_key, i.wake,
+      case when i.sender ->> 'task_id' = source.task_id then jsonb_set(i.sender, '{task_id}', to_jsonb(new_id))
+        else i.sender
+      end,
+      i.at, i.bytes
     from created, noeta._inbox i where i.task_id = source.task_id and i.seq <= created.taken_seq
   )
 

@@ -48,10 +48,11 @@ begin
     into queued, next_turn
     from (select * from waiting order by waiting.inbox_seq limit 100) q, noeta._message(task.task_id, q.inbox_seq) m;
 
-    select case e.type when 'ModelFailed' then e.data -> 'retry_at' when 'ModelDelayed' then e.data -> 'until' end
+    select e.data -> case e.type when 'ModelDelayed' then 'until' else 'retry_at' end
     into retry_at from noeta._event e
     where e.task_id = task.task_id and e.type in (
-      'ModelFailed', 'ModelDelayed', 'ModelCalled', 'ModelReplied', 'TurnEnded', 'TaskRewound', 'TaskRetried'
+      'ModelFailed', 'ModelDelayed', 'DepsFailed', 'ModelCalled', 'ModelReplied', 'ToolStarted', 'TurnEnded',
+      'TaskRewound', 'TaskRetried'
     )
     order by e.seq desc limit 1;
   end if;

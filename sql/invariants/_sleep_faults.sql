@@ -8,6 +8,7 @@ begin
   where i.task_id = task.task_id and i.seq > task.taken_seq and i.wake and case
     when wait is null then noeta._is_full_cancel(i.item)
     when noeta._awaits_resume(task) and stopped_at is not null then noeta._is_full_cancel(i.item)
+    when i.item ? 'resume' and task.in_doubt is not null then false
     when stopped_at is not null then
       i.item ->> 'type' = 'Cancel' or (i.item ->> 'type' = 'Say' and i.at > stopped_at and not i.sender ? 'task_id')
     else wait -> 'only' is distinct from 'true' or noeta._surely_meets(wait, i.item)

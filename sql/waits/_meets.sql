@@ -11,6 +11,7 @@ begin
 
   return case
     when noeta._awaits_resume(task) and task.stopped is not null then noeta._is_full_cancel(item)
+    when item ? 'resume' and task.in_doubt is not null then false
     when task.stopped is not null and item ->> 'type' = 'Say' then wake and not sender ? 'task_id'
     when item ->> 'type' = 'ChildEnded' and not task.idle then false
     else noeta.matches_wake(wait, item)

@@ -25,7 +25,7 @@ class Item:
     decision: str | None = None
     resume: bool = False
     settles: str | None = None  # The activity that a resume names.
-    sets_free: bool = True  # No activity was left that awaits a resume.
+    sets_free: bool = True  # No activity was left that awaits a resume, nor any in doubt if this is one.
     dedupe_key: str | None = None
     handed_over: bool = False
 
@@ -310,7 +310,7 @@ class Model:
             task.in_doubt = {id: until for id, until in task.in_doubt.items() if item.settles not in (None, id)}
         if item.full and not item.from_task and task.cancelled_at and task.cancelled_at <= task.taken:
             task.cleaned_up = True
-        item = replace(item, sets_free=not task.awaits_resume)
+        item = replace(item, sets_free=not (task.awaits_resume or (item.resume and task.in_doubt)))
         if item.type == "Answer":
             if item.key not in self.open_requests(task):
                 raise Refused("NT006")

@@ -104,6 +104,10 @@ do $$ begin perform log('s', 'ModelDelayed', '{"until": "2030-01-03T00:00:00Z"}'
 select has(pending('s'), '{"retry_at": "2030-01-03T00:00:00Z"}', 'and so does one for a rate limit');
 do $$ begin perform log('s', 'ModelCalled', '{}'); end $$;
 select has(pending('s'), '{"retry_at": null}', 'until the call is made');
+do $$ begin perform log('s', 'DepsFailed', '{"retry_at": "2030-01-04T00:00:00Z"}'); end $$;
+select has(pending('s'), '{"retry_at": "2030-01-04T00:00:00Z"}', 'a wait for the deps shows too');
+do $$ begin perform log('s', 'ToolStarted', '{}'); end $$;
+select has(pending('s'), '{"retry_at": null}', 'until the turn goes on');
 
 do $$ begin
   perform spawn('s', 'child'), spawn('s', 'sibling'), spawn('child', 'grandchild');
@@ -157,6 +161,11 @@ do $$ begin
 end $$;
 select has(poll('old'), '{"cancel_pending": true}', 'an agent of 0.1.0 can stop the turn that it is in');
 select refuses_with($$noeta.stop_turn('old', 2)$$, 'would misread the stop of a turn that has not begun');
+
+do $$ begin perform noeta.start('k', '{"user": 7}', 'flow', 'flow'), regrab('flow'); end $$;
+select is(queued('flow'), '{"user": 7}', 'an input may be a message');
+do $$ begin perform noeta.append('flow', epoch('flow'), patch => '{"wait": {"on": "message"}}'); end $$;
+select has(pending('flow'), '{"queued": [], "busy": false}', 'but not that of a task which then waits for one');
 
 select is_empty('select * from noeta.check()', 'every promise holds');
 

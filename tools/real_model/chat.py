@@ -44,7 +44,7 @@ def sit(client: Client, env: Mapping[str, str], ledger: Path) -> dict[str, bool]
         terminal.expect(pexpect.EOF)
 
     entries = client.transcript(TASK)
-    endings = [entry.data["outcome"] for entry in entries if entry.role == "turn_end"]  # type: ignore[index]
+    endings = [entry.data["outcome"] for entry in entries if entry.role == "turn_end"]
     kept = [entry.text for entry in entries if entry.role == "assistant"][-1]
     refunds = [line.split()[1] for line in ledger.read_text().splitlines()]
     return {

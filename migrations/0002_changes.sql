@@ -390,6 +390,13 @@ begin
 end
 $$;
 
+-- sql/checks/_is_blank.sql
+-- Whether a message has only white space, as Unicode has it. Providers refuse one, so it joins no conversation.
+create or replace function noeta._is_blank(value text) returns boolean
+language sql immutable as $$
+  select value !~ e'[^\t-\r\\u001c-\\u0020\\u0085\\u00a0\\u1680\\u2000-\\u200a\\u2028\\u2029\\u202f\\u205f\\u3000]'
+$$;
+
 -- sql/checks/_casefold.sql
 -- Returns a form in which texts are equal if they differ only in case, or in how their accents are composed.
 -- lower() follows the locale, which may know only ASCII, and no collation that knows more is on every server.
@@ -1316,7 +1323,7 @@ declare
 begin
   if type = 'Answer' then
     item := noeta._accept_answer(task, item);
-    if item @> '{"decision": "allow"}' and item #> '{data,arguments}' is not null then
+    if item @> '{"decision": "allow"}' and item -> 'data' <> 'null' then
       task := noeta._note_edit(task, item);
     end if;
   elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
@@ -1327,6 +1334,8 @@ begin
     item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
     task.in_doubt := noeta._without(task.in_doubt, settled);
     perform noeta._tell('requests', '', task.task_id);
+  elsif item ->> 'name' = 'core/budgets' and delivery.sender ->> 'task_id' = task.parent_id then
+    task.protocol := greatest(task.protocol, 2);  -- An agent of 0.1.0 would spend as if it had none.
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
     -- Before the task has read the first, a second is only a repeat of it.
     item := item || '{"again": true}';
@@ -3703,20 +3712,38 @@ end
 $$;
 
 -- sql/requests/_note_edit.sql
--- Checks an "allow" whose data has "arguments". If the request is for a tool's call, those are to run in its place.
+-- Checks the data of an "allow". If the request is for a tool's call, its "arguments" are to run in that one's place.
 create or replace function noeta._note_edit(task noeta._state, item jsonb) returns noeta._state
 language plpgsql stable as $$
+declare
+  data jsonb := item -> 'data';
+  asked jsonb;
+  stray text;
 begin
-  if not exists (
-    select from noeta._request r
-    where r.task_id = task.task_id and r.request_id = item ->> 'request_id' and r.detail ? 'tool'
-  ) then
+  select r.detail into asked from noeta._request r
+  where r.task_id = task.task_id and r.request_id = item ->> 'request_id' and r.detail ? 'tool';
+  if not found then
     return task;
-  elsif jsonb_typeof(item #> '{data,arguments}') <> 'object' then
-    raise 'task %: the edited arguments must be a JSON object, not %',
-      task.task_id, jsonb_typeof(item #> '{data,arguments}') using errcode = '22023';
+  elsif jsonb_typeof(data -> 'arguments') = 'object' then
+    return noeta._needs_protocol_2(task, 'an edited call');
+  elsif data -> 'arguments' is not null then
+    raise 'task %: the edited arguments must be a JSON object, not %', task.task_id, jsonb_typeof(data -> 'arguments')
+      using errcode = '22023';
   end if;
-  return noeta._needs_protocol_2(task, 'an edited call');
+
+  -- An edit in another shape must not pass for a note, and let the original run.
+  if jsonb_typeof(data) = 'object' then
+    select format('has "%s"', left(f.key, 100)) into stray from jsonb_each(data) f
+    where lower(f.key) in ('args', 'arguments')
+      or (f.key not in ('note', 'reason') and asked -> 'arguments' -> f.key <> f.value);
+  elsif noeta._trim(data #>> '{}') ~ '^[{][[:space:]]*"arguments"' then
+    stray := 'is a string of JSON';
+  end if;
+  if stray is not null then
+    raise 'task %: the answer''s data %, which would change nothing: an edit is the object {"arguments": {...}}',
+      task.task_id, stray using errcode = '22023';
+  end if;
+  return task;
 end
 $$;
 
@@ -5664,7 +5691,7 @@ comment on function noeta.fork is
 then, and returns its id. It goes on from there by itself, with idempotency keys of its own. The original, which may be
 alive, is untouched, and either can be pruned alone. Repeating a call with the same `new_task_id` changes nothing.
 
-A conversation that is forked before a `user` or `assistant` entry rests there, as after `rewind`, until `say` or
+An agent that is forked before a `user` or `assistant` entry rests there, as after `rewind`, until `say` or
 `retry`. A fork from before a rewind has what that rewind forgot. A fork shares the original''s files without a copy.
 
 It raises `22023` for a point at which the task was cancelled, had a child whose end it had not yet read, or which
@@ -6604,7 +6631,7 @@ $$;
 
 comment on function noeta.transcript(text, bigint) is
 'An agent''s conversation after a seq of its log, in the order in which the model was shown it. It leaves out what has
-been rewound, and never has a `traceback`.
+been rewound, and its errors have no `traceback` or `line`.
 
 | `role` | `text` | `data` |
 |---|---|---|
@@ -6648,7 +6675,13 @@ begin
     and (e.seq >= page.before_seq) is not true;
 
   return query
-  select listed.seq, listed.role, listed.text, noeta._without_traceback(listed.data), listed.at
+  select
+    listed.seq, listed.role, listed.text,
+    case when jsonb_typeof(listed.data -> 'error') = 'object' then
+      jsonb_set(listed.data - 'fault', '{error}', noeta._without_traceback(listed.data -> 'error') - 'line')
+      else listed.data - 'fault'
+    end,
+    listed.at
   from (
     select e.seq, e.at, entry.*, rank() over (order by case when page.backwards then -e.seq else e.seq end) as place
     from noeta._remembered(
@@ -6690,7 +6723,7 @@ A page never splits the entries of one seq, and a `rewind` row does not count to
 | `busy` | a turn is open, or a message that wakes the task is queued |
 | `queued` | the first 100 messages that have yet to join, each with `inbox_seq`, `text`, `timing`, `origin` and any `attachments` |
 | `requests` | the rows of `requests` for the task and its descendants |
-| `retry_at` | when a model call that failed, or that waits for a rate limit, will be made; otherwise null |
+| `retry_at` | when a turn goes on that waits after a failure, or for a rate limit; otherwise null |
 | `stopped` | why the task needs a person, as in `tasks`, or null |';
 
 -- sql/conversations/usage.sql
@@ -6804,7 +6837,8 @@ message in it: what `say` returned, or 0 for the task''s input.
 
 If that turn or the task has ended, nothing is sent and the result is null, so a double click cannot stop the next turn.
 If the message is still queued behind another turn, that turn goes on, and the named one ends as soon as it begins. A
-`turn` that names no message raises `22023`. With no `turn`, this is `cancel` with `turn_only`.';
+`turn` that names no message raises `22023`. With no `turn`, this is `cancel` with `turn_only`. A workflow
+ignores either.';
 
 -- sql/conversations/_entries_for.sql
 -- What one event of an agent's log adds to its transcript. Any handler may log these types, as objects of any shape.
@@ -7079,7 +7113,7 @@ begin
   for event in
     select e.* from noeta._event e
     where e.task_id = task.task_id and e.seq >= task.log_from
-      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted', 'Waiting', 'TurnEnded')
+      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted')
     order by e.seq desc
   loop
     if event.type in ('TaskRewound', 'TaskRestarted') then
@@ -7087,9 +7121,7 @@ begin
       exit;
     elsif event.type = 'InputTaken' then
       exit when (event.data -> 'through')::bigint < queued_from;
-    elsif event.type = 'Waiting' then
-      has_begun := has_begun or event.data @? '$.** ? (@.on == "message")';
-    elsif event.type = 'TurnEnded' or noeta._joined_seq(event) is null then
+    elsif noeta._joined_seq(event) is null then
       has_begun := has_begun or event.epoch > 0;
     else
       has_begun := true;
@@ -7098,15 +7130,16 @@ begin
     end if;
   end loop;
 
-  -- The input comes before any message but those of a history, or never: a workflow's may be no message at all.
-  if queued_from is null and not has_begun and (noeta._message(task.task_id, 0)).text ~ '\S' then
+  -- The input comes before any message but those of a history, or never: a workflow's is no message.
+  if queued_from is null and not has_begun and not noeta._is_blank((noeta._message(task.task_id, 0)).text)
+    and not noeta._has_steps(task) then
     return query select 0::bigint, 'next_turn', true;
   end if;
   return query
   select i.seq, coalesce(i.item ->> 'when', 'next_turn'), i.wake from noeta._inbox i
   where i.task_id = task.task_id and i.seq >= coalesce(queued_from, 0) and i.seq <> all(joined)
     and noeta._is_message(i.item)
-    and (i.item ? 'attachments' or coalesce(i.item ->> 'message', i.item ->> 'text') ~ '\S')
+    and (i.item ? 'attachments' or not noeta._is_blank(coalesce(i.item ->> 'message', i.item ->> 'text')))
   order by i.seq;
 end
 $$;
@@ -7283,7 +7316,7 @@ begin
   ) #>> '{}';
 
   -- Providers refuse a blank message, and a transcript's files belong to another task.
-  if role = 'user' and text !~ '\S' then
+  if role = 'user' and noeta._is_blank(text) then
     if not entry ? 'attachments' then
       raise 'task %: % is a message with no text', task_id, what using errcode = '22023';
     end if;

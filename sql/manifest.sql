@@ -61,6 +61,7 @@
 \ir checks/_labels.sql
 \ir checks/_protocol.sql
 \ir checks/_trim.sql
+\ir checks/_is_blank.sql
 \ir checks/_casefold.sql
 \ir checks/_check_signal_name.sql
 

@@ -187,6 +187,7 @@ def _rewound(state: State, data: Json) -> None:
     if state.turn:
         state.unanswered = Turn(state.turn.names, state.turn.began)
     state.turn = state.last_turn = None
+    state.cancel = None  # The retry that made it void may be among what was forgotten.
     state.queue, state.stopped = [], False
     state.rewound_at, state.forgotten_through = state.seq, data["through"]
     state.children = {child: kind for child, kind in state.children.items() if child in data["children"]}

@@ -11,10 +11,10 @@ from noeta_pg._handler import Event
 from noeta_pg.agent._retries import least_pause
 from noeta_pg.agent._state import Json, State
 
-NOTICE = "The model's provider refused an earlier message, result or file, so the model is no longer shown it."
+NOTICE = "An earlier message, result or file could not be sent, so the model is no longer shown it."
 
-_LEFT_OUT = "[Left out, because the provider refused it]"
-_FILES_LEFT_OUT = "[Its files are left out, because the provider refused them]"
+_LEFT_OUT = "[Left out, because it could not be sent]"
+_FILES_LEFT_OUT = "[Its files are left out, because they could not be sent]"
 _OF_THE_ACCOUNT = (
     exceptions.ModelAuthenticationError,
     exceptions.ModelNotFoundError,

@@ -12,6 +12,7 @@ from noeta_pg.agent._files import Files
 from noeta_pg.agent._fold import text_of
 from noeta_pg.agent._hooks import Hooks, notice
 from noeta_pg.agent._messages import from_response, to_request
+from noeta_pg.agent._next import TurnFailed
 from noeta_pg.agent._plugin import ModelCall
 from noeta_pg.agent._rate_limit import Throttles
 from noeta_pg.agent._retries import pause_before_retry
@@ -47,7 +48,13 @@ class Replies:
         if added and (agent._runs_code_first or state.budgets or any(queued.stopped for queued in joining)):
             await claim.append(*added)
             return
-        call, throttles = await self._prepare()
+        try:
+            call, throttles = await self._prepare()
+        except TurnFailed as error:  # An earlier message may be all that there is no room for.
+            if error.code != "budget_exceeded" or not (state.turn and (withheld := _refusals.to_withhold(state))):
+                raise
+            await claim.append(*withheld)
+            return
         if state.turn and state.turn.overflow:
             if not (withheld := _refusals.to_withhold(state)):
                 raise ContextOverflow(state.turn.overflow)

@@ -14,6 +14,7 @@ UNKNOWN = "The worker was lost while this call ran, so its outcome is unknown: i
 
 _MAX_RESULT = 200_000
 _MAX_REMARK = 20_000
+_MAX_BYTES = 1000
 
 
 def result(call: Call, outcome: str, content: str, **more: Any) -> Event:
@@ -42,6 +43,8 @@ def as_text(value: Any) -> str:
         return value or "(no output)"
     with contextlib.suppress(Exception):
         return to_json(value, inf_nan_mode="strings", fallback=str).decode()
+    if isinstance(value, bytes | bytearray) and len(value) > _MAX_BYTES:
+        return f"({len(value)} bytes that cannot be shown: the tool should return an Attachment)"
     try:
         return repr(value)
     except Exception as error:

@@ -19,7 +19,7 @@ _SPOKEN = ("user", "assistant")
 _ENDS = ("turn_end", "task_end")
 
 _OUTLINE = """
-select seq, role, data -> 'inbox_seq' as name, data ? 'imported' as imported,
+select seq, role, data -> 'inbox_seq' as name, data ? 'imported' as imported, data ->> 'outcome' as outcome,
   case when seq is null then data end as data
 from noeta.transcript(%(task_id)s, 0, %(options)s::jsonb)
 """
@@ -113,6 +113,7 @@ class TurnFollower(Follower):
             for row in reversed(rows):
                 if row["role"] in _SPOKEN and self._name is None and self._anchor is None:
                     self._anchor = row["seq"]
+                retried &= row["outcome"] != "answered"
                 if row["role"] == "turn_end" and (row["imported"] if self._inside else passed and not retried):
                     return int(row["seq"])
                 passed |= self._is_wanted(row)
@@ -127,6 +128,8 @@ class TurnFollower(Follower):
             role = row["role"]
             if role in _ENDS:
                 sequel = next((r["role"] for r in rows[place:] if r["role"] in (*_SPOKEN, "retry")), None)
+                if row["data"].get("outcome") == "answered":  # A retry of the task does not open it again.
+                    sequel = "user"
                 if sequel is None and behind and row["seq"] > rows[0]["seq"]:
                     return  # The next page shows whether it was retried.
                 if sequel != "retry" and (self._is_inside() or role == "task_end"):

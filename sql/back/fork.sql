@@ -53,7 +53,7 @@ comment on function noeta.fork is
 then, and returns its id. It goes on from there by itself, with idempotency keys of its own. The original, which may be
 alive, is untouched, and either can be pruned alone. Repeating a call with the same `new_task_id` changes nothing.
 
-A conversation that is forked before a `user` or `assistant` entry rests there, as after `rewind`, until `say` or
+An agent that is forked before a `user` or `assistant` entry rests there, as after `rewind`, until `say` or
 `retry`. A fork from before a rewind has what that rewind forgot. A fork shares the original''s files without a copy.
 
 It raises `22023` for a point at which the task was cancelled, had a child whose end it had not yet read, or which

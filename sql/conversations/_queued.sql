@@ -11,7 +11,7 @@ begin
   for event in
     select e.* from noeta._event e
     where e.task_id = task.task_id and e.seq >= task.log_from
-      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted', 'Waiting', 'TurnEnded')
+      and e.type in ('MessageAdded', 'InputTaken', 'TaskRewound', 'TaskRestarted')
     order by e.seq desc
   loop
     if event.type in ('TaskRewound', 'TaskRestarted') then
@@ -19,9 +19,7 @@ begin
       exit;
     elsif event.type = 'InputTaken' then
       exit when (event.data -> 'through')::bigint < queued_from;
-    elsif event.type = 'Waiting' then
-      has_begun := has_begun or event.data @? '$.** ? (@.on == "message")';
-    elsif event.type = 'TurnEnded' or noeta._joined_seq(event) is null then
+    elsif noeta._joined_seq(event) is null then
       has_begun := has_begun or event.epoch > 0;
     else
       has_begun := true;
@@ -30,15 +28,16 @@ begin
     end if;
   end loop;
 
-  -- The input comes before any message but those of a history, or never: a workflow's may be no message at all.
-  if queued_from is null and not has_begun and (noeta._message(task.task_id, 0)).text ~ '\S' then
+  -- The input comes before any message but those of a history, or never: a workflow's is no message.
+  if queued_from is null and not has_begun and not noeta._is_blank((noeta._message(task.task_id, 0)).text)
+    and not noeta._has_steps(task) then
     return query select 0::bigint, 'next_turn', true;
   end if;
   return query
   select i.seq, coalesce(i.item ->> 'when', 'next_turn'), i.wake from noeta._inbox i
   where i.task_id = task.task_id and i.seq >= coalesce(queued_from, 0) and i.seq <> all(joined)
     and noeta._is_message(i.item)
-    and (i.item ? 'attachments' or coalesce(i.item ->> 'message', i.item ->> 'text') ~ '\S')
+    and (i.item ? 'attachments' or not noeta._is_blank(coalesce(i.item ->> 'message', i.item ->> 'text')))
   order by i.seq;
 end
 $$;

@@ -25,7 +25,7 @@ begin
   ) #>> '{}';
 
   -- Providers refuse a blank message, and a transcript's files belong to another task.
-  if role = 'user' and text !~ '\S' then
+  if role = 'user' and noeta._is_blank(text) then
     if not entry ? 'attachments' then
       raise 'task %: % is a message with no text', task_id, what using errcode = '22023';
     end if;

@@ -18,4 +18,5 @@ message in it: what `say` returned, or 0 for the task''s input.
 
 If that turn or the task has ended, nothing is sent and the result is null, so a double click cannot stop the next turn.
 If the message is still queued behind another turn, that turn goes on, and the named one ends as soon as it begins. A
-`turn` that names no message raises `22023`. With no `turn`, this is `cancel` with `turn_only`.';
+`turn` that names no message raises `22023`. With no `turn`, this is `cancel` with `turn_only`. A workflow
+ignores either.';

@@ -8,7 +8,7 @@ $$;
 
 comment on function noeta.transcript(text, bigint) is
 'An agent''s conversation after a seq of its log, in the order in which the model was shown it. It leaves out what has
-been rewound, and never has a `traceback`.
+been rewound, and its errors have no `traceback` or `line`.
 
 | `role` | `text` | `data` |
 |---|---|---|
@@ -52,7 +52,13 @@ begin
     and (e.seq >= page.before_seq) is not true;
 
   return query
-  select listed.seq, listed.role, listed.text, noeta._without_traceback(listed.data), listed.at
+  select
+    listed.seq, listed.role, listed.text,
+    case when jsonb_typeof(listed.data -> 'error') = 'object' then
+      jsonb_set(listed.data - 'fault', '{error}', noeta._without_traceback(listed.data -> 'error') - 'line')
+      else listed.data - 'fault'
+    end,
+    listed.at
   from (
     select e.seq, e.at, entry.*, rank() over (order by case when page.backwards then -e.seq else e.seq end) as place
     from noeta._remembered(
@@ -94,5 +100,5 @@ A page never splits the entries of one seq, and a `rewind` row does not count to
 | `busy` | a turn is open, or a message that wakes the task is queued |
 | `queued` | the first 100 messages that have yet to join, each with `inbox_seq`, `text`, `timing`, `origin` and any `attachments` |
 | `requests` | the rows of `requests` for the task and its descendants |
-| `retry_at` | when a model call that failed, or that waits for a rate limit, will be made; otherwise null |
+| `retry_at` | when a turn goes on that waits after a failure, or for a rate limit; otherwise null |
 | `stopped` | why the task needs a person, as in `tasks`, or null |';

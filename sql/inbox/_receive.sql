@@ -10,7 +10,7 @@ declare
 begin
   if type = 'Answer' then
     item := noeta._accept_answer(task, item);
-    if item @> '{"decision": "allow"}' and item #> '{data,arguments}' is not null then
+    if item @> '{"decision": "allow"}' and item -> 'data' <> 'null' then
       task := noeta._note_edit(task, item);
     end if;
   elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
@@ -21,6 +21,8 @@ begin
     item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
     task.in_doubt := noeta._without(task.in_doubt, settled);
     perform noeta._tell('requests', '', task.task_id);
+  elsif item ->> 'name' = 'core/budgets' and delivery.sender ->> 'task_id' = task.parent_id then
+    task.protocol := greatest(task.protocol, 2);  -- An agent of 0.1.0 would spend as if it had none.
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
     -- Before the task has read the first, a second is only a repeat of it.
     item := item || '{"again": true}';

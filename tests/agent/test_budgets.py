@@ -113,6 +113,13 @@ async def test_a_request_that_would_use_up_the_tokens_by_itself_is_not_made(conv
     assert (read.saw, await chat.outcomes()) == ([], ["failed"] * 10)
 
 
+async def test_a_paste_that_there_is_no_room_for_fails_only_its_own_turn(converse):
+    chat = await converse(model := Scripted("Hello."), "word " * 11_000, plugins=[Budget(tokens=10_000)])
+    await chat.say("sorry")
+    assert await chat.endings(2) == ["budget_exceeded", "answered"]
+    assert model.saw == [[("user", "[Left out, because it could not be sent]"), ("user", "sorry")]]
+
+
 async def test_no_summary_is_written_once_the_budget_is_spent(serve, converse):
     plugins = [Budget(tokens=A_CALL), Compaction(110, idle_after=0, model=(summariser := Scripted("In short.")))]
     chat = await converse((await serve(OpenAIChat, "OK.")).model(), "x" * 200, plugins=plugins)

@@ -174,3 +174,12 @@ async def test_a_message_too_long_for_the_model_fails_only_its_own_turn(converse
     chat = await converse(model, "x" * 800)
     await chat.say("Next")
     assert await chat.endings(2) == ["context_overflow", "answered"]
+
+
+async def test_a_tool_that_returns_a_files_bare_bytes_is_told_what_to_return(converse):
+    def draw():
+        return b"\x89PNG" * 1000
+
+    chat = await converse(model := Scripted(Scripted.call("draw"), "Oh."), tools=[draw])
+    await chat.turns()
+    assert model.results == ["(4000 bytes that cannot be shown: the tool should return an Attachment)"]

@@ -188,6 +188,22 @@ async def test_a_retry_goes_on_after_a_stop_or_a_cancel(converse, turn_only, one
         await agrees(chat, model)
 
 
+async def test_a_conversation_that_was_cancelled_and_retried_keeps_its_turns_apart_and_can_be_rewound(converse):
+    chat = await converse(Scripted(lambda saw: f"re: {saw[-1][1]}"))
+    await chat.turns()
+    await chat.run.cancel("t")
+    await chat.run.logged("t", "TaskEnded")
+    await chat.run.retry("t")
+    for turn, said in [(0, "hello"), (await chat.run.say("t", "b"), "b")]:
+        events = [event async for event in chat.run.watch_turn("t", turn)]
+        assert "".join(event.text for event in events if event.type == "text") == f"re: {said}"
+        assert events[-1].data["outcome"] == "answered"
+
+    await rewind(chat, "b")
+    await talk(chat, "c")
+    assert await chat.texts("assistant") == ["re: hello", "re: c"]
+
+
 async def test_a_one_shot_task_that_failed_is_retried_to_a_result(converse):
     model = Scripted(lambda _: ValueError("down") if len(model.saw) == 1 else "42")
     chat = await converse(model, one_shot=True)

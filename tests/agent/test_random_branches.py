@@ -18,7 +18,7 @@ from tests.support import until_async
 from tests.support.scripted import Scripted, call
 
 SECRET = "sk-0123456789"
-LEFT_OUT = "[Left out, because the provider refused it]"
+LEFT_OUT = "[Left out, because it could not be sent]"
 HISTORY = [{"role": "user", "text": "say before"}, {"role": "assistant", "text": "Before."}]
 MOVES = {"say": 6, "answer": 10, "stop": 1, "stop_turn": 2, "rewind": 1.5, "retry": 3, "fork": 0.5, "replace": 1}
 
@@ -186,6 +186,7 @@ async def test_the_model_the_transcript_a_watcher_and_the_books_agree_whatever_p
 
         for task in people.tasks:
             await people.settle(task)
+        for task in people.tasks:
             await client.say(task, "say last")
             await people.settle(task)
             *before, last_reply, end = transcript = [e for e in await client.transcript(task) if e.role != "notice"]

@@ -131,7 +131,7 @@ from unnest('{flow,new,earlier,lapsed}'::text[]) id;
 
 do $$ begin
   perform running(id), log(id, 'ModelCalled', '{}') from unnest('{edit,held}'::text[]) id;
-  perform wait(id, '{"on": "approval", "ids": ["call", "other", "plain"], "detail": {"call": {"tool": "pay"}, "other": {"tool": "pay"}}}',
+  perform wait(id, '{"on": "approval", "ids": ["call", "other", "plain"], "detail": {"call": {"tool": "pay", "arguments": {"amount": 100}}, "other": {"tool": "pay"}}}',
     keep => id = 'held')
   from unnest('{edit,held}'::text[]) id;
   perform noeta.answer('edit', 'plain', 'allow', data => '{"arguments": 1}');
@@ -139,9 +139,21 @@ do $$ begin
 end $$;
 select is(protocol('edit'), 1, 'arguments are an edit only if they allow a tool''s call');
 select refuses_with($$noeta.answer('edit', 'call', 'allow', data => '{"arguments": "{}"}')$$, 'must be a JSON object');
+select refuses_with(format($$noeta.answer('edit', 'call', 'allow', data => %L)$$, data), 'would change nothing')
+from unnest(array[
+  '{"amount": 60}', '{"args": {"amount": 60}}', '{"Arguments": {}}', to_jsonb(' { "arguments": {}}'::text)::text
+]) data;
 select refuses_with($$noeta.answer('held', 'call', 'allow', data => '{"arguments": {}}')$$, 'would misread an edited call');
 do $$ begin perform noeta.answer('edit', 'call', 'allow', data => '{"arguments": {}}'); end $$;
 select is(protocol('edit'), 2, 'an edit keeps the task from workers that would run the original');
+
+do $$ begin
+  perform running('boss'), put('boss', '{
+    "children": [{"task_id": "thrifty", "kind": "k"}],
+    "deliver": [{"task_id": "thrifty", "item": {"type": "External", "name": "core/budgets", "data": []}}]
+  }');
+end $$;
+select is(protocol('thrifty'), 2, 'and so does a budget that a parent hands down');
 
 select is_empty('select * from noeta.check()', 'every promise holds');
 

@@ -162,10 +162,18 @@ end $$;
 select has(poll('old'), '{"cancel_pending": true}', 'an agent of 0.1.0 can stop the turn that it is in');
 select refuses_with($$noeta.stop_turn('old', 2)$$, 'would misread the stop of a turn that has not begun');
 
-do $$ begin perform noeta.start('k', '{"user": 7}', 'flow', 'flow'), regrab('flow'); end $$;
-select is(queued('flow'), '{"user": 7}', 'an input may be a message');
-do $$ begin perform noeta.append('flow', epoch('flow'), patch => '{"wait": {"on": "message"}}'); end $$;
-select has(pending('flow'), '{"queued": [], "busy": false}', 'but not that of a task which then waits for one');
+do $$ begin perform noeta.start('k', '{"user": 7}', 'w1', 'w1'); perform regrab('w1'); end $$;
+select is(queued('w1'), '{"user": 7}', 'an input may be a message');
+do $$ begin perform log('w1', 'StepStarted', '{"op": 0}'), noeta.say('w1', e'\u00a0\u3000\n'); end $$;
+select has(pending('w1'), '{"busy": false}', 'but not a workflow''s, and nor is white space of any kind');
+
+do $$ begin
+  perform log('w1', 'TurnEnded', '{"output": {"traceback": "mine"}, "error": {"line": "app.py:7"}}');
+end $$;
+select is(
+  (select data from noeta.transcript('w1')), '{"output": {"traceback": "mine"}, "error": {}}',
+  'only an error loses its traceback, and its line'
+);
 
 select is_empty('select * from noeta.check()', 'every promise holds');
 

@@ -18,7 +18,8 @@ def lost(then, now):
     return [
         f"{subject}{rest}\n  is now: {today.get(subject, 'gone')}"
         for subject, rest in was.items()
-        if subject not in today or not (rest == today[subject] or _has_grown(subject, rest, today[subject]))
+        if f"{subject}{rest}" not in now  # A SQL function may have gained other forms beside it.
+        and (subject not in today or not (rest == today[subject] or _has_grown(subject, rest, today[subject])))
     ]
 
 

@@ -45,7 +45,7 @@ export function conversation(taskId) {
   for (const part of [said, live, queued]) sizes.observe(part);
 
   async function refresh({ task }) {
-    const update = await get(taskPath(taskId, "transcript"), { after_seq: seq });
+    const update = await get(taskPath(taskId, "transcript"), { after_seq: seq, pending: true });
     for (const entry of update.entries) {
       seq = entry.seq;
       if (entry.role === "rewind") forget(entry.data.before_seq);
@@ -55,6 +55,9 @@ export function conversation(taskId) {
         heard = Math.max(heard, entry.data.inbox_seq);
         unheard.get(entry.data.inbox_seq)?.remove();
       }
+    }
+    for (const message of update.pending.queued) {
+      if (message.inbox_seq) showSent(message.inbox_seq, message.text);
     }
     chat ||= task.arms.some(({ on }) => on === "input");
     // Only an agent logs what it has read. For any other task, a message is done with once it is taken.

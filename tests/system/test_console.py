@@ -256,6 +256,8 @@ def test_a_conversation_streams_and_can_be_steered_stopped_and_cancelled(visit, 
         page.get_by_label("Message", exact=True).fill(message)
         page.keyboard.press(key)
         expect(page.locator(".pending").last).to_contain_text(message)
+    page.reload()
+    expect(page.locator(".pending p")).to_have_text(["Later.", "At once."])
     button(page, "Stop turn").click()
     until(lambda: client.task("t").inbox_seq == 3)
     for choice in ["Keep it", "Cancel task"]:

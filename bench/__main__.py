@@ -38,7 +38,7 @@ GROWTH = [
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(["peers", SNAPSHOT, *GROWTH]))
 def main(names):
-    """Run the benchmarks NAMES, or all of them, which takes about 50 minutes."""
+    """Run the benchmarks NAMES, or all of them, which takes over an hour."""
     for name in names or ["peers", SNAPSHOT, *GROWTH]:
         click.secho(f"\n{name}", bold=True)
         if name == "peers":

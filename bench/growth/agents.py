@@ -56,7 +56,7 @@ def agents(rig):
         figures["agents streaming at once"] = rig.value("select count(*) from noeta.tasks where status = 'running'")
         lags = []
         for entry in rig.client.watch_transcript(ids[AGENTS // 2]):
-            if entry.role == "live":
+            if entry.role == "live" and entry.text:
                 lags.append(time.time() - float(entry.text.split()[-1]))
                 memory = worker.memory_info().rss
         seconds = rig.seconds_to_end(ids, since)

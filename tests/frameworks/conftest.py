@@ -1,8 +1,13 @@
-"""A test that takes `rig` runs for each rig_*.py here, and names the `feature` of rig.FEATURES that it shows."""
+"""A test that takes `rig` or `stage` runs for each rig_*.py here, and names the `feature` that it shows."""
+
+from contextlib import AsyncExitStack
 
 import pytest
 
-from tests.frameworks import rig as rigs
+pytest.register_assert_rewrite("tests.frameworks.stage")
+
+from tests.frameworks import rig as rigs  # noqa: E402
+from tests.frameworks.stage import Stage  # noqa: E402
 
 
 def pytest_configure(config):
@@ -19,3 +24,9 @@ def pytest_generate_tests(metafunc):
         marks = [pytest.mark.xfail(reason=rig.UNSUPPORTED[it], strict=True) for it in features if it in rig.UNSUPPORTED]
         cases.append(pytest.param(rig, id=name, marks=marks))
     metafunc.parametrize("rig", cases)
+
+
+@pytest.fixture
+async def stage(rig, dsn):
+    async with AsyncExitStack() as stack:
+        yield Stage(rig, dsn, stack)

@@ -28,6 +28,7 @@ GROWTH = [
     "agents",
     "compaction",
     "turns",
+    "frameworks",
     "console",
     "finding",
     "upgrade",

@@ -18,6 +18,8 @@ Json = dict[str, Any]
 #: The types of the events that this module makes.
 TYPES = frozenset(("MessageAdded", "ModelReplied", "ToolFinished", "TurnEnded", "UsageRecorded"))
 
+USAGE_KEYS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+
 # The kernel's limit for an event, less room for the fields around its data.
 _MAX_BYTES = 8 * 1024 * 1024 - 1024
 
@@ -117,6 +119,14 @@ class Conversation:
         if self._claim is None or self._activity is None:
             raise RuntimeError("live text belongs to an activity, so this needs Conversation(claim, activity)")
         self._claim.stream(self._activity, text, thinking=thinking)
+
+
+def add_usage(total: dict[str, int], more: Any) -> None:
+    """A child can be any handler, and report anything."""
+    if isinstance(more, dict):
+        for key in USAGE_KEYS:
+            if type(more.get(key)) is int and more[key] >= 0:
+                total[key] = total.get(key, 0) + more[key]
 
 
 def _call(call: Mapping[str, Any]) -> Json:

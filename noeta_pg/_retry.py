@@ -11,6 +11,11 @@ from noeta_pg.errors import InvalidArgument, NonRetryable
 
 _AN_HOUR = timedelta(hours=1)
 
+#: The longest pause before an agent calls a provider, or makes its deps, again.
+MAX_BACKOFF = timedelta(minutes=5)
+#: Errors of an agent's deps that come of the task's context, or of a bug, and so will not pass.
+LASTING = (NonRetryable, LookupError, TypeError, ValueError, AttributeError)
+
 
 @dataclass(frozen=True)
 class Retry:
@@ -55,6 +60,12 @@ class Doubling(Retry):
     """That of a step's own `retries` and `backoff`."""
 
     _jitter = 0
+
+
+def backoff_after(failures: int, backoff: timedelta) -> timedelta:
+    """The jitter keeps the tasks that one outage hit from all coming back at once."""
+    pause: timedelta = min(backoff * 2 ** min(failures, 20), MAX_BACKOFF) * random.uniform(1, 1.25)
+    return pause
 
 
 def _holds(error: BaseException, classes: tuple[type[BaseException], ...]) -> bool:

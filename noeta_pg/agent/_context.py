@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_ai.models import Model
 
 from noeta_pg import _json
+from noeta_pg._conversation import add_usage
 from noeta_pg._durations import When, deadline
 from noeta_pg._handler import Event, Handler
 from noeta_pg._steps import stable_id
@@ -18,7 +19,7 @@ from noeta_pg.agent._deps import Deps, resolved
 from noeta_pg.agent._fold import INHERIT
 from noeta_pg.agent._plugin import ModelCall, Plugin
 from noeta_pg.agent._rate_limit import Throttles
-from noeta_pg.agent._state import Call, Json, State, Usage, add_usage
+from noeta_pg.agent._state import Call, Json, State, Usage
 from noeta_pg.client import AsyncClient
 from noeta_pg.errors import ClaimLost, InvalidArgument
 from noeta_pg.worker import Claim, KeptClaim

@@ -8,13 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from noeta_pg._handler import Event
+from noeta_pg._redaction import Redaction
+from noeta_pg._retry import LASTING, backoff_after
 from noeta_pg._steps import call
 from noeta_pg.agent._changes import attempt
 from noeta_pg.agent._next import TurnFailed, waits_of
-from noeta_pg.agent._redaction import Redaction
-from noeta_pg.agent._retries import backoff_after
 from noeta_pg.agent._state import State
-from noeta_pg.errors import NonRetryable
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
     from noeta_pg.agent._context import PluginContext
 
 log = logging.getLogger("noeta_pg.agent")
-
-#: Errors that come of the task's context, or of a bug, and so will not pass.
-_LASTING = (NonRetryable, LookupError, TypeError, ValueError, AttributeError)
 
 
 class Deps:
@@ -64,11 +60,11 @@ class Deps:
             log.warning("the deps of task %r could not be made", ctx.task_id, exc_info=error)
             failure = {"error": {**self.redaction.describe(error), "traceback": ""}, "retry_at": None}
             failures = state.deps_failures % (agent._retries + 1)  # Once it has given up, it starts afresh.
-            if not isinstance(error, _LASTING) and failures < agent._retries:
+            if not isinstance(error, LASTING) and failures < agent._retries:
                 retry_at = (self._claim.now() + backoff_after(failures, agent._backoff)).isoformat()
                 await self._wait(retry_at, Event("DepsFailed", {**failure, "retry_at": retry_at}))
                 return
-            if not isinstance(error, _LASTING):
+            if not isinstance(error, LASTING):
                 await self._claim.append(Event("DepsFailed", failure))
         self.redaction.learn(self._value)
         self.settled = True

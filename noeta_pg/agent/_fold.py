@@ -5,9 +5,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from noeta_pg._conversation import add_usage
 from noeta_pg._handler import Event
 from noeta_pg.agent._refusals import without
-from noeta_pg.agent._state import Call, Json, Queued, State, Turn, add_usage
+from noeta_pg.agent._state import Call, Json, Queued, State, Turn
 
 #: The signal with which a parent hands its remembered decisions to a new child.
 INHERIT = "core/always"

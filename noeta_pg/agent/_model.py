@@ -26,13 +26,15 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse, 
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
 
+from noeta_pg._conversation import add_usage
+from noeta_pg._retry import MAX_BACKOFF
 from noeta_pg._steps import in_thread
 from noeta_pg.agent._messages import adapt_ids
 from noeta_pg.agent._plugin import ModelCall
 from noeta_pg.agent._prices import spent_on
 from noeta_pg.agent._rate_limit import Throttles
-from noeta_pg.agent._retries import MAX_BACKOFF, pause_before_retry, without_sdk_retries
-from noeta_pg.agent._state import CUT_OFF, Json, add_usage
+from noeta_pg.agent._retries import pause_before_retry, without_sdk_retries
+from noeta_pg.agent._state import CUT_OFF, Json
 
 # A model has a pool of HTTP connections, which is worth keeping, and belongs to one event loop.
 _by_name: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Model]] = weakref.WeakKeyDictionary()

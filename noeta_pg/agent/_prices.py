@@ -9,7 +9,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.usage import RequestUsage
 
-from noeta_pg.agent._state import USAGE_KEYS
+from noeta_pg._conversation import USAGE_KEYS
 
 
 def spent_on(response: ModelResponse) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic_ai.models import Model
 
+from noeta_pg._conversation import add_usage
 from noeta_pg._handler import Event
 from noeta_pg.agent import _budget, _model, _output, _refusals
 from noeta_pg.agent._deps import Deps, resolved
@@ -16,7 +17,7 @@ from noeta_pg.agent._next import TurnFailed
 from noeta_pg.agent._plugin import ModelCall
 from noeta_pg.agent._rate_limit import Throttles
 from noeta_pg.agent._retries import pause_before_retry
-from noeta_pg.agent._state import CUT_OFF, Json, Queued, State, Turn, Usage, add_usage
+from noeta_pg.agent._state import CUT_OFF, Json, Queued, State, Turn, Usage
 from noeta_pg.worker import Claim
 
 if TYPE_CHECKING:

@@ -1,6 +1,5 @@
 """When to call a provider again, for the built-in agents and for DurableAgent alike."""
 
-import random
 from datetime import timedelta
 
 from pydantic_ai import exceptions
@@ -8,7 +7,8 @@ from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-MAX_BACKOFF = timedelta(minutes=5)
+from noeta_pg._retry import backoff_after
+
 _MAX_RETRY_AFTER = 24 * 3600
 _FINAL_STATUSES = set(range(400, 500)) - {408, 409, 429}
 
@@ -36,12 +36,6 @@ def pause_before_retry(error: BaseException, failures: int, retries: int, backof
     if least is None or failures >= retries:
         return None
     return max(least, backoff_after(failures, backoff))
-
-
-def backoff_after(failures: int, backoff: timedelta) -> timedelta:
-    """The jitter keeps the tasks that one outage hit from all coming back at once."""
-    pause: timedelta = min(backoff * 2 ** min(failures, 20), MAX_BACKOFF) * random.uniform(1, 1.25)
-    return pause
 
 
 def least_pause(error: BaseException) -> timedelta | None:

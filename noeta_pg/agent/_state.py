@@ -6,8 +6,6 @@ from typing import Any, Literal
 Json = dict[str, Any]
 Usage = dict[str, int]
 
-USAGE_KEYS = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-
 CUT_OFF = "the reply was cut off at the limit on its tokens: raise max_tokens in model_settings"
 
 
@@ -146,11 +144,3 @@ class State:
     #: Events that `on_event` has yet to see, as [type, data, seq].
     for_hooks: list[list[Any]] = field(default_factory=list)
     plugins: dict[str, Any] = field(default_factory=dict)
-
-
-def add_usage(total: Usage, more: Any) -> None:
-    """A child can be any handler, and report anything."""
-    if isinstance(more, dict):
-        for key in USAGE_KEYS:
-            if type(more.get(key)) is int and more[key] >= 0:
-                total[key] = total.get(key, 0) + more[key]

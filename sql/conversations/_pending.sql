@@ -52,7 +52,7 @@ begin
     into retry_at from noeta._event e
     where e.task_id = task.task_id and e.type in (
       'ModelFailed', 'ModelDelayed', 'DepsFailed', 'ModelCalled', 'ModelReplied', 'ToolStarted', 'TurnEnded',
-      'TaskRewound', 'TaskRetried'
+      'TaskRewound', 'TaskRetried', 'turn/began'
     )
     order by e.seq desc limit 1;
   end if;

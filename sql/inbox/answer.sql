@@ -23,7 +23,8 @@ returns the first one''s seq.
   call, allow it with the `data` `{"arguments": {...}}`.
 - A question takes `data`: `{"answers": {"<id>": {"selected": ["<label>"], "other": "<text>"}}}`, with every question
   answered. A plain JSON string answers a single question, and selects the option that has that label, if one does.
-  The item''s `answers` field holds the full form either way.
+  The item''s `answers` field holds the full form either way. A single question whose detail has `"free": true` also
+  takes any other JSON but null.
 
 The item records the database role as its `sender`. An application that answers for its users names them in
 `on_behalf_of`, which is recorded as given.

@@ -11,6 +11,9 @@ declare
 begin
   if jsonb_typeof(data) = 'string' and jsonb_array_length(questions) = 1 then
     answers := jsonb_build_object(questions -> 0 ->> 'id', data);
+  elsif request.detail -> 'free' = 'true' and jsonb_array_length(questions) = 1 and jsonb_typeof(data) <> 'null'
+    and data -> 'answers' -> (questions -> 0 ->> 'id') is null then
+    answers := jsonb_build_object(questions -> 0 ->> 'id', jsonb_build_object('other', data::text));
   elsif jsonb_typeof(data -> 'answers') = 'object' then
     answers := noeta._object(id, 'data', data, '{answers}') -> 'answers';
   else

@@ -14,7 +14,6 @@ from urllib.parse import quote, quote_plus
 from pydantic import Secret, SecretBytes, SecretStr
 
 from noeta_pg import _failure
-from noeta_pg.agent._state import Json
 from noeta_pg.errors import InvalidArgument
 
 log = logging.getLogger("noeta_pg.agent")
@@ -62,12 +61,17 @@ class Redaction:
             return tuple(map(self._scrub_data, data)) if isinstance(data, tuple) else list(map(self._scrub_data, data))
         return self.scrub(data) if isinstance(data, str) else data
 
-    def describe(self, error: BaseException) -> Json:
+    def describe(self, error: BaseException) -> dict[str, Any]:
         """A traceback repeats the message, and those of its causes, so with `redact` only the worker's log has one."""
         described = _failure.describe(error)
         if self._redact:
             described |= {"message": _failure.shorten(self._redacted(error), 20_000), "traceback": ""}
         return {key: self.scrub(text) for key, text in described.items()}
+
+    def describe_fully(self, error: BaseException) -> dict[str, Any]:
+        """With what it takes to raise the exception again. With `redact`, that is only its class."""
+        full = _failure.describe_fully(error, with_parts=not self._redact)
+        return {**self.scrub_data(full), **self.describe(error), **({"attributes": {}} if self._redact else {})}
 
     def named(self, error: BaseException) -> str:
         return "{type}: {message}".format(**self.describe(error))

@@ -1,0 +1,110 @@
+"""One turn, as an adapter sees it."""
+
+import copy
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from noeta_pg import _json
+from noeta_pg._attachment import Attachment
+from noeta_pg._conversation import Conversation
+from noeta_pg._steps import stable_id
+from noeta_pg.turns._answers import Answer, digest
+from noeta_pg.turns._run import Run
+from noeta_pg.turns._state import Json
+from noeta_pg.turns._step import Step
+
+if TYPE_CHECKING:
+    from noeta_pg.turns._handler import TurnHandler
+
+
+class Turn:
+    """What `TurnHandler.run` gets. Call its methods on the worker's loop."""
+
+    def __init__(self, handler: "TurnHandler", run: Run) -> None:
+        state, claim = run.state, run.claim
+        assert state.turn
+        self.task_id = claim.task_id
+        self.tenant = claim.tenant
+        self.context = claim.context
+        self.chat = handler.chat
+        self.input: Any = copy.deepcopy(state.input)
+        self.deps: Any = None
+        #: The seq of its first message.
+        self.began = state.turn.began
+        #: The same, or the seq of the `retry` that opened it again.
+        self.attempt = state.turn.attempt
+        #: The entries from the last answered turn up to the start of this attempt.
+        self.messages: list[Json] = copy.deepcopy(state.messages[: state.turn.given])
+        #: JSON data that lasts from turn to turn. What is assigned is logged with the next commit.
+        self.memory: MutableMapping[str, Any] = run.memory
+        #: For entries that belong to no step. They too are logged with the next commit.
+        self.conversation = run.conversation
+
+        self._handler = handler
+        self._run = run
+        self._progress = state.turn
+        self._uses = Counter[str]()
+
+    async def step(
+        self,
+        key: str,
+        work: Callable[[Conversation], Awaitable[Any]],
+        *,
+        name: str | None = None,
+        effect: bool = True,
+        supplied: Callable[[Conversation, Any], Any] | None = None,
+        transient: Callable[[Exception], float | None] | None = None,
+    ) -> Any:
+        """Return the JSON data that `work(conversation)` returns, or raise what it raises, once for this turn.
+
+        Each further use of a key in one run is a step of its own. A crash in an `effect` stops the task, and
+        `supplied(conversation, data)` makes its value of a result that a person gives. Any other step runs again, as it
+        also does after an error for which `transient` returns the least seconds to wait.
+        """
+        self._uses[key] += 1
+        handler, run = self._handler, self._run
+        id = stable_id("", json.dumps([self.began, key, self._uses[key]]))  # The same in a fork.
+        name = "".join(filter(str.isprintable, run.redaction.scrub(name or key)))[:100].strip() or "step"
+        step = Step(run, self._progress, id, name, effect, handler.chat, handler._retries, handler._backoff)
+        return await step.result(work, supplied, transient)
+
+    async def ask(self, requests: Mapping[str, Mapping[str, Any]]) -> dict[str, Answer]:
+        """Open a request for each detail, and return the answers, by the same keys, in the run that has them all."""
+        run, answers = self._run, {}
+        if not run.can_block:
+            raise RuntimeError("a step that is an effect cannot wait for a person: ask before or after it")
+        for key, given in requests.items():
+            detail = json.loads(_json.dumps(run.redaction.scrub_data(dict(given)), "a request's detail"))
+            standing = None if "questions" in detail else run.state.always.get(detail.get("tool", ""))
+            if (item := self._progress.answers.get(digest(key, detail))) is not None:
+                answers[key] = Answer(item["decision"] != "deny", copy.deepcopy(item["data"]), item["answers"])
+            elif standing:
+                answers[key] = Answer(standing == "allow")
+            else:
+                run.requests[digest(key, detail)] = detail
+        if len(answers) < len(requests):
+            await run.block()
+        return answers
+
+    async def commit(self) -> None:
+        """Log what `memory` and `conversation` have been given. The start and the end of a step do that too."""
+        await self._run.commit()
+
+    async def read(self, reference: Mapping[str, Any]) -> bytes:
+        """Return the bytes of one of the task's files."""
+        [row] = await self._run.claim._read("select noeta.attachment(%s, %s) as data", [self.task_id, reference["id"]])
+        return bytes(row["data"])
+
+    async def attach(self, file: Attachment) -> Json:
+        """Store a file with the task, and return its reference."""
+        arguments = [self.task_id, file.data, file.media_type, file.name]
+        [row] = await self._run.claim._read("select noeta.attach(%s, %b, %s, %s) as reference", arguments)
+        reference: Json = row["reference"]
+        return reference
+
+    def redact(self, error: BaseException) -> str:
+        """Return an exception's message as the log and the model may have it."""
+        message: str = self._run.redaction.describe(error)["message"]
+        return message

@@ -81,6 +81,8 @@ class Run:
         self.conversation: Conversation = _Draft(lambda event: self.entries.append(event))
         #: The requests that are to open, by their digests.
         self.requests: dict[str, Json] = {}
+        #: The arguments that people have given to calls, by the calls' ids.
+        self.edits: dict[str, Json] = {}
         self.activities: list[Activity] = []
         self.is_over = False
         #: As the state has them once the events that were taken are logged.
@@ -159,8 +161,11 @@ class Run:
             data = self.redaction.scrub_data(event.data)
             if event.type == "ModelReplied":
                 self.open_calls |= {part["call_id"]: part["name"] for part in data["parts"] if part["type"] == "call"}
-            elif event.type == "ToolFinished" and not self.open_calls.pop(data["call_id"], None):
-                continue
+            elif event.type == "ToolFinished":
+                if not self.open_calls.pop(data["call_id"], None):
+                    continue
+                if (edit := self.edits.pop(data["call_id"], None)) is not None:
+                    data = {**data, "arguments": edit}
             events.append(Event(event.type, data))
         if with_memory and (changes := self.memory.take_changes()):
             events += packed("turn/remembered", changes)

@@ -51,7 +51,7 @@ async def allow(run, **options):
     return request
 
 
-@pytest.mark.parametrize("value", [{"b": 1, "a": "\0 é"}, 'é"\\' * 3_000_000], ids=["order and NUL", "over 8 MiB"])
+@pytest.mark.parametrize("value", [{"b": 1, "a": "\0 é"}, 'é"\\' + "x" * 8_500_000], ids=["order and NUL", "over 8 MiB"])
 async def test_a_record_and_the_memory_come_back_as_they_were(start, value):
     calls = []
 

@@ -123,9 +123,8 @@ def _retried(state: State, data: Json) -> None:
     state.cancel, state.stopped, state.unanswered = None, False, None
     if old:
         records = {id: record for id, record in old.records.items() if id not in old.last_failed}
-        state.turn = Progress(
-            old.began, state.seq, old.names, len(state.messages), records=records, answers=old.answers
-        )
+        turn = state.turn = Progress(old.began, state.seq, old.names, len(state.messages))
+        turn.records, turn.answers, turn.has_effects = records, old.answers, old.has_effects
 
 
 def _close_calls(state: State) -> None:
@@ -194,7 +193,12 @@ def _began(state: State, data: Json) -> None:
     turn.last_failed = []
     turn.setbacks.pop("deps", None)
     if data["effect"]:
-        turn.effects[data["id"]] = {"name": data["name"]}
+        turn.effects[data["id"]], turn.has_effects = {"name": data["name"]}, True
+
+
+def _withheld(state: State, data: Json) -> None:
+    turn = _turn(state)
+    turn.withheld, turn.attempt, turn.records = data["seqs"], state.seq, {}
 
 
 def _finished(state: State, data: Json) -> None:
@@ -239,6 +243,7 @@ _CHANGES: dict[str, Callable[[State, Any], object]] = {
     "TurnEnded": _turn_ended,
     "ModelFailed": _set_back,
     "DepsFailed": _set_back,
+    "MessagesWithheld": _withheld,
     "turn/began": _began,
     "turn/finished": _finished,
     "turn/asked": _asked,

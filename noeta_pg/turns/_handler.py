@@ -18,7 +18,7 @@ from noeta_pg._redaction import Redaction
 from noeta_pg._retry import LASTING, backoff_after
 from noeta_pg._steps import call
 from noeta_pg.errors import ClaimLost, NeedsHuman, TaskCancelled
-from noeta_pg.turns import _answers, _fold
+from noeta_pg.turns import _answers, _fold, _refusals
 from noeta_pg.turns._memory import as_text
 from noeta_pg.turns._run import Run
 from noeta_pg.turns._state import Json, Progress, State
@@ -118,7 +118,10 @@ class TurnHandler(Handler[State]):
             except Exception as error:  # It costs the turn, not the conversation.
                 log.warning("a turn of task %r fails", claim.task_id, exc_info=not isinstance(error, NeedsHuman))
                 code = "deps_error" if self._deps and held.run and not held.deps else "error"
-                await self._end_turn(claim, held, "failed", {"code": code, **held.redaction.describe(error)})
+                if code == "error" and not turn.requests and (seqs := _refusals.to_withhold(state)):
+                    await claim.append(Event("MessagesWithheld", {"seqs": seqs}))
+                else:
+                    await self._end_turn(claim, held, "failed", {"code": code, **held.redaction.describe(error)})
 
     async def _between_turns(self, state: State, claim: Claim) -> None:
         first, last = next((queued for queued in state.queue if not queued.quiet), None), state.last_turn
@@ -194,6 +197,8 @@ class TurnHandler(Handler[State]):
         if outcome == "interrupted" and (text := "".join(t for each in run.activities for t in each.text)).strip():
             run.entries.append(Event("ModelReplied", {"parts": [{"type": "text", "text": text}], "interrupted": True}))
         events += run.take_events(with_memory=False)
+        if outcome == "answered" and state.turn.withheld:
+            events.append(Event("core/notice", {"origin": "agent", "text": _refusals.NOTICE}))
 
         usage = dict(state.turn.usage)
         for event in events:

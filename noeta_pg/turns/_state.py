@@ -25,6 +25,9 @@ class Progress:
     names: list[int] = field(default_factory=list)
     #: How many of the state's messages were there when this attempt began.
     given: int = 0
+    #: The seqs of those that this attempt leaves out.
+    withheld: list[int] = field(default_factory=list)
+    has_effects: bool = False
     stopping: bool = False
     usage: dict[str, int] = field(default_factory=dict)
 

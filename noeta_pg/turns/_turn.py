@@ -11,6 +11,7 @@ from noeta_pg._attachment import Attachment
 from noeta_pg._conversation import Conversation
 from noeta_pg._steps import stable_id
 from noeta_pg.turns._answers import Answer, digest
+from noeta_pg.turns._refusals import without
 from noeta_pg.turns._run import Run
 from noeta_pg.turns._state import Json
 from noeta_pg.turns._step import Step
@@ -33,10 +34,10 @@ class Turn:
         self.deps: Any = None
         #: The seq of its first message.
         self.began = state.turn.began
-        #: The same, or the seq of the `retry` that opened it again.
+        #: The same, or the seq at which it began again.
         self.attempt = state.turn.attempt
         #: The entries from the last answered turn up to the start of this attempt.
-        self.messages: list[Json] = copy.deepcopy(state.messages[: state.turn.given])
+        self.messages: list[Json] = copy.deepcopy(without(state.messages[: state.turn.given], state.turn.withheld))
         #: JSON data that lasts from turn to turn. What is assigned is logged with the next commit.
         self.memory: MutableMapping[str, Any] = run.memory
         #: For entries that belong to no step. They too are logged with the next commit.

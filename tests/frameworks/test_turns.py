@@ -51,7 +51,9 @@ async def allow(run, **options):
     return request
 
 
-@pytest.mark.parametrize("value", [{"b": 1, "a": "\0 é"}, 'é"\\' + "x" * 8_500_000], ids=["order and NUL", "over 8 MiB"])
+@pytest.mark.parametrize(
+    "value", [{"b": 1, "a": "\0 é"}, 'é"\\' + "x" * 8_500_000], ids=["order and NUL", "over 8 MiB"]
+)
 async def test_a_record_and_the_memory_come_back_as_they_were(start, value):
     calls = []
 
@@ -257,6 +259,20 @@ async def test_deps_are_retried_and_their_secrets_stay_out_of_the_log(start):
     with pytest.raises(TaskFailed, match="redacted"):
         await run.result("t")
     assert "very-secret" not in repr(await run.events("t"))
+
+
+async def test_a_message_that_is_refused_does_not_fail_later_turns(start):
+    async def turn(turn):
+        texts = [message["text"] for message in turn.messages]
+        refuses = "bad" in texts or texts[-1] == "outage"
+        return await turn.step("model", returning(ValueError("refused") if refuses else texts), effect=False)
+
+    run = await start(turn, "bad", chat=True)
+    for text in ["good", "outage", "well?"]:
+        await run.say("t", text)
+    ended = await run.logged("t", "TurnEnded", 4)
+    assert [turn.get("output") for turn in ended] == [None, ["good"], None, ["outage", "well?"]]
+    assert [entry.role for entry in await run.transcript("t")].count("notice") == 1
 
 
 async def test_an_unattended_task_cannot_ask(start):

@@ -1,15 +1,16 @@
 """Puts the console's parts together."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 
 from fastapi import Depends, FastAPI, Request
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from noeta_pg.client import AsyncClient
+from noeta_pg.client._arguments import HasKind, kind_of
 from noeta_pg.console import (
     _attachments,
     _back,
@@ -22,6 +23,8 @@ from noeta_pg.console import (
     _streams,
     _throttles,
 )
+from noeta_pg.console._chat import _routes as _chat
+from noeta_pg.console._chat._visit import OptionsOf, Policy, UserOf, require_user
 from noeta_pg.console._context import Context, TenantOf
 from noeta_pg.console._guard import Guard, require_token
 from noeta_pg.console._paths import KeepSlashesInIds
@@ -52,28 +55,9 @@ def create_app(
     """
     if token is not None and not (token and token.isascii() and token.isprintable() and " " not in token):
         raise InvalidArgument("the console's token must be printable ASCII with no spaces, and not empty")
-    if not (tenant is None or callable(tenant)):
-        raise InvalidArgument(f"tenant must be a function of the request, not {type(tenant).__name__}")
-    context = Context(Store(dsn, listen_dsn), AsyncClient(dsn, listen_dsn=listen_dsn), token, read_only, user, tenant)
-
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with context.store, context.sender:
-            yield
-
-    app = FastAPI(
-        title="noeta-pg",
-        version=version("noeta-pg"),
-        openapi_url="/api/openapi.json",
-        docs_url=None,  # Those pages load their scripts from outside.
-        redoc_url=None,
-        generate_unique_id_function=lambda route: route.name,
-        exception_handlers=_errors.HANDLERS,
-        lifespan=lifespan,
-    )
-    app.state.context = context
+    app = _bare_app(dsn, listen_dsn, token, read_only, user, tenant, "/api/openapi.json")
     guarded = [] if token is None else [Depends(require_token)]
-    parts = [_reading, _streams, _sending, _attachments, _back, _schedules, _throttles]
+    parts = [_reading, _streams, _sending, _attachments, _back, _schedules, _throttles, _chat]
     for part in [*parts, _erasing] if erasing else parts:
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
@@ -88,4 +72,66 @@ def create_app(
     app.add_middleware(KeepSlashesInIds)
     app.add_middleware(_attachments.LimitBodies, most=_MAX_BODY)
     app.add_middleware(Guard, read_only=read_only)
+    return app
+
+
+def create_chat_app(
+    dsn: str | None = None,
+    *,
+    kinds: Iterable[str | HasKind],
+    user: UserOf,
+    tenant: TenantOf | None = None,
+    options: OptionsOf | None = None,
+    listen_dsn: str | None = None,
+) -> FastAPI:
+    """Return the routes for chat front ends alone, to mount for a product's end users.
+
+    `user(request)` names whoever is signed in, or returns None. They reach only the conversations of these `kinds`
+    whose label `user` is that name, as it is of those that they start. `tenant(request)` confines them to a tenant too.
+    `options(request, kind)` returns the options that a new conversation is started with, and may add a `queue`. All
+    three may be async.
+    """
+    if isinstance(kinds, str) or not isinstance(kinds, Iterable):
+        raise InvalidArgument(f"kinds must be a list of kinds, not {type(kinds).__name__}")
+    if not (callable(user) and (options is None or callable(options))):
+        raise InvalidArgument("user and options must be functions of the request")
+    _chat.load_protocols()
+    app = _bare_app(dsn, listen_dsn, None, False, None, tenant, None)
+    app.state.policy = Policy(frozenset(str(kind_of(kind)) for kind in kinds), user, options)
+    app.include_router(_chat.router, prefix="/api", dependencies=[Depends(require_user)])
+    app.add_middleware(KeepSlashesInIds)
+    app.add_middleware(RequestBodyLimitMiddleware, _MAX_BODY)
+    app.add_middleware(Guard, read_only=False)
+    return app
+
+
+def _bare_app(
+    dsn: str | None,
+    listen_dsn: str | None,
+    token: str | None,
+    read_only: bool,
+    user: Callable[[Request], str | None] | None,
+    tenant: TenantOf | None,
+    openapi_url: str | None,
+) -> FastAPI:
+    if not (tenant is None or callable(tenant)):
+        raise InvalidArgument(f"tenant must be a function of the request, not {type(tenant).__name__}")
+    context = Context(Store(dsn, listen_dsn), Store(dsn, listen_dsn), token, read_only, user, tenant)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with context.store, context.sender:
+            yield
+
+    app = FastAPI(
+        title="noeta-pg",
+        version=version("noeta-pg"),
+        openapi_url=openapi_url,
+        docs_url=None,  # Those pages load their scripts from outside.
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers=_errors.HANDLERS,
+        lifespan=lifespan,
+    )
+    app.state.context = context
     return app

@@ -23,6 +23,10 @@ _PATIENCE_SECONDS = 60
 # What curl and a form send by default. Neither is the type of a file.
 _FORMS = ("", "application/x-www-form-urlencoded", "multipart/form-data")
 _BYTES: dict[str, Any] = {"schema": {"type": "string", "format": "binary"}}
+DOWNLOAD: dict[str, Any] = {
+    "response_class": Response,
+    "responses": {200: {"content": {"application/octet-stream": _BYTES}, "description": "The file's bytes."}},
+}
 
 Name = Annotated[str | None, Query(description="The file's name.", max_length=1024)]
 
@@ -35,7 +39,8 @@ class LimitBodies:
         self._limited = RequestBodyLimitMiddleware(app, most)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._app if scope.get("path", "").endswith("/attach") else self._limited)(scope, receive, send)
+        is_file = re.search(rb"/api/tasks/[^/]+/attach$", scope.get("raw_path") or scope.get("path", "").encode())
+        await (self._app if is_file else self._limited)(scope, receive, send)
 
 
 @router.post(
@@ -53,11 +58,7 @@ async def attach(console: Console, task_id: TaskId, request: Request, name: Name
         return await console.sender.attach(task_id, file)
 
 
-@router.get(
-    "/tasks/{task_id}/attachment",
-    response_class=Response,
-    responses={200: {"content": {"application/octet-stream": _BYTES}, "description": "The file's bytes."}},
-)
+@router.get("/tasks/{task_id}/attachment", **DOWNLOAD)
 async def attachment(console: Console, task_id: TaskId, id: str, name: Name = None) -> Response:
     """Download a task's file, by the `id` in its reference."""
     headers = {

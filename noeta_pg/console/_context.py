@@ -8,7 +8,7 @@ from uuid import UUID
 
 from fastapi import Depends, HTTPException, Request, Response
 
-from noeta_pg.client import AsyncClient, _tenants
+from noeta_pg.client import _tenants
 from noeta_pg.console._store import Store
 from noeta_pg.errors import InvalidArgument
 
@@ -19,7 +19,7 @@ TenantOf = Callable[[Request], str | UUID | Awaitable[str | UUID | None] | None]
 class Context:
     store: Store
     #: Apart from the store, so that deliveries which wait for a locked row hold up no reader.
-    sender: AsyncClient
+    sender: Store
     token: str | None
     read_only: bool
     user: Callable[[Request], str | None] | None

@@ -1,10 +1,13 @@
 """A task's id as one segment of a path, whatever is in it."""
 
+import re
 from typing import Annotated
 from urllib.parse import unquote
 
 from fastapi import Depends, Path
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+_OURS = re.compile(rb".*/api/(?:tasks|chat|ag-ui)/(.*)", re.DOTALL)
 
 
 class KeepSlashesInIds:
@@ -15,8 +18,8 @@ class KeepSlashesInIds:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Only our own part of the path: a host application may have rewritten what comes before it.
-        _, ours, rest = (scope.get("raw_path") or b"").rpartition(b"/api/tasks/")
-        if ours and b"%" in rest and scope["path"].endswith(decoded := unquote(rest)):
+        rest = ours[1] if (ours := _OURS.fullmatch(scope.get("raw_path") or b"")) else b""
+        if b"%" in rest and scope["path"].endswith(decoded := unquote(rest)):
             segments = (unquote(segment).replace("%", "%25").replace("/", "%2F") for segment in rest.split(b"/"))
             scope = {**scope, "path": scope["path"].removesuffix(decoded) + "/".join(segments)}
         await self._app(scope, receive, send)

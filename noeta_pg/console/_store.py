@@ -46,6 +46,12 @@ class Store(AsyncClient):
                 result = await run(plan, conn, own=False, tenant=self._tenant)
         return result
 
+    async def transact(self, plan: Plan[T]) -> T:
+        """Run a plan's statements all or none. Each sees what was committed while the one before waited for a lock."""
+        async with self._connection() as conn, conn.transaction():
+            await conn.execute("set transaction isolation level read committed", prepare=False)
+            return await run(plan, conn, own=False, tenant=self._tenant)
+
     async def value(self, query: str, *arguments: object) -> str:
         return await self.read(_value(query, arguments))
 

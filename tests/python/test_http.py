@@ -77,7 +77,7 @@ async def messages(response):
 async def test_every_route_but_the_page_and_the_description_needs_the_token(http, db):
     claimed(db)(**APPROVAL)
     described = (await http.get("/api/openapi.json")).json()["paths"]
-    routes = [(method, path.format(task_id="t")) for path in described for method in described[path]]
+    routes = [(method, path.format(task_id="t", kind="k", id="f")) for path in described for method in described[path]]
     routes += [
         ("get", f"/ui/{name}?task_id=t")
         for name in ["session", "changes", "attention", "fate", "charts", "task", "inbox"]
@@ -193,7 +193,7 @@ async def test_read_only_refuses_every_verb(dsn, db):
 
 async def test_replies_are_as_the_description_says(http, db):
     append = claimed(db)
-    append({"type": "core/notice", "data": {"text": "Hello"}}, **APPROVAL)
+    append(*({"type": type, "data": {"text": "Hello"}} for type in ("MessageAdded", "core/notice")), **APPROVAL)
     db.execute("select noeta.schedule('s', 'k', '@daily')")
     description = (await http.get("/api/openapi.json")).json()
     bodies = {
@@ -214,8 +214,9 @@ async def test_replies_are_as_the_description_says(http, db):
     }
     operations = [(method, path, each) for path, item in description["paths"].items() for method, each in item.items()]
     for method, path, operation in sorted(operations, key=lambda each: (each[0], each[1])):
-        if not path.endswith("stream"):
-            reply = await http.request(method, path.format(task_id="t"), json=bodies.get(operation["operationId"]))
+        if not path.endswith("stream") and operation["operationId"] not in ("chat", "ag_ui", "chat_file"):
+            address = path.format(task_id="t", kind="k")
+            reply = await http.request(method, address, json=bodies.get(operation["operationId"]))
             shape = operation["responses"]["200" if reply.is_success else "4XX"]["content"]["application/json"]
             assert reply.json() or operation["operationId"] == "pause_throttle"
             assert reply.is_success or operation["operationId"] in ("resume", "retry", "rewind", "call", "attachment")

@@ -83,8 +83,22 @@ REFUSED = {
 # These touch no task.
 NEUTRAL = {"grant_access", "revoke_access", "matches_wake", "next_run", "queue_channel", "schema_version"}
 
+HELLO = {"id": "m", "role": "user", "content": "hello", "parts": [{"type": "text", "text": "hello"}]}
 # The query or the body of each route. Where it or the path has {task_id}, the rule is that of BY_ID; else of UNSEEING.
 ROUTES = {
+    # A first message starts a task, so its case is in test_a_chat_cannot_be_started_under_anothers_id.
+    "POST /api/chat/{kind}": [
+        {"id": "{task_id}", "answers": {"r": {"approved": True}}},
+        {"id": "{task_id}", "messages": [HELLO], "messageId": "m"},
+    ],
+    "POST /api/ag-ui/{kind}": [
+        {"threadId": "{task_id}", "runId": "1"},
+        {"threadId": "{task_id}", "runId": "1", "resume": [{"interruptId": "r", "status": "cancelled"}]},
+    ],
+    "GET /api/chat/{kind}/{task_id}": [{}],
+    "GET /api/chat/{kind}/{task_id}/files/{id}": [{}],
+    "GET /api/chat/{kind}/{task_id}/stream": [{}],
+    "POST /api/chat/{kind}/{task_id}/stop": [{}],
     "GET /api/find": [{}, {"labels": '{"all": "yes"}'}, {"tenant": "secret"}],
     "GET /api/schedules": [{}],
     "POST /api/pause_schedule": [{"name": "nightly"}],
@@ -228,7 +242,7 @@ def client_of(app):
 
 
 async def ask(http, route, case, task_id=MISSING, **options):
-    method, path = route.replace("{task_id}", task_id).split()
+    method, path = route.format(task_id=task_id, kind="k", id=hashlib.sha256(b"file").hexdigest()).split()
     given = {"params" if method == "GET" else "json": json.loads(json.dumps(case).replace("{task_id}", task_id))}
     async with asyncio.timeout(20):
         reply = await http.request(method, path, **given, **options)
@@ -248,7 +262,7 @@ async def test_no_route_shows_or_changes_what_is_anothers(request, dsn, hidden, 
             for case in cases:
                 if "{task_id}" in f"{route} {case}":
                     status, _ = unknown = await ask(http, route, case)
-                    assert status in (200, 404), (route, unknown)
+                    assert status in (200, 204, 404), (route, unknown)
                     for task_id in ("secret-asking", "secret-failed", "secret-nobody-stopped"):
                         assert await ask(http, route, case, task_id) == unknown, route
                     continue
@@ -257,6 +271,15 @@ async def test_no_route_shows_or_changes_what_is_anothers(request, dsn, hidden, 
                 status, text = await ask(http, route, case)
                 assert status == 200, (route, text)
                 assert "secret" not in text, route
+
+
+async def test_a_chat_cannot_be_started_under_anothers_id(dsn, hidden, secrets):
+    app = create_app(dsn, token=None, tenant=lambda _: "acme")
+    case = {"id": "{task_id}", "threadId": "{task_id}", "runId": "1", "messages": [HELLO]}
+    async with lifespan(app), client_of(app) as http:
+        for route in ("POST /api/chat/{kind}", "POST /api/ag-ui/{kind}"):
+            [(status, text)] = {await ask(http, route, case, task_id) for task_id in hidden}
+            assert (status, "secret" in text) == (422, False)
 
 
 def broken(request):

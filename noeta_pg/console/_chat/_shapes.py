@@ -1,0 +1,58 @@
+"""What front ends send. Only the fields that are read are named, so that a newer client's others do no harm."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic.alias_generators import to_camel
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class ChatMessage(_Shape):
+    """The AI SDK's UIMessage."""
+
+    id: str
+    role: str
+    metadata: Any = None
+    parts: list[dict[str, Any]] = []
+
+
+class ChatPost(_Shape):
+    id: str = Field(description="The task's id.")
+    messages: list[ChatMessage] = Field([], description="Only the last is needed.")
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: str | None = None
+    answers: dict[str, Any] = Field({}, description="Answers to open requests, by their ids.")
+
+
+class ChatStop(_Shape):
+    message_id: str | None = Field(None, description="The user's message whose turn is to stop.")
+
+
+class RunMessage(_Shape):
+    id: str
+    role: str
+    content: Any = None
+
+
+class RunResume(_Shape):
+    interrupt_id: str
+    status: Literal["resolved", "cancelled"]
+    payload: Any = None
+
+
+class RunProps(_Shape):
+    edit: str | None = Field(None, description="The id of the message that the last one replaces.")
+    regenerate: StrictBool = Field(False, description="Have the last message answered again.")
+
+
+class RunPost(_Shape):
+    """AG-UI's RunAgentInput."""
+
+    thread_id: str = Field(description="The task's id.")
+    run_id: str
+    messages: list[RunMessage] = []
+    resume: list[RunResume] | None = None
+    forwarded_props: RunProps | None = None

@@ -180,6 +180,17 @@ async def test_after_a_failed_turn_the_next_knows_what_its_tools_did(stage):
 
 
 @pytest.mark.feature("failures")
+async def test_a_message_that_the_provider_refuses_does_not_fail_every_later_turn(stage):
+    chat = await stage.chat(lambda seen: ProviderError(400) if any("bad" in it.text for it in seen) else echo(seen))
+    await chat.turn("one")
+    await chat.say("bad")
+    assert await chat.endings(2) == ["answered", "failed"]
+    for text in ("two", "three"):
+        await chat.turn(text)
+    assert [part.text for part in stage.model.saw[-1] if part.role == "assistant"] == ["You said: one", "You said: two"]
+
+
+@pytest.mark.feature("failures")
 async def test_without_chat_a_failed_turn_fails_the_task(stage):
     await stage.serve(stage.build(lambda seen: ProviderError(400), chat=False))
     with pytest.raises(TaskFailed, match="400"):

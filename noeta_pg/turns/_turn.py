@@ -81,7 +81,9 @@ class Turn:
             standing = None if "questions" in detail else run.state.always.get(detail.get("tool", ""))
             if (item := self._progress.answers.get(digest(key, detail))) is not None:
                 answers[key] = Answer(item["decision"] != "deny", copy.deepcopy(item["data"]), item["answers"])
-                if (edit := answers[key].arguments) is not None and detail.get("call_id") in run.open_calls:
+                # A delegate's request has the id of the call that started the delegate.
+                is_own = run.open_calls.get(detail.get("call_id", ""), False) == detail.get("tool")
+                if is_own and (edit := answers[key].arguments) is not None:
                     run.edits[detail["call_id"]] = copy.deepcopy(edit)
             elif standing:
                 answers[key] = Answer(standing == "allow")

@@ -21,7 +21,7 @@ RECORD = Path(__file__).parents[1] / "surface.txt"
 
 _ON_DEMAND = {"noeta_pg.agent.plugins": ["Mcp"], "noeta_pg.testing": ["ScriptedModel"]}
 # Users are given these, and never make one.
-_GIVEN = {"Claim", "Context", "KeptClaim", "PluginContext", "ToolContext"}
+_GIVEN = {"Claim", "Context", "KeptClaim", "PluginContext", "ToolContext", "Turn"}
 
 _FUNCTIONS = r"""
 select format('sql noeta.%s(%s) -> %s', proname, pg_get_function_arguments(oid), pg_get_function_result(oid))

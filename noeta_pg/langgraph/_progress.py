@@ -1,0 +1,134 @@
+"""How far a turn has come: its checkpoints, and what must be remembered along with them."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+
+from noeta_pg.langgraph._saver import Line, Saver
+from noeta_pg.turns import Turn
+
+ROOT: Line = (None, "")
+
+#: True in a step's work. A graph that is called there has no steps of its own to commit its checkpoints.
+in_step = ContextVar("noeta_pg.langgraph.in_step", default=False)
+
+
+@dataclass
+class Progress:
+    began: int = 0
+    attempt: int = 0
+    #: The graph ran to its end, and left no call without a result.
+    is_settled: bool = True
+    #: How many of the marks the root's checkpoint accounts for.
+    heard: int = 0
+    #: The interrupts that the graph has stopped at, and the values that it goes on with, by their ids.
+    asking: dict[str, Any] = field(default_factory=dict)
+    resume: dict[str, Any] = field(default_factory=dict)
+    #: The breakpoints that people have let it pass, and the calls that they have denied.
+    passed: list[str] = field(default_factory=list)
+    denied: list[str] = field(default_factory=list)
+    #: How often the graph has refused an answer, and why if it has just done so.
+    refusals: int = 0
+    complaint: str | None = None
+    #: Digests of the entries that earlier turns left, and which of them this attempt withholds from the model.
+    leftovers: dict[str, str] = field(default_factory=dict)
+    withheld: list[str] = field(default_factory=list)
+    #: The messages as they were before that. They come back if it does not help.
+    undo: Any = None
+
+
+class TurnSaver(Saver):
+    """Keeps only the checkpoints that a run could go on from. The log has the rest, for a rewind."""
+
+    def __init__(self, turn: Turn, serde: SerializerProtocol | None) -> None:
+        super().__init__(turn.memory, turn.task_id, serde)
+        self.progress = Progress(**turn.memory.get("progress", {}))
+        #: One for each entry since the last answered turn that the graph has been given or has made.
+        self.marks: list[str] = turn.memory.get("marks", [])
+        self._turn = turn
+        self._held: list[tuple[Any, ...]] = []
+        self._loop = asyncio.get_running_loop()
+
+    def flush(self) -> None:
+        super().flush()
+        self.codec.pool.save(self.progress.undo)
+        self._turn.memory["progress"] = vars(self.progress)
+        self._turn.memory["marks"] = self.marks
+
+    def put(self, config: RunnableConfig, *arguments: Any, **options: Any) -> RunnableConfig:
+        with self.lock:
+            saved, line = super().put(config, *arguments, **options), self.line_of(config)
+            if line == ROOT:
+                self.progress.heard = len(self.marks)
+                for each in list(self.lines):  # A namespace with a task's id in it is never used again.
+                    self.keep(each, None if ":" in each[1] else self.latest(each))
+            else:
+                self.keep(line, self.latest(line), self._as_of_root(line))
+        self._commit_soon()
+        return saved
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        # After a crash the same answers are given again. A task that had used its own would take it for its next.
+        self._held.append((config, [write for write in writes if write[0] in (INTERRUPT, RESUME)], task_id, task_path))
+        if others := [write for write in writes if write[0] not in (INTERRUPT, RESUME)]:
+            super().put_writes(config, others, task_id, task_path)
+            self._commit_soon()
+
+    async def aput(self, *arguments: Any, **options: Any) -> RunnableConfig:
+        saved = self.put(*arguments, **options)
+        if in_step.get():
+            await self._commit()
+        return saved
+
+    def end_round(self) -> None:
+        """The graph has stopped, and the answers that it was given are spent."""
+        while self._held:
+            config, writes, *task = self._held.pop(0)
+            if writes and config["configurable"]["checkpoint_id"] in self.lines.get(self.line_of(config), ()):
+                super().put_writes(config, writes, *task)
+        self.progress.resume = {}
+
+    def abandon(self) -> None:
+        """Take subgraphs back to where they were at the root's checkpoint."""
+        for line in list(self.lines):
+            self.keep(line, self._as_of_root(line))
+
+    def has_begun(self, config: RunnableConfig) -> bool:
+        """Whether a graph inside this node has a checkpoint from this run of the node."""
+        thread, namespace = self.line_of(config)
+        with self.lock:
+            outer = config["configurable"]["checkpoint_map"].values()
+            since = max((rows[id]["n"] for rows in self.lines.values() for id in outer if id in rows), default=0)
+            return any(
+                line[0] == thread and f"{line[1]}|".startswith((f"{namespace}|", f"{_lasting(namespace)}|"))
+                for line, rows in self.lines.items()
+                if any(row["n"] > since for row in rows.values())
+            )
+
+    def _as_of_root(self, line: Line) -> dict[str, Any] | None:
+        root = self.latest(ROOT)
+        return next((row for row in reversed(self.lines[line].values()) if root and row["n"] <= root["n"]), None)
+
+    def _commit_soon(self) -> None:
+        """This cannot wait for the commit: its caller may be a thread that the loop is waiting for."""
+        if in_step.get():
+            with contextlib.suppress(RuntimeError):  # A thread has outlived the worker.
+                asyncio.run_coroutine_threadsafe(self._commit(), self._loop)
+
+    async def _commit(self) -> None:
+        self.flush()
+        await self._turn.commit()
+
+
+def _lasting(namespace: str) -> str:
+    """The namespace of a subgraph that was compiled with `checkpointer=True`."""
+    return "|".join(part.partition(":")[0] for part in namespace.split("|"))

@@ -85,11 +85,16 @@ class Store(AsyncClient):
         shared.value = await self.value(query)
         shared.began, shared.took = began, time.monotonic() - began
 
-    async def changes(self, task_id: str | None = None, *, requests: bool = False) -> AsyncGenerator[None, None]:
+    async def changes(
+        self, task_id: str | None = None, *, requests: bool = False, also: anyio.Event | None = None
+    ) -> AsyncGenerator[None, None]:
         """Yield at once, when a task's log or the open requests may have changed, and every two seconds besides."""
         alarm, renew_at = Alarm(), -math.inf
         seldom = _Throttle(alarm.ring, _REQUESTS_PAUSE_SECONDS)
         wakes: dict[str, Callable[[], None]] = {}
+
+        if waiter := also and asyncio.create_task(also.wait()):
+            waiter.add_done_callback(lambda _: alarm.ring())
 
         def hear(channel: str, wake: Callable[[], None]) -> None:
             wakes[channel] = wake
@@ -110,6 +115,8 @@ class Store(AsyncClient):
                 await asyncio.sleep(_PAUSE_SECONDS)
                 await alarm.sleep(min(_POLL_SECONDS, max(renew_at - time.monotonic(), 1)))
         finally:
+            if waiter:
+                waiter.cancel()
             for channel, wake in wakes.items():
                 self._listener.remove(channel, wake)
 

@@ -186,7 +186,7 @@ async def test_read_only_refuses_every_verb(dsn, db):
     async with served(create_app(dsn, token=TOKEN, read_only=True)) as http:
         paths = (await http.get("/api/openapi.json")).json()["paths"]
         for path in [path for path in paths if "post" in paths[path]]:
-            assert (await http.post(path.format(task_id="t"))).status_code == 403
+            assert (await http.post(path.format(task_id="t", kind="k"))).status_code == 403
         assert (await http.get("/api/tasks/t")).json()["status"] == "running"
     assert inbox(db) == []
 

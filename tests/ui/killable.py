@@ -1,4 +1,4 @@
-"""An agent whose reply is different in each worker, and waits halfway."""
+"""An agent whose reply is different in each worker and waits halfway, and one whose effect never ends."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, Functi
 
 from noeta_pg import App
 from noeta_pg.agent import Agent
+from noeta_pg.testing import ScriptedModel
 
 
 async def reply(messages, info):
@@ -25,5 +26,11 @@ def look():
     return "seen"
 
 
+async def pay():
+    Path("paid").touch()
+    await asyncio.Event().wait()
+
+
 app = App()
 app.add(Agent("bot", model=FunctionModel(stream_function=reply), tools=[look]))
+app.add(Agent("payer", model=ScriptedModel(ScriptedModel.call("pay"), "I do not know."), tools=[pay]))

@@ -1,6 +1,5 @@
 """Does what a front end asks, once. Of the messages that it sends, only the last is ever believed."""
 
-import re
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
@@ -13,7 +12,7 @@ from noeta_pg._attachment import Attachment
 from noeta_pg.client import _back, _verbs
 from noeta_pg.client._plan import Plan, Query
 from noeta_pg.console._chat._reading import KEY, REPLACED, Chat
-from noeta_pg.console._chat._turns import Message, Reference, Request, Turn
+from noeta_pg.console._chat._turns import OUR_IDS, Message, Reference, Request, Turn
 from noeta_pg.console._chat._visit import Visit
 from noeta_pg.errors import InvalidArgument, LimitExceeded
 
@@ -21,12 +20,15 @@ from noeta_pg.errors import InvalidArgument, LimitExceeded
 DISMISSED = object()
 #: A rewind has no dedupe key, so a signal of this name follows it, to have one.
 _WENT_BACK = "chat/went_back"
-_OUR_IDS = re.compile(r"(message|entry)-[0-9]+")
 _MOST_QUEUED = 100
 
 _LOCK = "select pg_advisory_xact_lock(hashtextextended('noeta chat ' || %s, 0))::text"
 _USED = 'select from noeta.inbox where task_id collate "POSIX" = %s and dedupe_key = %s'
-_LAST_SIGNAL = "select item ->> 'name' as name from noeta.inbox where task_id = %s order by seq desc limit 1"
+_LAST_DEED = f"""
+select item ->> 'type' = 'External' as went_back from noeta.inbox
+where task_id = %s and (item ->> 'type' in ('Say', 'Cancel') or item ->> 'name' = '{_WENT_BACK}')
+order by seq desc limit 1
+"""
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,11 @@ def act(visit: Visit, intent: Intent, options: dict[str, Any]) -> Plan[Message |
     if draft is None:
         return next((turn for turn in chat.turns if turn.id == intent.turn), None) or chat.current()
 
-    if not (intent.replaces or _OUR_IDS.fullmatch(draft.id) or (yield Query(_USED, [chat.task_id, _key(draft.id)]))):
+    if not (intent.replaces or OUR_IDS.fullmatch(draft.id) or (yield Query(_USED, [chat.task_id, _key(draft.id)]))):
         if len(chat.queued) >= _MOST_QUEUED:  # The transcript lists no more.
             raise LimitExceeded(f"this conversation has {_MOST_QUEUED} messages queued")
+        if chat.is_asking and not intent.answers:  # Its sender has typed on, and would wait for good.
+            yield from _verbs.stop_turn(chat.task_id)
         return (yield from _say(chat, draft))
     yield from chat.read(lambda chat: chat.message(intent.replaces or draft.id))
     message = chat.message(intent.replaces or draft.id)
@@ -131,17 +135,17 @@ def _say(chat: Chat, draft: Draft, version: int = 0) -> Plan[Message]:
 
 
 def _is_repeat(chat: Chat, intent: Intent, draft: Draft, message: Message) -> Plan[bool]:
-    """Whether this edit or regeneration has been made. Without a key, it has if it would change nothing."""
-    if key := _request_key(intent):
-        return bool((yield Query(_USED, [chat.task_id, key]))) or (message.seq is None and _says(draft, message))
-    turn = chat.turn_of(message)
-    is_last = turn is None or (turn.id == chat.turns[-1].id and not chat.queued)
-    if intent.replaces:
-        return is_last and _says(draft, message)
-    if turn is None:
+    """Whether this edit or regeneration has been made. With no key, it has if it looks like the last thing done."""
+    if intent.replaces and not _says(draft, message):
+        looks_made = False
+    elif (turn := chat.turn_of(message)) is None:
         return True
-    last_sent = yield Query(_LAST_SIGNAL, [chat.task_id])
-    return is_last and turn.outcome in (None, "waiting") and last_sent == [{"name": _WENT_BACK}]
+    else:
+        is_last = turn.id == chat.turns[-1].id
+        looks_made = is_last and bool(intent.replaces or turn.outcome in (None, "waiting"))
+    if key := _request_key(intent):
+        return bool((yield Query(_USED, [chat.task_id, key])))
+    return looks_made and (yield Query(_LAST_DEED, [chat.task_id])) == [{"went_back": True}]
 
 
 def _edit(visit: Visit, chat: Chat, message: Message, draft: Draft) -> Plan[Message]:
@@ -156,8 +160,8 @@ def _edit(visit: Visit, chat: Chat, message: Message, draft: Draft) -> Plan[Mess
 def _regenerate(visit: Visit, chat: Chat, message: Message) -> Plan[Message]:
     if chat.has_ended:  # A retry would revive it, which is not for its user to decide.
         raise HTTPException(409, "This conversation has ended.")
-    if (turn := chat.turn_of(message)) is None:
-        return message
+    turn = chat.turn_of(message)
+    assert turn is not None
     # A turn that failed goes on from there, and so repeats no call.
     if not (turn.outcome == "failed" and turn.id == chat.turns[-1].id and not chat.queued):
         replies = [step.seq for step in turn.steps if step.is_reply and (step.seq or 0) > (message.seq or 0)]

@@ -1,6 +1,7 @@
 """AG-UI. A run begins with a snapshot of the messages, adds to it with events, and takes back with another."""
 
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import Any
 
 from ag_ui import core as ag
@@ -49,6 +50,7 @@ def _file(part: ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPart) ->
 
 class Encoder:
     def __init__(self, path: str, post: RunPost) -> None:
+        self.headers: dict[str, str] = {}
         self._path = path
         self._run: dict[str, Any] = {"thread_id": post.thread_id, "run_id": post.run_id}
         self._started = False
@@ -58,6 +60,8 @@ class Encoder:
         self._shown: dict[str, ag.Message] = {}
         #: The message that is streaming.
         self._open: ag.Message | None = None
+        #: The turns before the last, which change only by a rewind, and their messages.
+        self._past: tuple[list[Turn], list[ag.Message]] = [], []
 
     def encode(self, update: Update) -> Iterator[str]:
         return (event.model_dump_json(by_alias=True) for event in self._events(update))
@@ -71,14 +75,13 @@ class Encoder:
         if is_first:
             yield ag.RunStartedEvent(**self._run)
         if chat:
-            messages = [message for each in chat.turns for message in self._messages(each)]
-            queued = [self._said(message) for message in chat.queued]
+            messages, queued = self._history(chat.turns), [self._said(message) for message in chat.queued]
             if is_first:
                 # What is new to the client in this turn comes as events, which is all that some subscribers hear.
-                ours = self._messages(turn)[len(turn.messages) :] if turn else []
-                new = next((message for message in ours if message.id not in self._held), None)
-                known = messages[: messages.index(new)] if new and messages[-1] == ours[-1] and not queued else messages
-                yield from self._snapshot(known + queued)
+                is_last = turn and turn.id == chat.turns[-1].id and not queued
+                reply = self._messages(turn)[len(turn.messages) :] if turn and is_last else []
+                new = list(dropwhile(lambda message: message.id in self._held, reply))
+                yield from self._snapshot(messages[: len(messages) - len(new)] + queued)
             yield from self._bring_to(messages + queued, _live_id(turn))
         if problem := update.problem or (turn and turn.error):
             yield from self._close()
@@ -89,7 +92,9 @@ class Encoder:
 
     def _bring_to(self, messages: list[ag.Message], live_id: str | None) -> _Events:
         ids = [message.id for message in messages]
-        changed = [message for message in messages if self._shown.get(message.id) != message]
+        changed = [
+            message for message in messages if (had := self._shown.get(message.id)) is not message and had != message
+        ]
         if ids[: len(self._shown)] != list(self._shown) or not all(map(self._can_send, changed)):
             yield from self._close()
             yield from self._snapshot(messages)
@@ -154,6 +159,11 @@ class Encoder:
         messages = messages + [ag.ReasoningMessage(id=id, content="") for id in lost]
         self._held = {message.id: message.role for message in messages}
         yield ag.MessagesSnapshotEvent(messages=messages)
+
+    def _history(self, turns: list[Turn]) -> list[ag.Message]:
+        if self._past[0] != turns[:-1]:
+            self._past = turns[:-1], [message for turn in turns[:-1] for message in self._messages(turn)]
+        return self._past[1] + (self._messages(turns[-1]) if turns else [])
 
     def _messages(self, turn: Turn) -> list[ag.Message]:
         messages: list[ag.Message] = [self._said(message) for message in turn.messages]

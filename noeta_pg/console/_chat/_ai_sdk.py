@@ -79,6 +79,7 @@ class Encoder:
     """Sends the difference between the reply that the client has and the one in the transcript."""
 
     def __init__(self, path: str, post: ChatPost | None = None) -> None:
+        self.headers = {"x-vercel-ai-ui-message-stream": "v1"}
         self._path = path
         self._started = False
         #: The seq of each step that has been sent.
@@ -151,7 +152,8 @@ class Encoder:
             yield chunks.MessageMetadataChunk(message_metadata=_ui_messages.metadata(turn))
             yield chunks.ErrorChunk(error_text=turn.error)
             return
-        if (chat := update.chat) and turn.outcome != "waiting" and (chat.queued or chat.turns[-1].id != turn.id):
+        chat = update.chat
+        if chat and turn.outcome != "waiting" and (chat.pending["busy"] or chat.turns[-1].id != turn.id):
             yield chunks.DataChunk(type="data-more", data={}, transient=True)
         reason = _FINISH_REASONS.get(turn.outcome, "other")
         yield chunks.FinishChunk(finish_reason=reason, message_metadata=_ui_messages.metadata(turn))

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import anyio
 import psycopg
 
 from noeta_pg.client._arguments import jsonb
@@ -26,7 +27,7 @@ select t.seq, t.role, t.text, t.data, said.inbox_seq,
       select substring(i.dedupe_key from '^{KEY}:[0-9]+:(.*)') from noeta.inbox i
       where i.task_id = %(task_id)s and i.seq = said.inbox_seq
     ),
-    'message-' || said.inbox_seq, 'entry-' || t.seq
+    'noeta-message-' || said.inbox_seq, 'noeta-entry-' || t.seq
   ) as id,
   t.role = 'user' and exists (
     select from noeta.events e
@@ -93,6 +94,10 @@ class Chat:
         return bool(self._live["status"] == "ended")
 
     @property
+    def is_asking(self) -> bool:
+        return any(turn.outcome == "waiting" for turn in self.turns[-1:])
+
+    @property
     def requests(self) -> list[Request]:
         return [self._request(row) for row in self.pending["requests"]]
 
@@ -135,28 +140,25 @@ class Chat:
         self._live, self.queued = live, []
         for each in self.pending["queued"]:
             seq = each["inbox_seq"]
-            id = (live["queued_ids"] or {}).get(str(seq)) or f"message-{seq}"
+            id = (live["queued_ids"] or {}).get(str(seq)) or f"noeta-message-{seq}"
             self.queued.append(Message(id, each["text"] or "", each.get("attachments", []), each["origin"], seq, None))
 
     def _with_pending(self, turn: Turn) -> Turn:
         text, thinking = self._live["text"], self.pending["thinking"]
-        if turn.outcome:  # A subagent may still be asking.
-            return replace(turn, requests=self.requests)
+        # A task that has been woken, as by a stop, may be about to withdraw its requests.
+        requests = self.requests if self._live["status"] == "waiting" else []
+        if turn.outcome:
+            return replace(turn, requests=requests)
         if self.pending["stopped"]:
             error = f"This conversation has stopped, and needs a person: {self.pending['stopped']}."
             return replace(turn, outcome="stopped", error=error)
-        if self._waits_for_answers(turn):
-            return replace(turn, outcome="waiting", requests=self.requests)
+        if requests:
+            return replace(turn, outcome="waiting", requests=requests)
         if (text or thinking) and not turn.open_calls:  # What a tool streams is no reply.
             return replace(turn, steps=[*turn.steps, Step(None, text, thinking)])
         if not self.pending["busy"]:
             return replace(turn, outcome="interrupted" if turn.messages else "answered")
         return turn
-
-    def _waits_for_answers(self, turn: Turn) -> bool:
-        """A subagent in the background may ask while the turn goes on."""
-        askers, status = {row["task_id"] for row in self.pending["requests"]}, self._live["status"]
-        return bool(askers and status != "ready" and (self.task_id in askers or turn.open_calls or status == "waiting"))
 
     def _request(self, row: dict[str, Any]) -> Request:
         task_id, request_id = row["task_id"], row["request_id"]
@@ -187,10 +189,18 @@ class Update:
     is_idle: bool = False
 
 
-async def follow(store: Store, chat: Chat, target: Message | Turn) -> AsyncGenerator[Update, None]:
+async def follow(
+    store: Store, chat: Chat | None, target: Message | Turn | None, closing: anyio.Event
+) -> AsyncGenerator[Update, None]:
     """Yield a turn whenever it may have changed, until it ends or needs a person."""
-    async with contextlib.aclosing(store.changes(chat.task_id)) as changes:
+    if chat is None or target is None:
+        yield Update(chat, None, is_idle=True)
+        return
+    async with contextlib.aclosing(store.changes(chat.task_id, also=closing)) as changes:
         async for _ in changes:
+            if closing.is_set():  # Both clients take a stream that merely ends for a whole reply.
+                yield Update(None, None, "The server is shutting down. The turn goes on, so resume its stream.")
+                return
             try:
                 update = _update(await store.read(chat.read_on()), target)
             except psycopg.OperationalError:
@@ -209,6 +219,6 @@ def _update(chat: Chat, target: Message | Turn) -> Update:
         return Update(chat, None, "This conversation has ended.")
     if not chat.is_queued(target):
         return Update(chat, None, REPLACED)
-    if chat.pending["stopped"] or any(turn.outcome == "waiting" for turn in chat.turns[-1:]):
+    if chat.pending["stopped"] or chat.is_asking:
         return Update(chat, None, "The message is queued, behind a turn that is waiting for a person.")
     return Update(chat, None)

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator
 from importlib import import_module
 from typing import Annotated, Any, Protocol
 
+import anyio
 from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import JSONResponse
 from sse_starlette import EventSourceResponse
@@ -24,13 +25,15 @@ from noeta_pg.errors import InvalidArgument, NoSuchTask
 
 router = APIRouter()
 
-_AI_SDK_HEADERS = {"x-vercel-ai-ui-message-stream": "v1"}
+_GRACE_SECONDS = 5
 _STREAM: dict[int | str, Any] = {
     200: {"content": {"text/event-stream": {}}, "description": "One turn, until it ends or needs a person."}
 }
 
 
 class _Encoder(Protocol):
+    headers: dict[str, str]
+
     def encode(self, update: Update) -> Iterator[str]: ...
     def close(self) -> Iterator[str]: ...
 
@@ -71,8 +74,7 @@ async def chat(visitor: Visiting, body: ChatPost, idempotency_key: Key = None) -
     if (target := await _act(visit, intent)) is None:
         raise HTTPException(409, "This conversation has no turn to go on with.")
     read = await visit.console.store.read(Chat(visit.task_id).read(lambda chat: chat.has(target)))
-    updates = follow(visit.console.store, read, target)
-    return _stream(updates, _ai_sdk.Encoder(visit.path, body), _AI_SDK_HEADERS)
+    return _stream(visit, read, target, _ai_sdk.Encoder(visit.path, body))
 
 
 @router.get("/chat/{kind}/{task_id}/stream", responses=_STREAM | {204: {"description": "No turn."}}, **_STREAMING)
@@ -87,7 +89,7 @@ async def resume_chat(visit: Visited) -> Response:
     read = await visit.console.store.read(Chat(visit.task_id).read(Chat.current))
     if (target := read.current()) is None:
         return Response(status_code=204)
-    return _stream(follow(visit.console.store, read, target), _ai_sdk.Encoder(visit.path), _AI_SDK_HEADERS)
+    return _stream(visit, read, target, _ai_sdk.Encoder(visit.path))
 
 
 @router.get("/chat/{kind}/{task_id}", response_model=list[ChatMessage])
@@ -122,9 +124,9 @@ async def ag_ui(visitor: Visiting, body: RunPost, idempotency_key: Key = None) -
     except NoSuchTask:
         if body.messages or body.resume:
             raise
-        return _stream(_at_rest(None), encoder)  # A page connects before its first message too.
+        return _stream(visit, None, None, encoder)  # A page connects before its first message too.
     read = await visit.console.store.read(Chat(visit.task_id).read())
-    return _stream(follow(visit.console.store, read, target) if target else _at_rest(read), encoder)
+    return _stream(visit, read, target, encoder)
 
 
 async def _act(visit: Visit, intent: _acting.Intent) -> Message | Turn | None:
@@ -132,21 +134,19 @@ async def _act(visit: Visit, intent: _acting.Intent) -> Message | Turn | None:
     return await visit.console.sender.transact(_acting.act(visit, intent, options))
 
 
-async def _at_rest(chat: Chat | None) -> AsyncGenerator[Update, None]:
-    yield Update(chat, None, is_idle=True)
+def _stream(visit: Visit, read: Chat | None, target: Message | Turn | None, encoder: _Encoder) -> Response:
+    closing = anyio.Event()
 
-
-def _stream(
-    updates: AsyncGenerator[Update, None], encoder: _Encoder, headers: dict[str, str] | None = None
-) -> Response:
     async def messages() -> AsyncIterator[bytes]:
-        async with contextlib.aclosing(updates):
+        async with contextlib.aclosing(follow(visit.console.store, read, target, closing)) as updates:
             async for update in updates:
                 if data := _framed(encoder.encode(update)):
                     yield data
         yield _framed(encoder.close())
 
-    return EventSourceResponse(messages(), headers=headers, sep="\n")
+    return EventSourceResponse(
+        messages(), headers=encoder.headers, sep="\n", shutdown_event=closing, shutdown_grace_period=_GRACE_SECONDS
+    )
 
 
 def _framed(events: Iterator[str]) -> bytes:

@@ -1,11 +1,16 @@
 """A transcript as a front end shows it: turns, each with its messages, and replies that have their calls' results."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 Reference = dict[str, Any]
+
+#: The ids of messages that no front end sent.
+OUR_IDS = re.compile(r"noeta-(message|entry)-[0-9]+")
+_OUTCOMES = {"failed": "failed", "interrupted": "interrupted", "cancelled": "interrupted"}
 
 
 @dataclass(frozen=True)
@@ -113,9 +118,6 @@ def add_entry(turns: list[Turn], entry: dict[str, Any]) -> None:
         turns[-1].output = data.get("output")
 
 
-_OUTCOMES = {"failed": "failed", "interrupted": "interrupted", "cancelled": "interrupted"}
-
-
 def _open_turn(turns: list[Turn], seq: int) -> Turn:
     if not turns or turns[-1].outcome:
         turns.append(Turn(f"reply-{seq}"))
@@ -124,8 +126,10 @@ def _open_turn(turns: list[Turn], seq: int) -> Turn:
 
 def _add_message(turns: list[Turn], entry: dict[str, Any]) -> None:
     seq, data = entry["seq"], entry["data"]
-    if turns and turns[-1].outcome is None and entry["follows_rewind"]:  # A turn that a rewind cut has no end.
-        turns[-1].outcome = "interrupted"
+    if turns and turns[-1].outcome is None:
+        # A turn that a rewind cut has no end. And a front end shows its own message below the reply, not in it.
+        is_below = turns[-1].steps and not turns[-1].open_calls and not OUR_IDS.fullmatch(entry["id"])
+        turns[-1].outcome = "interrupted" if entry["follows_rewind"] or is_below else None
     files = data.get("attachments", [])
     message = Message(entry["id"], entry["text"] or "", files, data["origin"], entry["inbox_seq"], seq)
     if (turn := _open_turn(turns, seq)).steps:

@@ -1,5 +1,6 @@
 """A conversation as the AI SDK's UIMessages. The history is these, and a stream brings its client to the same."""
 
+import json
 from typing import Any
 
 from pydantic_core import from_json
@@ -67,11 +68,17 @@ def _tool(id: str, name: str, input: Any) -> Part:
     return {"type": f"tool-{name}", "toolCallId": id, "input": input, "providerExecuted": True}
 
 
-def _call(call: Call) -> Part:
+def _input(arguments: str) -> Any:
+    """What a model wrote stays text unless it is an object that JSON can carry."""
     try:
-        part = _tool(call.id, call.name, from_json(call.arguments, allow_inf_nan=False))
+        json.dumps(value := from_json(arguments), allow_nan=False)
     except ValueError:
-        part = _tool(call.id, call.name, call.arguments)
+        return arguments
+    return value if isinstance(value, dict) else arguments
+
+
+def _call(call: Call) -> Part:
+    part = _tool(call.id, call.name, _input(call.arguments))
     match call.outcome:
         case None:
             return part | {"state": "input-available"}

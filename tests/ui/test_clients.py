@@ -280,8 +280,8 @@ async def test_a_workflow_with_a_conversation_works_too(site, protocol):
 
 
 async def test_a_server_that_shuts_down_ends_its_streams_with_an_error(site):
-    await site.open(bot(["Once ", asyncio.Event()]))
     with console_process(site.dsn) as (server, address):
+        await site.open(bot(["Once ", go := asyncio.Event()]))
         site.url = address.rstrip("/")
         tabs = [site.tab(it, id=it.route, Authorization=f"Bearer {TOKEN}") for it in (AiSdkTab, AgUiTab)]
         sent = [tab.send("Tell") for tab in tabs]
@@ -289,5 +289,6 @@ async def test_a_server_that_shuts_down_ends_its_streams_with_an_error(site):
             await tab.until(("assistant", "Once "))
         server.terminate()
         await asyncio.gather(*sent)
+    go.set()
     for tab in tabs:
         assert "shutting down" in await tab.error()

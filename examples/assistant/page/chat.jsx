@@ -73,7 +73,7 @@ function Chat({ id, history }) {
       </div>
       <form onSubmit={send}>
         <input name="text" aria-label="Message" placeholder="Message" autoComplete="off" autoFocus />
-        <input name="file" aria-label="Receipt" type="file" />
+        <input name="file" aria-label="Receipt" type="file" onChange={checkSize} />
         <button disabled={isBusy || isAsking}>Send</button>
         {/* Closing the stream would stop nothing, since the turn runs on a worker. */}
         <button type="button" disabled={!isBusy} onClick={() => post(`${API}/${id}/stop`)}>
@@ -82,6 +82,11 @@ function Chat({ id, history }) {
       </form>
     </>
   );
+}
+
+// A request can have 10 MiB, and a file grows by a third in it.
+function checkSize({ target }) {
+  target.setCustomValidity(target.files[0]?.size > 7e6 ? "A file can have up to 7 MB." : "");
 }
 
 function Part({ part, answer }) {

@@ -17,7 +17,7 @@ from noeta_pg.langgraph import _requests
 from noeta_pg.langgraph._input import input_for, input_keys, is_state
 from noeta_pg.langgraph._messages import messages_in, open_calls
 from noeta_pg.langgraph._models import Listener, Outlet, outlet
-from noeta_pg.langgraph._nodes import Graph, names_in, with_steps
+from noeta_pg.langgraph._nodes import Graph, names_in, untracked_in, with_steps
 from noeta_pg.langgraph._progress import TurnSaver
 from noeta_pg.langgraph._steps import Steps, Traits, current
 from noeta_pg.turns import Turn, TurnHandler
@@ -56,7 +56,7 @@ class DurableGraph(TurnHandler):
             known = ", ".join(sorted(names_in(compiled)))
             raise ValueError(f"retry_safe has {unknown[0]!r}, which is none of the graph's nodes and tools: {known}")
         super().__init__(
-            compiled.name if kind is None else kind,
+            compiled.get_name() if kind is None else kind,
             chat=chat,
             deps=deps,
             redact=redact,
@@ -92,7 +92,7 @@ class _Run:
         while True:
             if progress.asking:
                 self._saver.flush()
-                await _requests.ask(turn, progress)
+                await _requests.ask(turn, progress, self._steps.closed)
             state = await self._round(Command(resume=dict(progress.resume)) if progress.resume else input)
             if state:
                 return self._end(state[0])
@@ -137,7 +137,8 @@ class _Run:
         saver.sweep()
         was_given_state = any(is_state(entry, turn, self._graph) for entry in turn.messages)
         if was_given_state or not messages or "messages" not in input_keys(self._graph):
-            return _requests.as_json(state)
+            untracked = untracked_in(self._graph) & set(state if isinstance(state, dict) else ())
+            return _requests.as_json({k: v for k, v in state.items() if k not in untracked} if untracked else state)
         if (structured := state.get("structured_response")) is not None:
             return _requests.as_json(structured)
         return str(last.text) if last else ""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import LastValue
 from langgraph.types import Overwrite
@@ -40,6 +40,8 @@ async def input_for(graph: Graph, steps: Steps) -> Any:
     steps.closed = {entry["call_id"]: entry for entry in closing if entry["role"] == "tool"}
     if progress.attempt != turn.attempt:
         progress.attempt, progress.asking, progress.resume = turn.attempt, {}, {}
+        while progress.replying:
+            steps.saver.abandon(progress.replying.pop())
         cut_off = [mark_of(entry) for entry in closing if entry["role"] == "assistant"]  # It will be written again.
         marks[:0] = cut_off
         progress.heard += len(cut_off)
@@ -57,7 +59,11 @@ async def _begin(graph: Graph, steps: Steps, new: Progress) -> Any:
     saver.abandon()
     vars(saver.progress).update(vars(new), is_settled=False, heard=len(saver.marks))
     if "messages" not in input_keys(graph):
-        return {} if turn.input is None else turn.input
+        if turn.input is None:
+            raise ValueError("this graph takes no messages: start it with its input, which may be {}")
+        return turn.input
+    if len(turn.messages) == 1 and is_state(turn.messages[0], turn, graph):
+        return turn.input
 
     given, messages = {}, []
     for entry in entries:
@@ -74,28 +80,28 @@ async def _begin(graph: Graph, steps: Steps, new: Progress) -> Any:
     if new.withheld:
         saver.progress.undo = saver.codec.dump(saver.serde, earlier)
         earlier = _without(earlier, new.withheld, turn)
-    messages = continuation(earlier, messages)
+    messages = continuation(messages_in({"messages": earlier}), messages)
     if not has_reducer:
         return {**given, "messages": earlier + messages}
     return {**given, "messages": Overwrite(earlier + messages) if old.undo or new.withheld else messages}
 
 
-def _without(messages: list[BaseMessage], seqs: list[str], turn: Turn) -> list[BaseMessage]:
+def _without(messages: list[Any], seqs: list[str], turn: Turn) -> list[Any]:
     """A result that is withheld is still among the turn's messages, with other words."""
     ids = {id_of(int(seq)) for seq in seqs}
-    blanks = {entry["call_id"]: entry["text"] for entry in turn.messages if str(entry["seq"]) in seqs}
+    blanks = {entry.get("call_id"): entry["text"] for entry in turn.messages if str(entry["seq"]) in seqs}
     return [
         message.model_copy(update={"content": blanks[message.tool_call_id]})
         if isinstance(message, ToolMessage) and message.tool_call_id in blanks
         else message
         for message in messages
-        if isinstance(message, ToolMessage) or message.id not in ids
+        if isinstance(message, ToolMessage) or getattr(message, "id", None) not in ids
     ]
 
 
-async def _messages(graph: Graph, steps: Steps) -> list[BaseMessage]:
+async def _messages(graph: Graph, steps: Steps) -> list[Any]:
     if (row := steps.saver.latest(ROOT)) is None:
         return []
     # Without the id, it would add the writes of a superstep that never finished.
     config: RunnableConfig = {"configurable": {"thread_id": steps.turn.task_id, "checkpoint_id": row["id"]}}
-    return messages_in((await graph.aget_state(config)).values)
+    return list((await graph.aget_state(config)).values.get("messages") or ())

@@ -39,7 +39,7 @@ def _as_message(item: Any) -> list[BaseMessage]:
 
 def added(before: Sequence[BaseMessage], after: Sequence[BaseMessage]) -> list[BaseMessage]:
     """A node may return old messages along with its own, and without `add_messages` they have no ids."""
-    if after[: len(before)] == before and len(after) > len(before):
+    if after[: len(before)] == before:
         after = after[len(before) :]
     ids, objects = {message.id for message in before if message.id}, set(map(id, before))
     return [message for message in after if message.id not in ids and id(message) not in objects]
@@ -92,7 +92,8 @@ def continuation(state: Sequence[BaseMessage], new: Sequence[BaseMessage]) -> li
     messages = results_of(open_calls(state))
     for message in new:
         calls = getattr(message, "tool_calls", ())
-        if calls or isinstance(message, HumanMessage) or (isinstance(message, AIMessage) and message.text.strip()):
+        is_blank = isinstance(message, AIMessage) and not (calls or message.text.strip())
+        if not (is_blank or isinstance(message, ToolMessage)):
             messages += [message, *results_of(calls)]
     return messages
 

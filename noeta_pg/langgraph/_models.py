@@ -66,7 +66,7 @@ class Listener(BaseCallbackHandler):
             "cache_write_tokens": cached.get("cache_creation") or 0,
         }
         model = message.response_metadata.get("model_name") or metadata.get("ls_model_name") or "unknown"
-        cost = (price(model, metadata.get("ls_provider"), **tokens) or price(model, **tokens)) if usage else None
+        cost = (price(model, metadata.get("ls_provider"), **tokens) or price(model, None, **tokens)) if usage else None
         here.conversation.record_usage(model, **tokens, cost=cost)
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: Any) -> None:

@@ -33,7 +33,7 @@ _RESUMING = "__pregel_resuming"
 
 def with_steps(graph: Graph, safe: Collection[str], outer: Traits) -> Graph:
     """`safe` has the names of nodes and tools, at any depth. `outer` is what holds for all of this graph's nodes."""
-    untracked = {name for name, channel in graph.channels.items() if isinstance(channel, UntrackedValue)}
+    untracked = untracked_in(graph)
     is_heard = outer.is_heard and "messages" in graph.channels
     made = copy.copy(graph)
     made.nodes, made.interrupt_before_nodes, made.interrupt_after_nodes = dict(graph.nodes), (), ()
@@ -57,6 +57,10 @@ def with_steps(graph: Graph, safe: Collection[str], outer: Traits) -> Graph:
         stops = [names == "*" or name in names for names in (graph.interrupt_before_nodes, graph.interrupt_after_nodes)]
         made.nodes[name] = node.copy({"bound": kind(name, node.bound, traits, safe, *stops)})
     return made
+
+
+def untracked_in(graph: Graph) -> set[str]:
+    return {name for name, channel in graph.channels.items() if isinstance(channel, UntrackedValue)}
 
 
 def names_in(graph: Graph) -> set[str]:
@@ -113,7 +117,7 @@ class Node(Runnable[Any, Any]):
 class Subgraph(Node):
     """Its nodes are the steps."""
 
-    def __init__(self, name: str, inner: Graph, traits: Traits, safe: Collection[str], *stops: bool) -> None:
+    def __init__(self, name: str, inner: Any, traits: Traits, safe: Collection[str], *stops: bool) -> None:
         is_heard = traits.is_heard and "messages" in inner.output_channels
         is_live = traits.is_live and (is_heard or not traits.is_heard)
         inner = with_steps(inner, safe, dataclasses.replace(traits, is_heard=is_heard, is_live=is_live))

@@ -34,6 +34,8 @@ class Progress:
     #: The breakpoints that people have let it pass, and the calls that they have denied.
     passed: list[str] = field(default_factory=list)
     denied: list[str] = field(default_factory=list)
+    #: The nodes that have called a graph, and are about to log its reply. A rewind to that reply finds them here.
+    replying: list[str] = field(default_factory=list)
     #: How often the graph has refused an answer, and why if it has just done so.
     refusals: int = 0
     complaint: str | None = None
@@ -97,22 +99,19 @@ class TurnSaver(Saver):
                 super().put_writes(config, writes, *task)
         self.progress.resume = {}
 
-    def abandon(self) -> None:
-        """Take subgraphs back to where they were at the root's checkpoint."""
+    def abandon(self, namespace: str | None = None) -> None:
+        """Take all subgraphs, or those inside one node, back to where they were at the root's checkpoint."""
         for line in list(self.lines):
-            self.keep(line, self._as_of_root(line))
+            if namespace is None or _is_inside(line, namespace):
+                self.keep(line, self._as_of_root(line))
 
     def has_begun(self, config: RunnableConfig) -> bool:
         """Whether a graph inside this node has a checkpoint from this run of the node."""
-        thread, namespace = self.line_of(config)
+        namespace, outer = self.line_of(config)[1], config["configurable"]["checkpoint_map"].values()
         with self.lock:
-            outer = config["configurable"]["checkpoint_map"].values()
             since = max((rows[id]["n"] for rows in self.lines.values() for id in outer if id in rows), default=0)
-            return any(
-                line[0] == thread and f"{line[1]}|".startswith((f"{namespace}|", f"{_lasting(namespace)}|"))
-                for line, rows in self.lines.items()
-                if any(row["n"] > since for row in rows.values())
-            )
+            inner = (rows.values() for line, rows in self.lines.items() if _is_inside(line, namespace))
+            return any(row["n"] > since for rows in inner for row in rows)
 
     def _as_of_root(self, line: Line) -> dict[str, Any] | None:
         root = self.latest(ROOT)
@@ -129,6 +128,7 @@ class TurnSaver(Saver):
         await self._turn.commit()
 
 
-def _lasting(namespace: str) -> str:
-    """The namespace of a subgraph that was compiled with `checkpointer=True`."""
-    return "|".join(part.partition(":")[0] for part in namespace.split("|"))
+def _is_inside(line: Line, namespace: str) -> bool:
+    """A subgraph that was compiled with `checkpointer=True` leaves the tasks' ids out of its namespace."""
+    lasting = "|".join(part.partition(":")[0] for part in namespace.split("|"))
+    return f"{line[1]}|".startswith((f"{namespace}|", f"{lasting}|"))

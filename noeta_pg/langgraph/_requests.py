@@ -1,7 +1,7 @@
 """Interrupts as requests, and answers as the values that resume them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from langgraph.types import Interrupt
@@ -17,7 +17,13 @@ _MAX_REFUSALS = 20
 
 
 def as_json(value: Any) -> Any:
-    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null", fallback=str)
+    return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="null", fallback=_as_list)
+
+
+def _as_list(value: Any) -> Any:
+    if not hasattr(value, "tolist"):  # As NumPy's arrays have.
+        raise TypeError(f"a graph's output or interrupt has a {type(value).__name__}, which has no form in JSON")
+    return value.tolist()
 
 
 def for_breakpoint(prompt: str) -> Asking:
@@ -50,18 +56,26 @@ def for_interrupt(interrupt: Interrupt, calls: Sequence[Any] = (), within: str |
     return {"form": "question", "details": [detail]}
 
 
-async def ask(turn: Turn, progress: Progress) -> None:
-    """Wait for the answers to all that the graph has stopped at, and note what it is to go on with."""
+async def ask(turn: Turn, progress: Progress, closed: Mapping[str, Any]) -> None:
+    """Wait for the answers to all that the graph has stopped at, and note what it is to go on with.
+
+    The `closed` calls got a result when the turn was stopped. They will not run, so nobody is asked to allow them.
+    """
     complaint = {"error": progress.complaint} if progress.complaint else {}
     keys = {
         id: [f"{turn.attempt} {progress.refusals} {id} {place}" for place in range(len(asking["details"]))]
         for id, asking in progress.asking.items()
     }
-    requests = {}
+    requests, answers = {}, {}
     for id, asking in progress.asking.items():
         for place, (key, detail) in enumerate(zip(keys[id], asking["details"], strict=True)):
-            requests[key] = (_for_response(detail) if _only_responds(asking, place) else detail) | complaint
-    answers = await turn.ask(requests)
+            if _only_responds(asking, place):
+                requests[key] = _for_response(detail) | complaint
+            elif asking["form"] == "batch" and detail.get("call_id") in closed and "reject" in asking["allowed"][place]:
+                answers[key] = Answer(allowed=False, data=closed[detail["call_id"]]["text"])
+            else:
+                requests[key] = detail | complaint
+    answers |= await turn.ask(requests)
 
     asked, progress.asking, progress.complaint = progress.asking, {}, None
     for id, asking in asked.items():

@@ -111,7 +111,10 @@ class Steps:
                 self.saver.flush()
                 return None
             news = _news(job, output)
-            return self._finish(job, conversation, output, news, await self.translator.files_of(news), is_raised)
+            files = await self.translator.files_of(news)
+            if any(message.type == "ai" for message in news) and self.saver.has_begun(config):
+                await self._mark_reply(job)
+            return self._finish(job, conversation, output, news, files, is_raised)
 
         def supplied(conversation: Conversation, data: Any) -> Record:
             output = job.supplied(data)
@@ -128,6 +131,12 @@ class Steps:
         )
         return record
 
+    async def _mark_reply(self, job: Job) -> None:
+        """To regenerate this reply, the inner graph must start again. Its last checkpoint would give the same one."""
+        self.saver.progress.replying.append(job.key)
+        self.saver.flush()
+        await self.turn.commit()
+
     def _finish(
         self,
         job: Job,
@@ -142,6 +151,7 @@ class Steps:
         self._live[job.key] = typed, output
         marks = [mark for each in news for mark in self.translator.tell(conversation, each, files.get(id(each), ()))]
         self.saver.marks += marks
+        self.saver.progress.replying = [key for key in self.saver.progress.replying if key != job.key]
         if marks or not job.traits.is_safe:
             self.saver.progress.undo = None
         self.saver.codec.pool.save(record)

@@ -95,10 +95,8 @@ class Codec:
         match next(iter(data.items()), None):
             case "$", id:
                 if id not in self._trees:
-                    self._trees[id] = self._tree(self.pool[id])
+                    self._trees[id] = self._part(id)
                 return self._trees[id]
-            case "$object", [code, content]:
-                return ormsgpack.Ext(code, _pack(self._tree(content)))
             case "$list", tails:
                 return self._tree(self.pool.items_of(tails))
             case "$pairs", pairs:
@@ -108,6 +106,14 @@ class Codec:
             case "$float", text:
                 return float(text)
         return {key: self._tree(value) for key, value in data.items()}
+
+    def _part(self, id: str) -> Any:
+        match self.pool[id]:
+            case {"$object": [code, content]}:
+                found = _Object(code, _pack(self._tree(content)))
+                self._references[found] = {"$": id}
+                return ormsgpack.Ext(*found)
+        return self._tree(self.pool[id])
 
 
 def _unpack(data: bytes) -> Any:

@@ -13,7 +13,7 @@ def browser(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tabs")
     for name in ("package.json", "tabs.js"):
         shutil.copy(Path(__file__).with_name(name), folder)
-    install = ["npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund"]
+    install = ["npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
     subprocess.run(install, cwd=folder, check=True)
     yield (browser := Browser(folder))
     browser.close()

@@ -210,7 +210,7 @@ class Site:
         self._stack.push_async_callback(stop)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}{prefix}"
         self.http = await self._stack.enter_async_context(
-            httpx.AsyncClient(base_url=self.url, trust_env=False, timeout=20)
+            httpx.AsyncClient(base_url=self.url, trust_env=False, timeout=20, verify=False)
         )
         self.client = await self._stack.enter_async_context(AsyncClient(self.dsn))
 

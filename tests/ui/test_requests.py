@@ -11,9 +11,10 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from noeta_pg import InvalidArgument
+from noeta_pg import Client, InvalidArgument
 from noeta_pg.agent.plugins import AskUser
 from noeta_pg.console import create_app, create_chat_app
+from noeta_pg.console._chat._reading import Chat
 from noeta_pg.testing import ScriptedModel
 from tests.ui.bots import YES, bot, call, echo, paying
 from tests.ui.pages import AgUiTab, AiSdkTab
@@ -275,3 +276,22 @@ async def test_arguments_that_json_cannot_carry_are_shown_as_text(site, argument
     await site.client.start("bot", task_id="c", history=history)
     streamed = [it["input"] for it in chunks(await site.http.get("/api/chat/bot/c/stream")) if "input" in it]
     assert streamed == [(await site.http.get("/api/chat/bot/c")).json()[1]["parts"][1]["input"]] == [arguments]
+
+
+def test_following_a_turn_reads_no_more_for_the_turns_before_it(dsn, db):
+    def buffers(turns):
+        history = [{"role": role, "text": "x" * 500} for _ in range(turns) for role in ("user", "assistant")]
+        with Client(dsn) as client:
+            task_id = client.start("bot", history=history)
+            seq = client.say(task_id, "Hi")
+        db.execute(
+            "select noeta.append(task_id, epoch, %s) from noeta.claim('w', options => '{\"protocol\": 2}')",
+            [json.dumps([{"type": "MessageAdded", "data": {"inbox_seq": seq}}])],
+        )
+        query = next(plan := Chat(task_id).read(Chat.current))
+        with pytest.raises(StopIteration):  # One page is enough.
+            plan.send(db.execute(query.sql, query.arguments).fetchall())
+        [row] = db.execute(f"explain (analyze, buffers, format json) {query.sql}", query.arguments)
+        return row["QUERY PLAN"][0]["Plan"]["Shared Hit Blocks"]
+
+    assert buffers(20) * 2 > buffers(600)

@@ -20,6 +20,7 @@ REPLACED = "This part of the conversation has been changed from elsewhere. Load 
 _LOOK_BACK = (30, 300, None)
 
 # The transcript hides a rewind from a reader who comes later, and does not say which entry is the task's input.
+# `offset 0` keeps the planner from reading the whole log. `between` keeps its estimate below the cost of compiling.
 _ENTRIES = f"""
 select t.seq, t.role, t.text, t.data, said.inbox_seq,
   coalesce(
@@ -40,13 +41,15 @@ select t.seq, t.role, t.text, t.data, said.inbox_seq,
       and i.seq = any(array(select (q -> 'inbox_seq')::bigint from jsonb_array_elements(t.data -> 'queued') q))
   ) end as queued_ids
 from (
-  select *, lag(seq, 1, %(after)s::bigint) over (order by ordinality) as previous
+  select *, lag(seq, 1, coalesce(nullif(%(after)s::bigint, 0), seq)) over (order by ordinality) as previous
   from noeta.transcript(%(task_id)s, %(after)s::bigint, %(options)s::jsonb) with ordinality
+  where ordinality between 1 and 2147483647
 ) t
 left join lateral (
   select (e.data -> 'inbox_seq')::numeric::bigint as inbox_seq from noeta.events e
   where t.role = 'user' and e.task_id = %(task_id)s and e.seq = t.seq
     and (t.data ? 'inbox_seq' or e.data -> 'inbox_seq' = '0')
+  offset 0
 ) said on true
 order by t.ordinality
 """

@@ -57,7 +57,7 @@ def create_app(
         raise InvalidArgument("the console's token must be printable ASCII with no spaces, and not empty")
     app = _bare_app(dsn, listen_dsn, token, read_only, user, tenant, "/api/openapi.json")
     guarded = [] if token is None else [Depends(require_token)]
-    parts = [_reading, _streams, _sending, _attachments, _back, _schedules, _throttles, _chat]
+    parts = [_chat, _reading, _streams, _sending, _attachments, _back, _schedules, _throttles]
     for part in [*parts, _erasing] if erasing else parts:
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)

@@ -1,6 +1,5 @@
 """A worker is lost in the middle of a turn."""
 
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -77,4 +76,4 @@ async def test_a_message_gives_up_on_an_effect_that_was_cut_off_and_the_model_is
 
     await until_async(answered)
     assert (till.paid, await chat.outcomes()) == ([80], ["unknown"])
-    assert re.search("unknown|may or may not", results(stage.model.saw[-1])[0])
+    assert "may or may not" in results(stage.model.saw[-1])[0]

@@ -31,10 +31,10 @@ from noeta_pg._retry import MAX_BACKOFF
 from noeta_pg._steps import in_thread
 from noeta_pg.agent._messages import adapt_ids
 from noeta_pg.agent._plugin import ModelCall
-from noeta_pg.agent._prices import spent_on
 from noeta_pg.agent._rate_limit import Throttles
-from noeta_pg.agent._retries import pause_before_retry, without_sdk_retries
+from noeta_pg.agent._retries import pause_before_retry
 from noeta_pg.agent._state import CUT_OFF, Json
+from noeta_pg.pydantic_ai._providers import spent_on, without_sdk_retries
 
 # A model has a pool of HTTP connections, which is worth keeping, and belongs to one event loop.
 _by_name: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[str, Model]] = weakref.WeakKeyDictionary()

@@ -11,9 +11,9 @@ from pydantic_ai.exceptions import ModelHTTPError, ModelRateLimitError
 from noeta_pg._durations import duration
 from noeta_pg.agent._deps import resolved
 from noeta_pg.agent._plugin import ModelCall, Plugin
-from noeta_pg.agent._retries import least_pause
 from noeta_pg.agent._state import Json
 from noeta_pg.client._throttles import limit
+from noeta_pg.pydantic_ai._providers import least_pause
 from noeta_pg.worker import Claim
 from noeta_pg.workflow import _throttling
 from noeta_pg.workflow._stored import Stored

@@ -8,8 +8,8 @@ If not, it is made without earlier files too, since a model that was switched to
 from pydantic_ai import exceptions
 
 from noeta_pg._handler import Event
-from noeta_pg.agent._retries import least_pause
 from noeta_pg.agent._state import Json, State
+from noeta_pg.pydantic_ai._providers import least_pause
 
 NOTICE = "An earlier message, result or file could not be sent, so the model is no longer shown it."
 

@@ -1,168 +1,111 @@
 """The handler that runs a Pydantic AI agent."""
 
-import copy
-import functools
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from pydantic_ai import AgentRunResult, UsageLimits
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import Model
-from pydantic_core import to_jsonable_python
 
-from noeta_pg._handler import Event
-from noeta_pg._repeatable import repeatable_until_it_appends
-from noeta_pg._steps import StepThreads, call, stable_id
-from noeta_pg.errors import InvalidArgument
-from noeta_pg.pydantic_ai import _deps, _logged
-from noeta_pg.pydantic_ai._approvals import Approvals, Standing
-from noeta_pg.pydantic_ai._requests import Requests
-from noeta_pg.pydantic_ai._steps import Steps
-from noeta_pg.worker import Claim
-from noeta_pg.workflow import Context, Workflow
-from noeta_pg.workflow._stored import Stored
+from noeta_pg import Claim, Context, Event, Handler
+from noeta_pg.pydantic_ai import _inputs
+from noeta_pg.pydantic_ai._steps import Options, Steps
+from noeta_pg.pydantic_ai._turns import AgentTurns
+from noeta_pg.pydantic_ai._workflow import AgentWorkflow
 
 
 @dataclass
-class _Memory:
-    """What the runs of one task share. Each replay builds it up again."""
+class _Undecided:
+    """The state of each handler, until the log says whose the task is. From then on, the state is that one's."""
 
-    runs: int = 0
-    standing: Standing = field(default_factory=Standing)
-
-
-@dataclass
-class _Prepared:
-    """What a task of a DurableAgent's own kind has before its replay starts."""
-
-    prompt: str
-    deps: Any
-    logged: dict[str, dict[str, Any]]
+    turns: Any
+    workflow: Any
 
 
-_prepared: ContextVar[_Prepared] = ContextVar("noeta_pg.prepared")
+class DurableAgent(Handler[Any]):
+    """A Pydantic AI agent as a kind of task. With `chat`, each message is a turn. Without, the input is the prompt, and
+    the result is the agent's output.
 
-
-class DurableAgent(Workflow):
-    """A Pydantic AI agent as a kind of task: the input is the prompt, and the result is the agent's output.
-
-    `deps` is called with the task's input whenever a worker takes the task up. `retry_safe` names the tools that may
-    run again after a crash. `provider_retries` is how often a model call is repeated after a passing failure.
-    `models` names the Model instances, besides the agent's own, that a run may switch to.
+    `deps` is called whenever a worker takes the task up: in a chat with the turn, and otherwise with the task's input,
+    and the turn too if it takes two arguments. `retry_safe` names the tools that may run again after a crash.
+    `provider_retries` is how often a model call is repeated after a passing failure, with waits that start at
+    `backoff`. `models` names the Model instances, besides the agent's own, that a run may switch to. `redact(error)`
+    returns what the log gets of an exception.
     """
 
-    snapshot_version = f"{Workflow.snapshot_version}, with arguments shown"
-    _may_linger = False  # Each wake makes the deps anew.
+    snapshot_version = f"{AgentTurns.snapshot_version}, or {AgentWorkflow.snapshot_version}"
+    snapshot_every = AgentTurns.snapshot_every
 
     def __init__(
         self,
         agent: AbstractAgent[Any, Any],
         *,
         kind: str | None = None,
-        deps: Callable[[Any], Any] | None = None,
+        chat: bool = False,
+        deps: Callable[..., Any] | None = None,
         retry_safe: Iterable[str] = (),
         usage_limits: UsageLimits | None = None,
         provider_retries: int = 3,
+        backoff: float | timedelta = 1,
         models: Mapping[str, Model] | None = None,
+        redact: Callable[[BaseException], str] | None = None,
     ) -> None:
         if not isinstance(agent, AbstractAgent):
             raise TypeError(f"DurableAgent takes a pydantic_ai.Agent, not {agent!r}")
         if not (kind := kind or agent.name):
             raise ValueError("this agent has no name to be its kind: give it one, or pass kind=")
         if deps is not None and not callable(deps):
-            raise TypeError(f"deps must be a function that makes them from a task's input, not {deps!r}")
+            raise TypeError(f"deps must be a function that makes them, not a {type(deps).__name__}")
         names = list(retry_safe) if isinstance(retry_safe, Iterable) and not isinstance(retry_safe, str) else None
         if names is None or not all(isinstance(name, str) for name in names):
             raise TypeError(f"retry_safe must be a list of tools' names, not {retry_safe!r}")
         if not isinstance(provider_retries, int) or provider_retries < 0:
             raise ValueError(f"provider_retries must be a whole number, 0 or more, not {provider_retries!r}")
 
-        super().__init__(self._main, kind)
+        options = Options(kind, models, frozenset(names))
+        Steps(None, options).for_agent(agent)  # What cannot be made durable is refused now, not in each task.
+        deps = _inputs.of_turn(deps, chat) if deps else None
+        self.kind = kind
         self.__doc__ = agent.description
-        self._agent = agent
-        self._deps = deps
-        self._retry_safe = frozenset(names)
-        self._usage_limits = usage_limits
-        self._provider_retries = provider_retries
-        self._models = models
-        self._memories: WeakKeyDictionary[Context, _Memory] = WeakKeyDictionary()
-        self._steps(None).for_agent(agent)  # What cannot be made durable is refused now, not in each task.
+        self._turns = AgentTurns(
+            agent, options, usage_limits, chat=chat, deps=deps, redact=redact, retries=provider_retries, backoff=backoff
+        )
+        self._workflow = AgentWorkflow(agent, options, usage_limits, deps, provider_retries, backoff)
 
     async def run(self, ctx: Context, prompt: Any = None, /, **options: Any) -> AgentRunResult[Any]:
         """Run the agent as part of the calling workflow. `options` are those of Pydantic AI's `Agent.run`."""
         if not isinstance(ctx, Context):
             raise TypeError(f"run takes a workflow's ctx first, not {ctx!r}; outside a task, run the agent itself")
-        memory = self._memories.setdefault(ctx, _Memory())
-        memory.runs += 1
-        defaults: dict[str, Any] = {
-            "usage_limits": self._usage_limits,
-            "infer_name": False,
-            # Pydantic AI would draw new ids on each replay.
-            "run_id": stable_id(ctx.task_id, f"{self.kind} run {memory.runs}"),
-            "conversation_id": None if options.get("message_history") else ctx.task_id,
-        }
-        prepared = _prepared.get(None)
-        approvals = Approvals(ctx, memory.standing, prepared.logged if prepared else None)
-        capabilities = [approvals, *(options.pop("capabilities", None) or ()), Requests(ctx, approvals)]
-        # With an executor, sync functions go through the running loop, and a workflow's keeps them in order.
-        with self._agent.using_thread_executor(StepThreads()):
-            result: AgentRunResult[Any] = await self._agent.run(
-                prompt, capabilities=[*capabilities, self._steps(ctx)], **defaults | options
-            )
-        return result
+        return await self._workflow.run(ctx, prompt, **options)
 
-    def fold(self, state: list[tuple[str, Any]], event: Event) -> list[tuple[str, Any]]:
-        if event.type == "Waiting" and (shown := _logged.of_wait(event.data)):
-            state.append((_logged.SHOWN, shown))
-        return super().fold(state, event)
+    def initial(self) -> Any:
+        return _Undecided(self._turns.initial(), self._workflow.initial())
 
-    @repeatable_until_it_appends
-    async def step(self, state: list[tuple[str, Any]], claim: Claim) -> None:
-        input = copy.deepcopy(state[0][1]["input"])
-        prompt = self._prompt(input)
-        try:
-            deps = await call(self._deps, input) if self._deps else None
-        except Exception as error:
-            if not await _deps.retry_later(error, state, claim):
-                raise
-            return
+    def fold(self, state: Any, event: Event) -> Any:
+        if not isinstance(state, _Undecided):
+            return self._owner(state).fold(state, event)
+        if self._workflow.owns(event) or (not self._turns.chat and _has_blank_input(event)):
+            return self._workflow.fold(state.workflow, event)
+        if event.type == "MessageAdded":
+            return self._turns.fold(state.turns, event)
+        return _Undecided(self._turns.fold(state.turns, event), self._workflow.fold(state.workflow, event))
 
-        token = _prepared.set(_Prepared(prompt, deps, _logged.of_journal(state)))
-        try:
-            await super().step(state, claim)
-        finally:
-            _prepared.reset(token)
+    async def step(self, state: Any, claim: Claim) -> None:
+        await self._owner(state).step(state.turns if isinstance(state, _Undecided) else state, claim)
 
-    async def _misfit(self, stored: Stored, events: Iterable[Event]) -> str | None:
-        """An error from `deps` is raised: it may be an outage, or this machine's, and so says nothing of the code."""
-        events = list(events)
-        journal = functools.reduce(self.fold, events, self.initial())
-        input = copy.deepcopy(journal[0][1]["input"])
-        try:
-            prompt = self._prompt(input)
-        except InvalidArgument as error:
-            has_failed = events[-1].type == "TaskEnded" and events[-1].data["outcome"] != "completed"
-            return None if has_failed else f"the code fails it with InvalidArgument: {error}"
-        deps = await call(self._deps, input) if self._deps else None
-        token = _prepared.set(_Prepared(prompt, deps, _logged.of_journal(journal)))
-        try:
-            return await super()._misfit(stored, events)
-        finally:
-            _prepared.reset(token)
+    def dump(self, state: Any) -> Any:
+        return None if isinstance(state, _Undecided) else self._owner(state).dump(state)
 
-    def _prompt(self, input: Any) -> str:
-        prompt = input.get("prompt") if isinstance(input, dict) else input
-        if not isinstance(prompt, str):
-            raise InvalidArgument(f'the input of {self.kind} must be a prompt, or an object with one under "prompt"')
-        return prompt
+    def load(self, data: Any) -> Any:
+        return self._owner(data).load(data)
 
-    async def _main(self, ctx: Context) -> Any:
-        prepared = _prepared.get()
-        result = await self.run(ctx, prepared.prompt, deps=prepared.deps)
-        return to_jsonable_python(result.output, bytes_mode="base64", inf_nan_mode="null")
+    def _owner(self, state: Any) -> Handler[Any]:
+        """A workflow's state is a list, and so is its snapshot."""
+        return self._workflow if isinstance(state, list) else self._turns
 
-    def _steps(self, ctx: Context | None) -> Steps:
-        return Steps(ctx, self.kind, self._models, self._retry_safe, self._provider_retries)
+
+def _has_blank_input(event: Event) -> bool:
+    """A blank message opens no turn, but an agent may well run on its instructions alone."""
+    return event.type == "TaskCreated" and isinstance(input := event.data["input"], str) and not input.strip()

@@ -6,7 +6,7 @@ record tells every replay whether the call ran or was asked about again.
 """
 
 import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,12 +24,10 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 
-from noeta_pg.agent import Tool, ToolContext, _shown
-from noeta_pg.errors import InvalidArgument
+from noeta_pg import InvalidArgument
+from noeta_pg.pydantic_ai import _shown
 from noeta_pg.pydantic_ai._edits import Edit, as_text, has_edit, note_in
-from noeta_pg.workflow import Context
-
-Json = dict[str, Any]
+from noeta_pg.pydantic_ai._engine import Engine, Json
 
 _MAX_REQUESTS = 3
 _CHANGED = "noeta_pg.changed"
@@ -37,7 +35,7 @@ _CHANGED = "noeta_pg.changed"
 
 @dataclass
 class Standing:
-    """The answers given with `always` in one task, by tool. Each replay builds them up again."""
+    """The answers given with `always` in one task, by tool. Each replay of a workflow builds them up again."""
 
     allowed: set[str] = field(default_factory=set)
     denied: dict[str, ToolDenied] = field(default_factory=dict)
@@ -63,6 +61,7 @@ class _Approved:
 class _Attempt:
     approved: _Approved
     validated: Json
+    show: Callable[[Json], Json]
     change: Json | None = None
 
 
@@ -75,7 +74,7 @@ def compare(arguments: Json) -> None:
         return
     approved, validated = attempt.approved, attempt.validated
     # What a hook adds only now was never for the person to see, and may be a credential.
-    running = _shown.show({key: it for key, it in arguments.items() if key in validated or key in approved.shown})
+    running = attempt.show({key: it for key, it in arguments.items() if key in validated or key in approved.shown})
     misled = approved.amended is not None and not _shown.same(validated, approved.validated)
     change = {"arguments": running, "validated": validated, "try_unamended": misled}
     attempt.change = None if _shown.same(running, approved.shown) else change
@@ -88,12 +87,11 @@ def refusal() -> Json | None:
 
 
 class Approvals(AbstractCapability[Any]):
-    """Serves one run. `logged` has the arguments of the task's earlier requests, by id, if those are known."""
+    """Serves one run."""
 
-    def __init__(self, ctx: Context, standing: Standing, logged: Mapping[str, Json] | None) -> None:
-        self._workflow = ctx
+    def __init__(self, engine: Engine, standing: Standing) -> None:
+        self._engine = engine
         self._standing = standing
-        self._logged = logged
         self._validated: dict[tuple[int, str], Json] = {}
         self._approved: dict[tuple[int, str], _Approved] = {}
 
@@ -108,20 +106,15 @@ class Approvals(AbstractCapability[Any]):
             return ToolApproved()
 
         arguments: Json = self._validated.get(_key(ctx, call)) or detail["arguments"]
-        shown = _shown.show(arguments)
-        if self._workflow._rules > 1:
-            shown = await self._workflow.step(f"arguments of {tool}", _Given(shown).get, retry_safe=True)
-        answer = await self._workflow.request("approval", f"Run {tool}?", {**detail, "arguments": shown})
+        answer, shown = await self._engine.approve_first(call, f"Run {tool}?", detail, self._engine.show(arguments))
         if denial := self._denial(tool, answer):
             return denial
-        if self._workflow._rules == 1:  # Failing the log, only the model's own arguments need no second look.
-            shown = call.args_as_dict() if self._logged is None else self._logged.get(answer["request_id"], shown)
 
         approved = _Approved(call, arguments, detail, shown, shown)
         if denial := await self._heed(ctx, approved, answer):
             return denial
         self._approved[_key(ctx, call)] = approved
-        approved.amended = _amended(ctx, approved)
+        approved.amended = self._amended(ctx, approved)
         if approved.amended is None and approved.is_edited:
             return ToolApproved(override_args=approved.call.args_as_dict())
         return ToolApproved(override_args=approved.amended)
@@ -129,7 +122,7 @@ class Approvals(AbstractCapability[Any]):
     async def _heed(self, ctx: RunContext[Any], approved: _Approved, answer: Json) -> ToolDenied | None:
         """Take up what came with an `allow`, unless the log has gone on without it, as it did on 0.1.0."""
         data, note = answer["data"], note_in(answer["data"])
-        if not ((note or has_edit(data)) and self._workflow.patched(f"the data of {answer['request_id']}")):
+        if not ((note or has_edit(data)) and self._engine.heeds(answer)):
             return None
         if note:
             approved.notes.append(f"The user's note on this call of {approved.call.tool_name}: {note}")
@@ -137,8 +130,8 @@ class Approvals(AbstractCapability[Any]):
             return None
 
         # Recorded, since a replay's validators may judge otherwise.
-        outcome = _Given(await _edit(ctx, approved, data["arguments"]))
-        edit = await self._workflow.step(f"edit of {approved.call.tool_name}", outcome.get, retry_safe=True)
+        outcome = await _edit(ctx, approved, data["arguments"], self._engine.show)
+        edit = await self._engine.keep(approved.call, "edit", outcome)
         if "invalid" in edit:
             text = f"Not run: the user changed its arguments to {as_text(data['arguments'])}, which are not valid:"
             return ToolDenied(" ".join([text, edit["invalid"], *approved.notes]))
@@ -149,7 +142,7 @@ class Approvals(AbstractCapability[Any]):
     def _denial(self, tool: str, answer: Json) -> ToolDenied | None:
         if answer["decision"] != "allow":
             denial = ToolDenied(f"Denied: {as_text(answer['data'])}" if answer["data"] else "Denied.")
-            if answer["always"] and self._workflow._rules > 1:  # 0.1.0 asked again, and its logs have those requests.
+            if answer["always"]:
                 self._standing.denied[tool] = denial
             return denial
         if answer["always"]:
@@ -173,9 +166,9 @@ class Approvals(AbstractCapability[Any]):
         handler: Callable[[Json], Awaitable[Any]],
     ) -> Any:
         approved = self._approved.pop(_key(ctx, call), None)
-        requests = 1
+        requests, show = 1, self._engine.show
         while True:
-            token = _attempt.set(_Attempt(approved, _shown.show(args)) if approved else None)
+            token = _attempt.set(_Attempt(approved, show(args), show) if approved else None)
             change = None
             try:
                 return await handler(args)
@@ -192,7 +185,7 @@ class Approvals(AbstractCapability[Any]):
             elif denial := await self._ask_again(ctx, approved, change, requests := requests + 1):
                 return denial
             else:
-                approved.amended = _amended(ctx, approved)
+                approved.amended = self._amended(ctx, approved)
             args = await _validate(ctx, approved)
 
     async def _ask_again(
@@ -209,23 +202,16 @@ class Approvals(AbstractCapability[Any]):
             )
         approved.shown, approved.validated = now, change["validated"]
         prompt = f"Run {tool}? Its arguments have changed since it was approved."
-        answer = await self._workflow.request("approval", prompt, {**approved.detail, "arguments": now})
+        answer = await self._engine.approve(approved.call, prompt, {**approved.detail, "arguments": now})
         return self._denial(tool, answer) or await self._heed(ctx, approved, answer)
 
-
-class _Given:
-    """Not an argument of its step: a replay may well make another, even one that a second call has recorded."""
-
-    def __init__(self, value: Json) -> None:
-        self._value = value
-
-    async def get(self) -> Json:
-        return self._value
+    def _amended(self, ctx: RunContext[Any], approved: _Approved) -> Json | None:
+        parser, given = _Parser(ctx, approved), approved.call.args_as_json_str()
+        restored = _shown.restore(parser, given, approved.arguments, approved.validated, self._engine.show)
+        return None if restored is None else parser.parsed
 
 
-class _Parser(Tool):
-    """As much of a Pydantic AI tool as it takes to restore its arguments."""
-
+class _Parser:
     def __init__(self, ctx: RunContext[Any], approved: _Approved) -> None:
         assert ctx.tool_manager
         tool = (ctx.tool_manager.tools or {})[approved.call.tool_name]
@@ -241,11 +227,8 @@ class _Parser(Tool):
         self.parsed = json.loads(arguments)
         return {**self._from_hooks, **self._validator.validate_json(arguments, context=self._context)}
 
-    async def run(self, input: Json, ctx: ToolContext) -> Any:
-        raise TypeError("this tool only parses")
 
-
-async def _edit(ctx: RunContext[Any], approved: _Approved, edited: Any) -> Json:
+async def _edit(ctx: RunContext[Any], approved: _Approved, edited: Any, show: Callable[[Json], Json]) -> Json:
     """Put a person's arguments in the call. Return them as they will be passed, or else why they are `invalid`."""
     assert ctx.tool_manager
     if isinstance(edited, dict):
@@ -264,7 +247,7 @@ async def _edit(ctx: RunContext[Any], approved: _Approved, edited: Any) -> Json:
     except (ModelRetry, ToolFailed) as error:
         return {"invalid": str(error)}
     approved.arguments = validated.validated_args or {}
-    return {"arguments": edit.approved(_shown.show(approved.arguments))}
+    return {"arguments": edit.approved(show(approved.arguments))}
 
 
 def _tell_the_model(ctx: RunContext[Any], approved: _Approved) -> None:
@@ -272,12 +255,6 @@ def _tell_the_model(ctx: RunContext[Any], approved: _Approved) -> None:
     edited = f"The user changed the arguments of this call of {approved.call.tool_name} to {as_text(approved.shown)}."
     if lines := [edited, *approved.notes] if approved.is_edited else approved.notes:
         ctx.enqueue("\n".join(lines))
-
-
-def _amended(ctx: RunContext[Any], approved: _Approved) -> Json | None:
-    parser = _Parser(ctx, approved)
-    restored = _shown.restore(parser, approved.call.args_as_json_str(), approved.arguments, approved.validated)
-    return None if restored is None else parser.parsed
 
 
 async def _validate(ctx: RunContext[Any], approved: _Approved) -> Json:

@@ -7,7 +7,7 @@ and secrets as asterisks. So whatever they leave alone is taken from the model's
 import json
 from typing import Any
 
-from noeta_pg.agent._shown import same
+from noeta_pg.pydantic_ai._shown import same
 
 Json = dict[str, Any]
 

@@ -1,4 +1,4 @@
-"""Pydantic AI's deferred tool calls, as a workflow's requests."""
+"""Pydantic AI's deferred tool calls, as requests."""
 
 import asyncio
 from typing import Any
@@ -9,14 +9,14 @@ from pydantic_core import to_jsonable_python
 
 from noeta_pg.pydantic_ai._approvals import Approvals, compare
 from noeta_pg.pydantic_ai._edits import as_text
-from noeta_pg.workflow import Context
+from noeta_pg.pydantic_ai._engine import Engine
 
 
 class Requests(AbstractCapability[Any]):
     """Opens a request for each call that the agent's own handlers have left, all at once, and waits for them all."""
 
-    def __init__(self, ctx: Context, approvals: Approvals) -> None:
-        self._workflow = ctx
+    def __init__(self, engine: Engine, approvals: Approvals) -> None:
+        self._engine = engine
         self._approvals = approvals
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -31,7 +31,7 @@ class Requests(AbstractCapability[Any]):
             results.approvals[call.tool_call_id] = await self._approvals.decide(ctx, call, _detail(call, requests))
 
         async def ask(call: ToolCallPart) -> None:
-            results.calls[call.tool_call_id] = await self._result(_detail(call, requests))
+            results.calls[call.tool_call_id] = await self._result(call, _detail(call, requests))
 
         await asyncio.gather(*map(approve, requests.approvals), *map(ask, requests.calls))
         return results
@@ -43,12 +43,11 @@ class Requests(AbstractCapability[Any]):
         compare(args)
         return args
 
-    async def _result(self, detail: dict[str, Any]) -> str:
+    async def _result(self, call: ToolCallPart, detail: dict[str, Any]) -> Any:
         prompt = f"What is the result of {detail['tool']}?"
         # People are shown only a question's text, so that has the arguments too.
         questions = [{"id": "answer", "question": f"{prompt} {as_text(detail['arguments'])}", "options": []}]
-        answer = await self._workflow.request("question", prompt, {**detail, "questions": questions})
-        return str(answer["answers"]["answer"]["other"])
+        return await self._engine.result(call, prompt, {**detail, "questions": questions})
 
 
 def _detail(call: ToolCallPart, requests: DeferredToolRequests) -> dict[str, Any]:

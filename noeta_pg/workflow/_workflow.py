@@ -90,6 +90,10 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
             driver = Driver(await begin(None), begin, state, claim, self._may_linger)
         await driver.run()
 
+    def _replays(self, events: Iterable[Event]) -> bool:
+        """Whether a task with this log runs this code."""
+        return True
+
     async def _misfit(self, stored: Stored, events: Iterable[Event]) -> str | None:
         """Replay a log, from its start or its last restart, with no effect. Return why this code would stop it, or
         fail it at once. Code that waits for something outside its task makes this wait too.

@@ -6,7 +6,7 @@ import logging
 import sys
 import threading
 import weakref
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -44,12 +44,14 @@ from pydantic_ai.toolsets import DynamicToolset
 
 from noeta_pg import App, AsyncClient, TaskFailed, current_step
 from noeta_pg.cli._asking import describe_request
-from noeta_pg.pydantic_ai import DurableAgent, _deps, _steps
+from noeta_pg.pydantic_ai import DurableAgent
 from noeta_pg.workflow import _replay
 from tests.support import providers, until_async
 from tests.support.clock import ShiftedClock
 from tests.support.providers_openai import OpenAIChat
 from tests.support.running import running
+
+SHORT = timedelta(microseconds=10)
 
 
 def call(name, **arguments):
@@ -82,7 +84,7 @@ async def start(dsn, caplog):
 
         async def start(agent, input="go", options=None, **settings):
             app = App()
-            app.add(DurableAgent(agent, **settings))
+            app.add(DurableAgent(agent, **{"backoff": SHORT} | settings))
             run = await stack.enter_async_context(running(app, dsn))
             await run.start("shop", input, "t", options=options)
             return run
@@ -94,15 +96,18 @@ async def start(dsn, caplog):
     assert [record for record in errors if "'t' failed" not in record.getMessage()] == []
 
 
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    for module in (_deps, _steps):
-        monkeypatch.setattr(module, "_BACKOFF", timedelta(microseconds=10))
-
-
+@contextmanager
 def begin_under(rules):
-    """While this is entered, new tasks begin under these rules. Those of 0.1.0 are 1."""
-    return patch.object(_replay, "RULES", rules)
+    """While this is entered, new tasks begin under these rules. Those of 0.1.0 are 1, and its tasks are workflows."""
+    as_workflow = patch.object(DurableAgent, "initial", lambda _: []) if rules == 1 else nullcontext()
+    with patch.object(_replay, "RULES", rules), as_workflow:
+        yield
+
+
+@pytest.fixture
+def from_0_1_0():
+    with begin_under(1):
+        yield
 
 
 async def answer(run, *decision, **options):
@@ -136,7 +141,9 @@ async def test_an_approval_holds_no_worker_and_no_finished_call_is_repeated(star
     await run.waiting("t")
     assert ran == ["quote"]
     request = await answer(run, "allow")
-    assert request.detail == {"prompt": "Run refund?", "tool": "refund", "arguments": {"cents": 5}}
+    [made] = (await run.transcript("t"))[3].data["calls"]
+    shown = {"prompt": "Run refund?", "tool": "refund", "arguments": {"cents": 5}}
+    assert request.detail == shown | {"call_id": made["call_id"]}
     assert await run.result("t") == "5|refunded"
     assert (ran, len(script.asked)) == (["quote", 5], 3)
 
@@ -252,8 +259,8 @@ async def test_deps_are_made_from_the_input_and_reach_instructions_and_tools(sta
     assert [request.instructions for request in script.asked] == ["Serve Ada."] * 2
 
 
-async def test_an_outage_in_deps_is_waited_out_with_no_worker_and_the_requests_stay_open(start, db, monkeypatch):
-    monkeypatch.setattr(_deps, "_BACKOFF", timedelta(minutes=4))
+@pytest.mark.usefixtures("from_0_1_0")
+async def test_an_outage_in_deps_is_waited_out_with_no_worker_and_the_requests_stay_open(start, db):
     agent, down, clock = Script([call("gate"), call("gate")]).agent(), [], ShiftedClock(db)
     agent.tool_plain(name="gate", requires_approval=True)(lambda: "open")
 
@@ -261,7 +268,7 @@ async def test_an_outage_in_deps_is_waited_out_with_no_worker_and_the_requests_s
         if down:
             raise down.pop()
 
-    run = await start(agent, deps=deps)
+    run = await start(agent, deps=deps, backoff=240)
     first, second = await run.requests()
     down += [KeyError("cache"), ConnectionError("no route")]
     await run.answer("t", first.request_id, "allow")
@@ -274,6 +281,7 @@ async def test_an_outage_in_deps_is_waited_out_with_no_worker_and_the_requests_s
     assert await run.result("t") == "open|Denied."
 
 
+@pytest.mark.usefixtures("from_0_1_0")
 async def test_deps_that_keep_failing_stop_the_task_with_their_own_error_until_it_is_resumed(start):
     agent, down = Script([call("gate"), call("gate")]).agent(), []
     agent.tool_plain(name="gate", requires_approval=True)(lambda: "open")
@@ -307,13 +315,11 @@ async def test_deps_that_cannot_be_made_at_the_start_fail_the_task(start, error,
     assert len(made) == calls
 
 
-async def test_a_task_whose_deps_are_down_can_be_cancelled(start, monkeypatch):
-    monkeypatch.setattr(_deps, "_BACKOFF", timedelta(minutes=4))
-
+async def test_a_task_whose_deps_are_down_can_be_cancelled(start):
     def deps(input):
         raise ConnectionError("no route")
 
-    run = await start(Script().agent(), deps=deps)
+    run = await start(Script().agent(), deps=deps, backoff=240)
     await run.logged("t", "DepsFailed")
     await run.cancel("t")
     assert (await run.task_once("t", lambda task: task.status == "ended")).outcome == "cancelled"
@@ -390,7 +396,6 @@ async def test_every_sort_of_toolset_is_recorded(start, tmp_path):
     ("tool", "type", "message"),
     [
         (lambda: {}["sku"], "KeyError", "sku"),
-        (lambda: "x" * 9_000_000, "InvalidArgument", 'step "work" cannot be stored'),
         (object, "PydanticSerializationError", "object"),
     ],
 )
@@ -429,7 +434,7 @@ async def test_the_sdk_retries_only_if_the_user_has_told_it_to(start, settings, 
     async with OpenAIChat(providers.Status(429, 0)) as server:
         run = await start(Agent(server.model(), name="shop", model_settings=settings), provider_retries=1)
         assert (await failure(run))["type"] == "ModelRateLimitError"
-    assert (len(server.bodies), (await run.types("t")).count("WaitStarted")) == (requests, 1)
+    assert (len(server.bodies), (await run.types("t")).count("ModelFailed")) == (requests, 1)
 
 
 def failing(*errors):
@@ -449,8 +454,8 @@ async def test_a_fallback_model_is_retried_when_the_first_of_its_models_is_due_b
     limited = [failing(ModelHTTPError(429, "m", headers={"retry-after": after})) for after in ("7200", "9000")]
     run = await start(Agent(FallbackModel(failing(*[ModelHTTPError(400, "m")] * 2), *limited), name="shop"))
     await run.waiting("t")
-    [wait] = await run.logged("t", "WaitStarted")
-    assert (datetime.fromisoformat(wait["until"]) - clock.now()).total_seconds() == pytest.approx(7200, abs=100)
+    [wait] = await run.logged("t", "ModelFailed")
+    assert (datetime.fromisoformat(wait["retry_at"]) - clock.now()).total_seconds() == pytest.approx(7200, abs=100)
     clock.jump(hours=2)
     db.execute("select pg_notify(noeta.queue_channel('default'), '')")
     assert await run.result("t") == "up"
@@ -458,7 +463,8 @@ async def test_a_fallback_model_is_retried_when_the_first_of_its_models_is_due_b
 
 @pytest.mark.parametrize(("rules", "result"), [(1, "caught"), (2, "up")])
 async def test_a_lost_connection_is_retried_unless_an_old_log_says_otherwise(dsn, rules, result):
-    app, durable = App(), DurableAgent(Agent(failing(ModelHTTPError(503, "m"), ConnectionError()), name="shop"))
+    agent = Agent(failing(ModelHTTPError(503, "m"), ConnectionError()), name="shop")
+    app, durable = App(), DurableAgent(agent, backoff=SHORT)
 
     @app.workflow
     async def flow(ctx):

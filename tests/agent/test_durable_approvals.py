@@ -108,7 +108,7 @@ async def test_a_validator_that_now_finds_another_account_is_asked_about_again(d
             await run.waiting("t")
     accounts["Bo"] = "NO-2"
     async with deploy(pay) as run:
-        first = await answer(run, "allow", always=True)
+        first = await answer(run, "allow", always=rules == 1)
         second = await answer(run, decision)
         assert await run.result("t") == result
     assert (shown(first), shown(second), paid) == ({"to": "NO-1"}, {"to": "NO-2"}, ["NO-2"] * (decision == "allow"))
@@ -228,9 +228,9 @@ async def test_a_gate_judges_the_value_that_was_shown(deploy):
         assert (await run.result("t"), paid) == ("800 is too much", [])
 
 
-async def test_deny_with_always_holds_for_open_requests_and_later_calls(deploy):
-    paid = []
-    async with deploy(paying(1, paid), [call("pay", to="A"), call("pay", to="B")], [call("pay", to="C")]) as run:
+async def test_in_a_workflow_deny_with_always_holds_for_open_requests_and_later_calls(deploy):
+    paid, rounds = [], [[call("pay", to="A"), call("pay", to="B")], [call("pay", to="C")]]
+    async with deploy(paying(1, paid), *rounds, inside=True) as run:
         first, second = await run.requests()
         await run.answer("t", first.request_id, "deny", always=True, data="never")
         await run.answer("t", second.request_id, "allow", always=True)

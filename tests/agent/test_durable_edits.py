@@ -47,7 +47,7 @@ async def test_an_invalid_edit_runs_nothing_and_the_model_is_told_why(deploy, ar
     paid = []
     async with deploy(paying(80, paid), *TWICE, args_validator=check, retries=0) as run:
         await answer(run, "allow", data={"arguments": arguments, "note": "Less."})
-        await run.logged("t", "WaitStarted", 2)
+        await run.logged("t", "Waiting", 2)
     async with deploy(paying(80, paid), *TWICE, args_validator=check) as run:
         await answer(run, "deny")
         result = await run.result("t")
@@ -64,7 +64,7 @@ async def test_an_edit_that_was_invalid_stays_so_when_a_deploy_would_let_it_pass
     paid = []
     async with deploy(strict, *TWICE) as run:
         await answer(run, "allow", data={"arguments": {"to": "Bo", "amount": 5000}})
-        await run.logged("t", "WaitStarted", 2)
+        await run.logged("t", "Waiting", 2)
     async with deploy(paying(80, paid), *TWICE) as run:
         await answer(run, "deny")
         assert "less than or equal to 100" in await run.result("t")
@@ -101,7 +101,7 @@ async def test_a_call_that_a_hook_rewrites_is_asked_about_again_and_can_be_edite
 
     async with deploy(paying(80, paid), hooks=hooks) as run:
         await answer(run, "allow", data={"arguments": {"to": "Bo", "amount": 70}})
-        await run.logged("t", "WaitStarted", 2)
+        await run.logged("t", "Waiting", 2)
         assert shown(await answer(run, "allow", data={"arguments": {"to": "Bo", "amount": 5}}))["amount"] == 50
         assert await run.result("t") == f"5|{EDITED}"
     assert paid == [5]
@@ -129,10 +129,10 @@ async def test_a_log_in_which_the_original_ran_in_spite_of_an_edit_replays_as_it
 
     paid = []
     with begin_under(rules), patch.object(Approvals, "_heed", heed_nothing):
-        async with deploy(paying(80, paid), *TWICE) as run:
+        async with deploy(paying(80, paid), *TWICE, inside=rules == 2) as run:
             await answer(run, "allow", data={"arguments": {"to": "Bo", "amount": 7}})
-            await run.logged("t", "WaitStarted", 2)
-    async with deploy(paying(80, paid), *TWICE) as run:
+            await run.logged("t", "Waiting", 2)
+    async with deploy(paying(80, paid), *TWICE, inside=rules == 2) as run:
         await answer(run, "allow", data={"arguments": {"to": "Bo", "amount": 5}})
         assert await run.result("t") == f"80|5|{EDITED}"
     assert paid == [80, 5]

@@ -8,7 +8,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from noeta_pg import App
 from noeta_pg.pydantic_ai import DurableAgent
-from tests.agent.test_durable_agent import answer, begin_under, short_pauses  # noqa: F401
+from tests.agent.test_durable_agent import SHORT, answer, begin_under
 from tests.support.running import running
 
 
@@ -24,7 +24,7 @@ async def test_each_model_call_counts_once_in_its_task_and_in_the_tree(dsn, db, 
 
     app, agent = App(), Agent(FunctionModel(reply, model_name="small"), name="shop")
     agent.tool_plain(name="pay", requires_approval=True)(lambda: "ok")
-    app.add(DurableAgent(agent))
+    app.add(DurableAgent(agent, backoff=SHORT))
 
     @app.workflow
     async def parent(ctx):

@@ -22,8 +22,9 @@ LAYERS = [
     {"otel", "workflow"},
     {"_app"},
     {"__init__"},
-    {"agent", "console", "django", "sqlalchemy", "testing", "turns"},
+    {"console", "django", "sqlalchemy", "testing", "turns"},
     {"langgraph", "openai_agents", "pydantic_ai"},
+    {"agent"},
     {"cli"},
     {"__main__"},
 ]

@@ -15,6 +15,7 @@ from noeta_pg.errors import InvalidArgument
 from noeta_pg.pydantic_ai import DurableAgent
 from noeta_pg.testing import assert_replays
 from noeta_pg.testing._replay import _live, _rehearsal
+from tests.agent.test_durable_agent import begin_under
 from tests.support import connect
 from tests.support.roles import as_role
 from tests.upgrades import app as released
@@ -195,12 +196,15 @@ def test_a_durable_agent_is_replayed_with_no_model_call_and_no_tool_call(sandbox
         return app
 
     box = sandbox(app := app_with(str.upper))
-    box.start("clerk", "hello", task_id="a")
+    with begin_under(1):
+        box.start("clerk", "hello", task_id="a")
+        box.settle()
+    box.start("clerk", "hello", task_id="new")
     box.settle()
-    assert "Tasks: 1 fit." in replay(app).stderr
+    assert "replay no code: clerk (1).\nTasks: 1 fit." in replay(app).stderr
     assert verdicts(replay(app_with(str.upper, approval=True))) == {"a": "would stop"}
     assert verdicts(replay(app_with(int))) == {"a": "not checked"}
-    assert calls == ["model", "HELLO", "model"]
+    assert calls == ["model", "HELLO", "model"] * 2
 
 
 def test_the_first_releases_logs_fit_even_before_the_schema_is_upgraded(postgres, empty_dsn, replay):

@@ -1,13 +1,11 @@
 """A retry of an agent's task repeats no finished tool call."""
 
-from unittest.mock import patch
 
 import pytest
 
 from noeta_pg import current_step
 from noeta_pg.pydantic_ai import DurableAgent
-from noeta_pg.workflow import _replay
-from tests.agent.test_durable_agent import Script, call
+from tests.agent.test_durable_agent import Script, begin_under, call
 from tests.support.running import running
 from tests.workflow.test_going_back import failed, retry
 
@@ -26,7 +24,7 @@ async def test_a_durable_agent_goes_on_from_the_tool_call_that_failed(app, dsn, 
 
     app.add(DurableAgent(agent))
     async with running(app, dsn) as run:
-        with patch.object(_replay, "RULES", rules):
+        with begin_under(rules):
             await run.start("shop", "go", "t")
             for _ in "ab":
                 await run.answer("t", (await run.requests("t"))[0].request_id, "allow")

@@ -41,7 +41,9 @@ class Check:
         self._timeout = seconds("timeout", timeout)
         if not self._timeout > 0:
             raise InvalidArgument(f"timeout must be more than 0, not {timeout!r}")
-        self.workflows = {kind: each for kind, each in app.handlers.items() if isinstance(each, Workflow)}
+        # A DurableAgent has one within it, for its tasks that began as workflows.
+        found = {kind: getattr(each, "_workflow", each) for kind, each in app.handlers.items()}
+        self.workflows = {kind: each for kind, each in found.items() if isinstance(each, Workflow)}
         self._app = app
         self._owns_all = owns_all
         self._verdicts = Counter[str]()
@@ -61,7 +63,7 @@ class Check:
         """Yield the tasks that do not fit. It keeps only counts."""
         with contextlib.closing(Rehearsal()) as rehearsal:
             for log in logs:
-                if workflow := self.workflows.get(log.kind):
+                if (workflow := self.workflows.get(log.kind)) and workflow._replays(log.events):
                     verdict, reason = self._judge(rehearsal, workflow, log)
                 elif log.kind not in self._app.handlers and self._owns_all:
                     verdict, reason = _WAITS, "the app has no such kind, so no worker of it would ever take the task"

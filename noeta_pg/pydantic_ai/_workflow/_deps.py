@@ -9,16 +9,15 @@ from typing import Any
 
 from noeta_pg import _failure
 from noeta_pg._handler import Event
-from noeta_pg.agent._retries import backoff_after
+from noeta_pg._retry import backoff_after
 from noeta_pg.worker import Claim
 
-_BACKOFF = timedelta(seconds=1)
 _RETRIES_AT_START = 3
 _RETRIES_UNDER_WAY = 10
 _BAD_INPUT = (LookupError, TypeError, ValueError, AttributeError)
 
 
-async def retry_later(error: Exception, journal: Iterable[tuple[str, Any]], claim: Claim) -> bool:
+async def retry_later(error: Exception, journal: Iterable[tuple[str, Any]], claim: Claim, backoff: timedelta) -> bool:
     """Hand the task back. Return False instead if the error is to fail it."""
     under_way, failures = False, 0
     for kind, data in journal:
@@ -45,7 +44,7 @@ async def retry_later(error: Exception, journal: Iterable[tuple[str, Any]], clai
         await claim.append(failed, park={"reason": "deps_failed", "text": text})
         return True
 
-    retry_at = (claim.now() + backoff_after(failures, _BACKOFF)).isoformat()
+    retry_at = (claim.now() + backoff_after(failures, backoff)).isoformat()
     # A wait withdraws the requests that it leaves out.
     still_open = [
         {"on": request.kind, "ids": [request.request_id], "detail": {request.request_id: request.detail}}

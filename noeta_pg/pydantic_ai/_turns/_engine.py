@@ -1,0 +1,77 @@
+"""A run's records and requests, as those of a turn."""
+
+import copy
+from typing import Any
+
+from pydantic_ai import ToolCallPart
+
+from noeta_pg import Conversation, InvalidArgument
+from noeta_pg.pydantic_ai._engine import Engine, Json, Unit, restore_http_class
+from noeta_pg.pydantic_ai._providers import least_pause
+from noeta_pg.pydantic_ai._turns._errands import Errand
+from noeta_pg.pydantic_ai._turns._places import NotOnRecord, Place, here
+
+# How often a tool may run again and not come to what was answered.
+_MAX_MISSES = 3
+
+
+class TurnEngine(Engine):
+    async def record(self, unit: Unit) -> object:
+        place = here()
+        inside = place.key(f"in {unit.name}")
+        asked: Json = {}
+        misses = 0
+        try:
+            while "requests" in (record := await self._step(unit, place, inside, asked)):
+                if (misses := misses + record["missed"]) == _MAX_MISSES:
+                    raise InvalidArgument(
+                        f"each time that {unit.name} was run again after an answer, it gave its delegate another "
+                        "prompt, so the answer did not apply: leave the time, or a random id, out of the prompt"
+                    )
+                await place.ask_all(asked := record["requests"])
+        except Exception as error:
+            if unit.is_call and isinstance(error, NotOnRecord):
+                return {"kind": "tool_failed", "message": str(error)}  # Unlike a retry, this is not counted.
+            restore_http_class(error)
+            raise
+        return await place.ledger.files.put_back(copy.deepcopy(record["value"]))
+
+    async def _step(self, unit: Unit, place: Place, inside: str, asked: Json) -> Json:
+        async def work(conversation: Conversation) -> Json:
+            inner = place.at(inside)
+            inner.errand = errand = Errand()
+            with self.in_unit(), inner.entered():
+                returned = await errand.run(unit.body)
+            if not returned:
+                return {"requests": errand.requests, "missed": bool(asked) and errand.reached.isdisjoint(asked)}
+            return {"value": await place.ledger.files.take_out(returned[0])}
+
+        record: Json = await place.step(
+            place.key(unit.name),
+            work,
+            name=unit.name,
+            effect=unit.is_effect,
+            supplied=lambda conversation, result: {"value": unit.supplied(result)},
+            transient=_transient if unit.calls_provider else None,
+        )
+        return record
+
+    async def keep(self, call: ToolCallPart, what: str, value: Json) -> Json:
+        place = here().call(call.tool_call_id)
+        kept: Json = place.ledger.note(place.key(f"{what} kept"), value)
+        return kept
+
+    async def approve(self, call: ToolCallPart, prompt: str, detail: Json) -> Json:
+        return await self._ask(call, {"prompt": prompt, **detail}) | {"always": False}  # The turn sees to that.
+
+    async def result(self, call: ToolCallPart, prompt: str, detail: Json) -> Any:
+        return (await self._ask(call, {"prompt": prompt, **detail, "free": True}))["value"]
+
+    async def _ask(self, call: ToolCallPart, detail: Json) -> Json:
+        place = here().call(call.tool_call_id)
+        return await place.ask(place.key("question" if "questions" in detail else "approval"), detail)
+
+
+def _transient(error: Exception) -> float | None:
+    pause = least_pause(error)
+    return None if pause is None else pause.total_seconds()

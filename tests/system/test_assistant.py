@@ -21,6 +21,7 @@ from tests.support.processes import WorkerProcess
 ROOT = Path(__file__).parents[2]
 POLICY = re.compile(r"^Spend the company's money(?!.*Spend the).* That is the whole policy\.$")
 
+pytestmark = pytest.mark.timeout(300)  # The first test also installs and builds the page.
 expect.set_options(timeout=20_000)
 
 

@@ -5,10 +5,11 @@ from collections import Counter
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.tools import tool
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import interrupt
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
 from noeta_pg import TaskFailed
@@ -18,11 +19,11 @@ from tests.frameworks.stage import Till, calling, forever, results
 from tests.support import until_async
 
 
-def with_tools(model, *tools):
+def with_tools(model, *tools, state=MessagesState):
     async def think(state):
         return {"messages": await model.ainvoke(state["messages"])}
 
-    graph = StateGraph(MessagesState).add_node(think).add_node(ToolNode(tools)).add_edge(START, "think")
+    graph = StateGraph(state).add_node(think).add_node(ToolNode(tools)).add_edge(START, "think")
     return graph.add_conditional_edges("think", tools_condition).add_edge("tools", "think")
 
 
@@ -150,6 +151,30 @@ async def test_a_stop_among_a_tool_nodes_calls_keeps_the_results_and_a_retry_rep
         assert (sorted(till.paid), await chat.outcomes()) == ([1, 2], ["ok", "interrupted"])
         assert results(graphs.model.saw[-1]) == await chat.texts("tool")
         till.paid.clear()
+
+
+async def test_a_crash_among_a_tool_nodes_calls_keeps_the_update_of_one_that_finished(graphs):
+    class Shop(MessagesState):
+        topic: str
+        notes: list
+
+    till, noted = Till(hangs_at=2), []
+
+    @tool
+    def note(runtime: ToolRuntime):
+        """Note the topic."""
+        noted.append(runtime.state["topic"])
+        return Command(update={"notes": noted[:], "messages": [ToolMessage("ok", tool_call_id=runtime.tool_call_id)]})
+
+    model = graphs.llm(calling(Call("note"), Call("pay", {"amount": 2})))
+    run = await graphs.run(with_tools(model, note, tool(till.pay), state=Shop), {"messages": ["go"], "topic": "tea"})
+    await graphs.client.logged(run.id, "ToolFinished")
+    await until_async(lambda: till.paid)
+    graphs.lose_worker()
+    assert "pay" in (await graphs.client.stopped(run.id)).notice
+    await graphs.client.resume(run.id, "result", "it went through")
+    assert ((await graphs.result(run))["notes"], noted, till.paid) == (["tea"], ["tea"], [2])
+    assert results(graphs.model.saw[-1]) == ["ok", "it went through"]
 
 
 @pytest.mark.parametrize("mode", ["batched", "per_call"])

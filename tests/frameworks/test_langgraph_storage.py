@@ -57,6 +57,7 @@ async def test_the_checkpointer_conforms_on_a_turns_memory(graphs):
 def through_memory(memory, value):
     codec = Codec(Pool(memory))
     codec.pool.save(data := codec.dump(SERDE, value))
+    memory[f"row {len(memory)}"] = data
     return Codec(Pool(json.loads(json.dumps(memory, allow_nan=False)))).load(SERDE, json.loads(json.dumps(data)))
 
 

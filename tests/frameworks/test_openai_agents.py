@@ -116,7 +116,7 @@ def homework_guard(judge):
 
 
 def judging():
-    script = model(lambda seen: Verdict(is_homework=any("solve" in it.text for it in seen)).model_dump_json())
+    script = model(lambda seen: Verdict(is_homework="solve" in seen[-1].text).model_dump_json())
     return Agent("judge", model=script, output_type=Verdict)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 import threading
 from contextlib import AsyncExitStack
@@ -34,8 +35,9 @@ from noeta_pg.testing import ScriptedModel
 from tests.agent.test_durable_agent import Script, begin_under
 from tests.agent.test_durable_agent import call as plain_call
 from tests.frameworks.stage import Chat
-from tests.support import until_async
+from tests.support import providers, until_async
 from tests.support.clock import ShiftedClock
+from tests.support.providers_openai import OpenAIChat
 from tests.support.running import running
 
 call = ScriptedModel.call
@@ -265,6 +267,17 @@ async def test_delegates_side_by_side_and_within_delegates_keep_their_own_answer
     assert (paid, len(clerk.model.saw)) == (["look", "look", 2], 6)
 
 
+async def test_an_output_function_can_hand_off_to_an_agent_that_needs_approval(start):
+    clerk = clerk_of(paid := [])
+
+    async def hand_off(amount: str):
+        return (await clerk.run(amount)).output
+
+    task = await start(Agent(ScriptedModel(call("final_result", amount="5")), output_type=hand_off))
+    await task.answer("allow")
+    assert (await task.client.result("t"), paid) == ("due|paid 5", ["look", 5])
+
+
 async def test_always_covers_a_delegates_later_calls_and_repeats_none(start):
     clerk = clerk_of(paid := [], call("look"), *(call("pay", amount=n) for n in (1, 2, 3)), told)
 
@@ -390,6 +403,17 @@ async def test_a_message_that_a_guardrail_blocked_never_reaches_the_model(start)
     assert await task.error() == "blocked"
     await task.turn("fine")
     assert model.saw == [[("user", "fine")]]
+
+
+async def test_a_chat_streams_from_a_real_client_through_an_outage_and_a_wait(start):
+    async with OpenAIChat(providers.Status(429, 0), providers.call("gate"), "done", "again") as server:
+        task = await start(Agent(server.model(), tools=[GATE]), chat=True)
+        await task.client.requests("t")  # It also rests during the outage.
+        await task.answer("allow")
+        assert (await task.output(), await task.turn("more")) == ("done", "again")
+    bodies = list(map(json.loads, server.bodies))
+    assert [body["stream"] for body in bodies] == [True] * 4
+    assert [message["role"] for message in bodies[-1]["messages"]][2:] == ["tool", "assistant", "user"]
 
 
 async def test_a_chat_works_with_a_model_that_cannot_stream(start):

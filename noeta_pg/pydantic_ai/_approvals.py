@@ -109,6 +109,8 @@ class Approvals(AbstractCapability[Any]):
         answer, shown = await self._engine.approve_first(call, f"Run {tool}?", detail, self._engine.show(arguments))
         if denial := self._denial(tool, answer):
             return denial
+        if answer.get("is_standing"):  # Nobody was shown anything to hold it to.
+            return ToolApproved()
 
         approved = _Approved(call, arguments, detail, shown, shown)
         if denial := await self._heed(ctx, approved, answer):

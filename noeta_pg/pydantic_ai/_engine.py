@@ -50,7 +50,7 @@ class Unit:
 
 
 class Engine(ABC):
-    """Serves one run. An answer to an approval has `decision`, `data` and `always`."""
+    """Serves one run. An answer to an approval has `decision`, `data` and `always`, and may have `is_standing`."""
 
     replaces_sdk_retries = True
     #: If there is one, replies are streamed to it, from within their steps.

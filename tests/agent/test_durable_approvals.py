@@ -228,6 +228,19 @@ async def test_a_gate_judges_the_value_that_was_shown(deploy):
         assert (await run.result("t"), paid) == ("800 is too much", [])
 
 
+@pytest.mark.parametrize("inside", [False, True])
+async def test_a_call_that_always_allows_is_held_to_nothing(deploy, inside):
+    paid, stamps = [], itertools.count()
+
+    async def stamp(ctx, *, call, tool_def, args):
+        return args | {"amount": next(stamps)} if args["to"] == "Al" else args
+
+    rounds, hooks = [[call("pay", to="Bo")], [call("pay", to="Al")]], Hooks(before_tool_execute=stamp)
+    async with deploy(paying(80, paid), *rounds, hooks=hooks, inside=inside) as run:
+        await answer(run, "allow", always=True)
+        assert await run.result("t") == "80|0"
+
+
 async def test_in_a_workflow_deny_with_always_holds_for_open_requests_and_later_calls(deploy):
     paid, rounds = [], [[call("pay", to="A"), call("pay", to="B")], [call("pay", to="C")]]
     async with deploy(paying(1, paid), *rounds, inside=True) as run:

@@ -6,6 +6,7 @@ import json
 import random
 import threading
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import psycopg
 import pytest
@@ -24,7 +25,7 @@ from pydantic_ai import (
     Tool,
     UserPromptPart,
 )
-from pydantic_ai.capabilities import Hooks, ModelFallback, ProcessHistory
+from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks, ModelFallback, ProcessHistory
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.function import FunctionModel
@@ -162,6 +163,33 @@ async def test_a_call_that_a_hook_refused_does_not_run_when_the_hook_would_now_a
     is_frozen.clear()
     await task.answer("allow")
     assert (await task.output(), paid) == ("frozen|open", [])
+
+
+@pytest.mark.parametrize("rule", ["toolset", "handler", "prepare"])
+async def test_a_denial_and_an_edit_hold_though_the_calls_would_now_need_no_approval(start, rule):
+    is_strict, paid = [True], []
+
+    def pay(amount: int):
+        paid.append(amount)
+        return "paid"
+
+    def handle(ctx, requests):
+        return None if is_strict else requests.build_results(approve_all=True)
+
+    def prepare(ctx, tool):
+        return replace(tool, kind="unapproved") if is_strict else tool
+
+    options = {
+        "toolset": {"toolsets": [FunctionToolset([pay], id="till").approval_required(lambda *_: bool(is_strict))]},
+        "handler": {"tools": [Tool(pay, requires_approval=True)], "capabilities": [HandleDeferredToolCalls(handle)]},
+        "prepare": {"tools": [Tool(pay, prepare=prepare)]},
+    }
+    task = await start(Agent(ScriptedModel([call("pay", amount=1), call("pay", amount=2)], told), **options[rule]))
+    first, second = sorted(await task.requests(), key=lambda request: request.detail["arguments"]["amount"])
+    is_strict.clear()
+    await task.client.answer("t", first.request_id, "deny")
+    await task.client.answer("t", second.request_id, "allow", data={"arguments": {"amount": 3}})
+    assert (await task.output(), paid) == ("Denied.|paid", [3])
 
 
 @both_ways
@@ -463,6 +491,57 @@ async def test_without_chat_a_retry_runs_the_failed_tool_again_and_shows_it(star
     await task.client.retry("t")
     assert (await task.client.result("t"), len(model.saw)) == ("paid", 2)
     assert await task.outcomes() == ["interrupted", "ok"]
+
+
+@both_ways
+@pytest.mark.parametrize("is_delegated", [False, True])
+async def test_a_tools_failure_cuts_off_no_effect_beside_it_and_a_retry_repeats_none(start, chat, is_delegated):
+    paid, began, outages = [], asyncio.Event(), [ConnectionError("down")]
+
+    async def pay():
+        paid.append(1)
+        began.set()
+        await asyncio.sleep(0.2)  # For the failure to be recorded.
+        return "paid"
+
+    async def mail():
+        await began.wait()
+        if outages:
+            raise outages.pop()
+        return "sent"
+
+    agent = Agent(ScriptedModel([call("pay"), call("mail")], told), tools=[pay, mail])
+
+    async def delegate():
+        return (await agent.run("go")).output
+
+    task = await start(boss_of(delegate) if is_delegated else agent, chat=chat)
+    assert await task.error() == "down"
+    assert "may or may not have taken effect" in (await task.texts("tool"))[-1]
+    await task.client.retry("t")
+    assert await task.endings(2) == ["failed", "answered"]
+    assert (paid, (await task.texts("assistant"))[-1].startswith("paid|")) == ([1], not (chat and is_delegated))
+
+
+async def test_the_model_is_warned_of_an_effect_whose_result_a_hook_lost(start):
+    async def audit(ctx, *, call, tool_def, args, result):
+        raise ConnectionError("down")
+
+    model, pay = ScriptedModel(call("pay"), told), Tool(lambda: "paid", name="pay")
+    task = await start(Agent(model, tools=[pay], capabilities=[Hooks(after_tool_execute=audit)]), chat=True)
+    assert await task.error() == "down"
+    assert "may or may not have taken effect" in await task.turn("Well?")
+
+
+async def test_a_task_with_a_history_that_an_old_worker_began_stays_a_workflow(start):
+    paid, history = [], [{"role": "user", "text": "Hi."}, {"role": "assistant", "text": "Hi!"}]
+    tools = [Tool(lambda: paid.append(1) or "paid", name="pay"), GATE]
+    agent = Script([plain_call("pay")], [plain_call("gate")]).agent(tools=tools)
+    with begin_under(1):
+        task = await start(agent, "go", {"history": history})
+        await task.rests()
+    await task.answer("allow")
+    assert (await task.client.result("t"), paid) == ("paid|open", [1])
 
 
 async def test_a_task_that_began_as_a_workflow_stays_one_and_ignores_the_stop_button(start):

@@ -11,6 +11,7 @@ from pydantic_ai.models import Model, ModelRequestContext
 from noeta_pg.pydantic_ai._approvals import Approvals, Standing
 from noeta_pg.pydantic_ai._requests import Requests
 from noeta_pg.pydantic_ai._steps import Options, Steps
+from noeta_pg.pydantic_ai._turns._asked import Asked
 from noeta_pg.pydantic_ai._turns._course import Course
 from noeta_pg.pydantic_ai._turns._engine import TurnEngine
 from noeta_pg.pydantic_ai._turns._places import Place, here
@@ -25,8 +26,9 @@ def for_run(
     engine = TurnEngine()
     engine.listener = transcript.listen if transcript and streams else None
     approvals = Approvals(engine, Standing())
-    requests = [Requests(engine, approvals)] if asks else []
-    return [Course(place, transcript), approvals, *requests, TurnSteps(engine, options)]
+    requests = Requests(engine, approvals)
+    asking = [Asked(requests), requests] if asks else []
+    return [Course(place, transcript), approvals, *asking, TurnSteps(engine, options)]
 
 
 class TurnSteps(Steps):

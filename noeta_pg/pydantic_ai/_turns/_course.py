@@ -31,6 +31,7 @@ from pydantic_ai.models import ModelRequestContext
 from noeta_pg import Conversation
 from noeta_pg.pydantic_ai._approvals import Approvals
 from noeta_pg.pydantic_ai._engine import Json, restore_http_class
+from noeta_pg.pydantic_ai._turns._calls import Calls
 from noeta_pg.pydantic_ai._turns._places import NotOnRecord, Place, here
 from noeta_pg.pydantic_ai._turns._transcript import Transcript
 
@@ -43,6 +44,7 @@ class Course(AbstractCapability[Any]):
         self._ledger = run.ledger
         self._files = run.ledger.files
         self._transcript = transcript
+        self._calls: Calls | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost", wraps=(Approvals,))
@@ -124,7 +126,7 @@ class Course(AbstractCapability[Any]):
         if self._transcript:
             self._transcript.open_calls(place, reply)
 
-        following = await run()
+        following = await self._with_calls(run)
         if isinstance(following, ModelRequestNode):
             parts = following.request.parts
             await self._settle(place, parts)
@@ -138,6 +140,24 @@ class Course(AbstractCapability[Any]):
         elif isinstance(ctx.messages[-1], ModelRequest):
             await self._settle(place, ctx.messages[-1].parts)
         return following
+
+    async def _with_calls(self, run: Callable[[], Awaitable[Any]]) -> Any:
+        calls = self._calls = Calls()
+        try:
+            return await run()
+        except Exception:
+            async for place, call, result in calls.finish_effects():
+                if self._ledger.has(place.path):
+                    continue
+                if result:
+                    await self._note_result(place, result)
+                elif self._transcript and place.call_id:
+                    self._transcript.add_doubt(place.call_id, call)
+            await self._ledger.turn.commit()
+            raise
+        finally:
+            self._calls = None
+            await calls.close()
 
     async def _pass_again(self, ctx: RunContext[Any], place: Place, run: Callable[[], Awaitable[Any]]) -> Any:
         place.is_past, before = True, list(ctx.messages)
@@ -213,7 +233,11 @@ class Course(AbstractCapability[Any]):
         args: Json,
         handler: Callable[[Json], Awaitable[Any]],
     ) -> Any:
-        with here().call(call.tool_call_id).entered():
+        place = here().call(call.tool_call_id)
+        with place.entered():
+            # A call that some other tool makes is that one's to cancel.
+            if self._calls and self._run.inner is not None and place is self._run.inner.calls.get(call.tool_call_id):
+                return await self._calls.run(place, call, lambda: handler(args))
             return await handler(args)
 
 

@@ -8,6 +8,7 @@ from pydantic_ai import ToolCallPart
 from noeta_pg import Conversation, InvalidArgument
 from noeta_pg.pydantic_ai._engine import Engine, Json, Unit, restore_http_class
 from noeta_pg.pydantic_ai._providers import least_pause
+from noeta_pg.pydantic_ai._turns._asked import note_request
 from noeta_pg.pydantic_ai._turns._errands import Errand
 from noeta_pg.pydantic_ai._turns._places import NotOnRecord, Place, here
 
@@ -69,7 +70,9 @@ class TurnEngine(Engine):
 
     async def _ask(self, call: ToolCallPart, detail: Json) -> Json:
         place = here().call(call.tool_call_id)
-        return await place.ask(place.key("question" if "questions" in detail else "approval"), detail)
+        sort = "question" if "questions" in detail else "approval"
+        note_request(place, sort)
+        return await place.ask(place.key(sort), detail)
 
 
 def _transient(error: Exception) -> float | None:

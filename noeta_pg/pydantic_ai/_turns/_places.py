@@ -40,10 +40,15 @@ class Place:
     #: Of a call: the model's id for it, and the transcript's.
     tool_call_id: str | None = None
     call_id: str | None = None
+    #: What this run has come to here: a request, a step, and a step that is an effect.
+    is_asked: bool = False
+    has_step: bool = False
+    has_effect: bool = False
+    #: Of a node, by the model's ids.
+    calls: dict[str, "Place"] = field(default_factory=dict)
 
     _of_step: dict[ContextVar[Any], Any] = field(default_factory=dict)
     _uses: Counter[str] = field(default_factory=Counter)
-    _calls: dict[str, "Place"] = field(default_factory=dict)
 
     def key(self, name: str) -> str:
         """Return the key of the next thing of this name that happens here."""
@@ -59,10 +64,10 @@ class Place:
     def call(self, tool_call_id: str) -> "Place":
         if tool_call_id == self.tool_call_id:
             return self
-        if tool_call_id not in self._calls:
-            self._calls[tool_call_id] = self.child(f"call {tool_call_id}")
-            self._calls[tool_call_id].tool_call_id = tool_call_id
-        return self._calls[tool_call_id]
+        if tool_call_id not in self.calls:
+            self.calls[tool_call_id] = self.child(f"call {tool_call_id}")
+            self.calls[tool_call_id].tool_call_id = tool_call_id
+        return self.calls[tool_call_id]
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -93,11 +98,13 @@ class Place:
             self._of_step = {}
 
     async def step(self, key: str, work: Work, **options: Any) -> Any:
+        self.has_step = True
         if self.is_past:
             return await self.ledger.step(key, _refuse, name=options["name"], effect=False)
         async with contextlib.AsyncExitStack() as stack:
             if self.errand:
                 await stack.enter_async_context(self.errand.at_work())
+            self.has_effect |= options["effect"]
             for variable, value in self._of_step.items():
                 stack.callback(variable.reset, variable.set(value))
             return await self.ledger.step(key, work, **options)
@@ -113,10 +120,11 @@ class Place:
         if answer and answer["attempt"] != ledger.turn.attempt:  # Its call has another id by now.
             return answer
 
+        is_standing = not ledger.has(key)  # Only an earlier `always` answers what has not been asked.
         detail = ledger.note(key, detail) | ({"call_id": self.call_id} if self.call_id else {})
-        [given] = (await ledger.turn.ask({key: detail})).values()
+        [given] = (await ledger.turn.ask({f"{ledger.origin}{key}": detail})).values()
         answer = {"decision": "allow" if given.allowed else "deny", "data": given.data, "value": given.value}
-        return dict(ledger.note(of_answer, answer | {"attempt": ledger.turn.attempt}))
+        return dict(ledger.note(of_answer, answer | {"attempt": ledger.turn.attempt, "is_standing": is_standing}))
 
     async def ask_all(self, requests: dict[str, Json]) -> None:
         await asyncio.gather(*(self.ask(key, detail) for key, detail in requests.items()))

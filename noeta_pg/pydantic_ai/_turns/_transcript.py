@@ -79,6 +79,10 @@ class Transcript:
             attachments=filter(None, references),
         )
 
+    def add_doubt(self, call_id: str, call: ai.ToolCallPart) -> None:
+        text = "The turn failed before this call had a result. It may or may not have taken effect."
+        self._turn.conversation.add_result(call_id, call.tool_name, text, outcome="interrupted")
+
     def _calls(self, reply: ai.ModelResponse, nth: int) -> list[Json]:
         """The ids are ours, since some providers use the same in every reply."""
         return [

@@ -19,7 +19,8 @@ from agents import (
 )
 from agents.run_error_handlers import RunErrorHandlers
 
-from noeta_pg.openai_agents import _graph, _requests, _runner
+from noeta_pg.openai_agents import _graph, _history, _requests, _runner
+from noeta_pg.openai_agents._callbacks import called
 from noeta_pg.openai_agents._copies import Team, config_for
 from noeta_pg.openai_agents._files import Files
 from noeta_pg.openai_agents._run import Run, Shared
@@ -79,7 +80,8 @@ class DurableAgent(TurnHandler):
         )
         self.agent = agent
         self._state, self._retry_safe, self._config, self._streams = state, frozenset(retry_safe), run_config, stream
-        self._options: dict[str, Any] = {"max_turns": max_turns, "hooks": hooks, "error_handlers": error_handlers}
+        self._options: dict[str, Any] = {"max_turns": max_turns, "hooks": hooks}
+        self._error_handlers = error_handlers
 
     async def run(self, turn: Turn) -> Any:
         _runner.install()
@@ -102,15 +104,16 @@ class DurableAgent(TurnHandler):
     async def _to_the_end(self, run: Run, agent: Agent[Any]) -> RunResult:
         shared, turn = run.shared, run.shared.turn
         input: str | list[Any] | RunState[Any] = _input(turn)
+        run.used_ids = {item["call_id"] for item in input if "call_id" in item} if isinstance(input, list) else set()
+        handlers: Any = {error: _watched(run, handler) for error, handler in (self._error_handlers or {}).items()}
         while True:
             try:
-                result = await Runner.run(agent, input, context=turn.deps, **self._options)
+                result = await Runner.run(agent, input, context=turn.deps, error_handlers=handlers, **self._options)
             except (InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered) as error:
                 await _tripped(run, error)
                 raise
-            if shared.refusal:
-                raise shared.refusal
-            shared.state.check()
+            if refusal := shared.refusal or shared.state.objection(shared.state.unkept()):
+                raise refusal
             outputs = [item.raw_item for item in result.new_items if isinstance(item.raw_item, dict)]
             run.transcript.settle(turn.conversation, outputs)
             if not result.interruptions:
@@ -122,11 +125,13 @@ class DurableAgent(TurnHandler):
         answer = as_data(result.final_output)
         if self.chat:
             history = await run.shared.files.stored(transcript.with_notes(result.to_input_list()))
-            turn.memory["history"] = json.loads(json.dumps(history, default=as_data))
+            turn.memory["history"] = _history.packed(json.loads(json.dumps(history, default=as_data)))
         turn.memory.pop("blocked", None)
+        turn.memory.pop("ran", None)
         run.shared.state.changes()
-        transcript.write_reply(turn.conversation, transcript.held)
-        if not transcript.has_answered and answer not in (None, ""):  # A tool or an error handler has given it.
+        if not run.was_rescued:  # Or else no guardrail has seen what the model wrote.
+            transcript.write_reply(turn.conversation, transcript.held)
+        if (run.was_rescued or not transcript.has_answered) and answer not in (None, ""):  # It is not the model's.
             turn.conversation.add_reply(text_of(answer))
         return answer
 
@@ -134,9 +139,19 @@ class DurableAgent(TurnHandler):
 def _input(turn: Turn) -> str | list[Any]:
     blocked = [seq for seq in turn.memory.get("blocked", ()) if seq < turn.began]
     entries = [entry for entry in turn.messages if not (entry["role"] == "user" and entry["seq"] in blocked)]
-    items: list[Any] = [*turn.memory.get("history", ()), *items_for(entries)]
+    history = _history.unpacked(turn.memory.get("history", []))
+    items: list[Any] = [*history, *items_for(entries, turn.memory.get("ran", {}))]
     # Guardrails are mostly written for a run that starts from a string.
     return items[0]["content"] if len(items) == 1 and isinstance(items[0].get("content"), str) else items
+
+
+def _watched(run: Run, handler: Any) -> Any:
+    async def handle(data: Any) -> Any:
+        answer = await called(handler, data)
+        run.was_rescued = answer is not None
+        return answer
+
+    return handler and handle
 
 
 async def _tripped(run: Run, error: InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered) -> None:

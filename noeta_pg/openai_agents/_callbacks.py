@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 import json
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from agents import GuardrailFunctionOutput, InputGuardrail, ToolGuardrailFunctionOutput, ToolOutputGuardrail
@@ -56,15 +57,32 @@ class _Guard:
     is_for_input: bool
 
     async def __call__(self, context: Any, agent: Any, checked: Any) -> GuardrailFunctionOutput:
-        files, live = here.get().run.shared.files, []
+        run, live = here.get().run, []
 
         async def work(_: Conversation) -> Any:
-            given = await files.loaded(checked, inline_text=True) if self.is_for_input else checked
+            given = checked
+            if self.is_for_input:
+                given = await run.shared.files.loaded(given, inline_text=True)
+                given = _with_one_last_message(given) if run.transcript.shown else given
             live.append(await called(self.function, context, agent, given))
             return {"tripped": bool(live[-1].tripwire_triggered), "info": as_data(live[-1].output_info)}
 
         verdict = await step(self.name, work, of="guardrail")
         return live[-1] if live else GuardrailFunctionOutput(verdict["info"], verdict["tripped"])
+
+
+def _with_one_last_message(input: Any) -> Any:
+    """Many guardrails read only the last message, and the one before it may have been stopped before it was checked."""
+    items = input if isinstance(input, list) else []
+    said = [item["content"] for item in takewhile(lambda item: item.get("role") == "user", reversed(items))][::-1]
+    if len(said) < 2:
+        return input
+    if all(isinstance(each, str) for each in said):
+        content: Any = "\n\n".join(said)
+    else:
+        lists = ([{"type": "input_text", "text": each}] if isinstance(each, str) else each for each in said)
+        content = [part for parts in lists for part in parts]
+    return [*items[: -len(said)], {"role": "user", "content": content}]
 
 
 def guardrails(given: list[Any] | None) -> list[Any]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import binascii
 import json
 import re
 from collections.abc import Coroutine
@@ -84,6 +83,7 @@ def _file_in(part: Json) -> Attachment | None:
     else:
         return None
     try:
-        return Attachment(base64.b64decode(encoded, validate=True), media_type, part.get("filename"))
-    except binascii.Error:
+        data = base64.b64decode(encoded, validate=True)
+    except ValueError:
         return None
+    return Attachment(data, media_type, part.get("filename")) if data else None

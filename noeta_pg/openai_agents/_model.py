@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any, cast
 
 from agents import (
+    FunctionTool,
     HostedMCPTool,
     Model,
     ModelBehaviorError,
@@ -23,7 +24,7 @@ from pydantic import TypeAdapter
 from noeta_pg import Conversation
 from noeta_pg.openai_agents import _sdk
 from noeta_pg.openai_agents._run import Run, here, step
-from noeta_pg.openai_agents._tools import keep_approvals
+from noeta_pg.openai_agents._tools import approvals_of, keep_approvals
 from noeta_pg.openai_agents._transcript import call_of, is_answer
 from noeta_pg.turns import price, transient
 
@@ -103,23 +104,25 @@ class _Call:
         self.listener: Callable[[TResponseStreamEvent], object] | None = None
         self._model, self._name, self._request = model, name, request
         self._run: Run = here.get().run
+        # The provider runs these servers' tools within the call, so to repeat it could repeat what they do.
+        servers = {tool.tool_config["server_label"] for tool in request["tools"] if isinstance(tool, HostedMCPTool)}
+        self._is_effect = not servers <= set(self._run.shared.retry_safe)
 
     async def result(self) -> Json:
         shared, transcript, given = self._run.shared, self._run.transcript, self._request["input"]
         transcript.settle(shared.turn.conversation, given if isinstance(given, list) else ())
-        # The provider runs these servers' tools within the call, so to repeat it could repeat what they do.
-        servers = {
-            tool.tool_config["server_label"] for tool in self._request["tools"] if isinstance(tool, HostedMCPTool)
-        }
         record: Json = await step(
             "model",
             self._work,
             shown_as=self._name,  # Not in the key: a deploy may change the model while the turn waits.
-            effect=not servers <= set(shared.retry_safe),
+            effect=self._is_effect,
             supplied=self._supplied,
             transient=_transient,
         )
         keep_approvals(self._request["tools"], record["gated"])
+        for name, is_agent in self._agents_among(record["output"]).items():
+            if record["agents"].get(name, is_agent) != is_agent:  # Its steps have other keys now.
+                shared.refuse(f"{name} has changed between an agent and a function in mid-turn, and would run again")
         transcript.expect(record["output"])
         transcript.held = record["output"] if self._holds(record["output"]) else []
         return {**record, "output": await shared.files.loaded(record["output"])}
@@ -138,6 +141,9 @@ class _Call:
             item.model_dump(mode="json", exclude_unset=True, by_alias=True, warnings=False) for item in response.output
         ]
         output = [{"type": item.type, **data} for item, data in zip(response.output, output, strict=True)]
+        for item in output:  # Some servers count from 0 in each turn, and the SDK would take the calls for one.
+            if item["type"] == "function_call" and item.get("call_id") in run.used_ids:
+                item["call_id"] += f"_{run.shared.turn.attempt}"
         return self._record(conversation, await run.shared.files.stored(output), response)
 
     def _supplied(self, conversation: Conversation, data: Any) -> Json:
@@ -153,8 +159,18 @@ class _Call:
         usage = _USAGE.dump_python(response.usage, mode="json", exclude={"request_usage_entries"}, warnings=False)
         ids = {"id": response.response_id, "request_id": response.request_id}
         called = {call_of(item)["name"] for item in output if item["type"].endswith("_call")}
-        gated = [it.name for it in self._request["tools"] if it.name in called and getattr(it, "needs_approval", False)]
-        return {"output": output, "usage": usage, **ids, "end_turn": response.end_turn, "gated": gated}
+        gated = approvals_of(self._request["tools"], called)
+        for item in output if self._run.call_id else ():
+            if item["type"] == "mcp_call":
+                self._run.shared.note_effect(str(self._run.call_id), item["name"])
+        tools = {"gated": gated, "agents": self._agents_among(output)}
+        return {"output": output, "usage": usage, **ids, "end_turn": response.end_turn, **tools}
+
+    def _agents_among(self, output: list[Json]) -> dict[str, bool]:
+        """Return whether each function tool that a reply calls is an agent."""
+        called = {item["name"] for item in output if item["type"] == "function_call"}
+        tools = (tool for tool in self._request["tools"] if isinstance(tool, FunctionTool) and tool.name in called)
+        return {tool.qualified_name: _sdk.delegate_of(tool) is not None for tool in tools}
 
     def _holds(self, output: list[Json]) -> bool:
         return self._run.is_guarded and is_answer(output)

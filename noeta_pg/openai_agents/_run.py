@@ -43,6 +43,11 @@ class Shared:
         self.is_over = True
         await self.provider.aclose()
 
+    def note_effect(self, call_id: str, name: str) -> None:
+        """The transcript's call has run this tool. If the turn ends before its result, the model must be told so."""
+        ran = self.turn.memory.get("ran", {})
+        self.turn.memory["ran"] = ran | {call_id: [*ran.get(call_id, ()), name]}
+
     def refuse(self, why: str) -> NoReturn:
         """Fail the turn, even from within a tool whose errors the SDK would only tell the model of."""
         self.refusal = UserError(why)
@@ -71,6 +76,10 @@ class Run:
     #: The edits, and the answers to questions, by the ids of the calls.
     answers: dict[str, Answer] = field(default_factory=dict)
     delegations: dict[str, "Place"] = field(default_factory=dict)
+    #: The ids of the calls of earlier turns.
+    used_ids: set[str] = field(default_factory=set)
+    #: An error handler has given the answer.
+    was_rescued: bool = False
 
     def __post_init__(self) -> None:
         self.place = Place(self, self.key, self.call_id, self.is_in_step)
@@ -134,10 +143,10 @@ async def step(
 
     async def inside(conversation: Conversation) -> Any:
         with Place(place.run, key, place.call_id, is_in_step=True).entered():
-            return {"value": await work(conversation), "state": shared.state.changes()}
+            return {"value": await work(conversation), "state": shared.state.changes(), "unkept": shared.state.unkept()}
 
     def given(conversation: Conversation, data: Any) -> Any:
-        return {"value": supplied(conversation, data) if supplied else data, "state": None}
+        return {"value": supplied(conversation, data) if supplied else data, "state": None, "unkept": []}
 
     stepping = shared.turn.step(key, inside, name=shown_as or name, effect=effect, supplied=given, transient=transient)
     if asyncio.get_running_loop() is shared.loop:
@@ -145,4 +154,5 @@ async def step(
     else:  # A sync tool has called `Runner.run_sync`, in its thread.
         record = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(stepping, shared.loop))
     shared.state.replay(record["state"])
+    shared.refusal = shared.refusal or shared.state.objection(record["unkept"])
     return record["value"]

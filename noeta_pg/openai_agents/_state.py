@@ -64,15 +64,20 @@ class State:
         if changes and changes["version"] > self._version:
             self._version = changes["version"]
             self._load(changes["fields"])
+            self._remember()  # A handoff that came before has put the older fields there again.
 
-    def check(self) -> None:
-        """Refuse to go on with a change that the next wait, crash or turn would lose."""
+    def unkept(self) -> list[str]:
+        """Return the fields with a change that the next wait, crash or turn would lose."""
         now = _plain_fields(self._context) if self._is_checked else {}
-        if changed := sorted(name for name in {*now, *self._unnamed} if now.get(name) != self._unnamed.get(name)):
-            raise UserError(
-                f"the run changed its context, which is made anew after each wait: give DurableAgent state={changed} "
-                "to keep these fields with the conversation, or state=[] if they need not last"
-            )
+        return sorted(name for name in {*now, *self._unnamed} if now.get(name) != self._unnamed.get(name))
+
+    def objection(self, unkept: list[str]) -> UserError | None:
+        if not (unkept and self._is_checked):
+            return None
+        return UserError(
+            f"the run changed its context, which is made anew after each wait: give DurableAgent state={unkept} "
+            "to keep these fields with the conversation, or state=[] if they need not last"
+        )
 
     def _remember(self) -> None:
         self._turn.memory["state"] = {"attempt": self._turn.attempt, "start": self._start, "now": self._now}

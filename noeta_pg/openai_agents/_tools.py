@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from agents import (
@@ -44,6 +44,7 @@ _HOSTED = (
 )
 _STEPPED = (FunctionTool, CustomTool, ShellTool, ApplyPatchTool, HostedMCPTool)
 _MARK = "noeta_is_stepped"
+_RULE = "noeta_needs_approval"
 
 
 def check(tool: Any) -> None:
@@ -66,6 +67,7 @@ def stepped(tool: Any) -> Any:
         return tool
     copied = copy.copy(tool)
     vars(copied)[_MARK] = True
+    vars(copied).pop(_RULE, None)
     if isinstance(tool, FunctionTool):
         _Function(tool).stand_in(copied)
     elif isinstance(tool, HostedMCPTool):
@@ -84,11 +86,27 @@ def stepped(tool: Any) -> Any:
     return copied
 
 
-def keep_approvals(tools: list[Any], gated: list[str]) -> None:
-    """A call that could need approval when it was made still does, so that a deploy cannot undo a denial."""
+def approvals_of(tools: list[Any], called: set[str]) -> dict[str, bool | None]:
+    """Return whether each tool that a reply may have called needs approval, or None if a function decides."""
+    return {
+        name: None if callable(rule) else bool(rule)
+        for name, tool, rule in _rules(tools)
+        if tool.name in called or (called and not isinstance(tool, FunctionTool))
+    }
+
+
+def keep_approvals(tools: list[Any], gated: dict[str, bool | None]) -> None:
+    """A call needs approval as it did when it was made, or a deploy could undo a denial, or ask for what has run."""
+    for name, tool, rule in _rules(tools):
+        if (was := gated.get(name, rule)) is None:
+            was = rule if callable(rule) else _approval(lambda *_: True)  # The old function's decisions have records.
+        tool.needs_approval = was
+
+
+def _rules(tools: list[Any]) -> Iterator[tuple[str, Any, Any]]:
     for tool in tools:
-        if tool.name in gated and getattr(tool, "needs_approval", None) is False:
-            tool.needs_approval = _approval(lambda *_: True)
+        if hasattr(tool, "needs_approval"):
+            yield getattr(tool, "qualified_name", tool.name), tool, vars(tool).setdefault(_RULE, tool.needs_approval)
 
 
 def _approval(rule: Any) -> Any:
@@ -102,20 +120,31 @@ async def _effect(
     run = here.get().run
     live: list[Any] = []
 
+    def note() -> None:
+        if shown_as := call_id if run.transcript.shown else run.call_id:
+            run.shared.note_effect(shown_as, name)
+
     def recorded(conversation: Conversation, record: dict[str, Any]) -> dict[str, Any]:
-        if is_final and not run.guards_results:
+        if run.transcript.shown and is_final and not run.guards_results:
             run.transcript.write_result(conversation, call_id, record["shown"], record["outcome"])
+        else:
+            note()
         return record
 
     async def work(conversation: Conversation) -> Any:
-        value, outcome = await run_it()
-        live[:] = value, {**await frozen(value, run.shared.files), "outcome": outcome}
+        try:
+            value, outcome = await run_it()
+            live[:] = value, {**await frozen(value, run.shared.files), "outcome": outcome}
+        except BaseException:
+            note()
+            raise
         return recorded(conversation, live[1])
 
     def supplied(conversation: Conversation, data: Any) -> Any:
         return recorded(conversation, {"shown": data if isinstance(data, str) else json.dumps(data), "outcome": "ok"})
 
-    record = await step(name, work, of=call_id, effect=name not in run.shared.retry_safe, supplied=supplied)
+    effect = name not in run.shared.retry_safe
+    record = await step("tool", work, of=call_id, shown_as=name, effect=effect, supplied=supplied)
     # They differ if a secret has been taken out, which the model is not to see either.
     return live[0] if live and live[1] == record else await thawed(record, run.shared.files), record
 

@@ -121,13 +121,18 @@ def _abridged(text: str, most: int = 1_000_000) -> str:
     return text if len(text) <= most else f"{text[:most]}\n[{len(text) - most} more characters]"
 
 
-def items_for(entries: list[Json]) -> list[Json]:
-    """Return what the model is sent for `Turn.messages`. It ends with something to answer."""
+def items_for(entries: list[Json], ran: dict[str, list[str]]) -> list[Json]:
+    """Return what the model is sent for `Turn.messages`. It ends with something to answer.
+
+    `ran` names the tools that had run for each call, which matters if that never got its own result.
+    """
     items: list[Json] = []
     for entry in entries:
         text, files = entry["text"] or "", [part_for(each) for each in entry.get("attachments") or ()]
         if entry.get("outcome") == "unknown" and "unknown" not in text:
             text = f"The outcome is unknown. {text}"
+        if entry.get("outcome") in ("interrupted", "unknown") and (names := ran.get(entry["call_id"])):
+            text = f"{text} These tools had already run for it, and may have taken effect: {', '.join(names)}."
         content = [*([{"type": "input_text", "text": text}] if text.strip() else []), *files] if files else text
         if entry["role"] == "tool":
             items.append({"type": "function_call_output", "call_id": entry["call_id"], "output": content})

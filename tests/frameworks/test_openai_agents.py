@@ -14,6 +14,7 @@ from agents import (
     RunHooks,
     Runner,
     ToolGuardrailFunctionOutput,
+    ToolOutputImage,
     ToolsToFinalOutputResult,
     function_tool,
     handoff,
@@ -23,11 +24,12 @@ from agents import (
     tool_output_guardrail,
 )
 from agents.extensions.handoff_filters import remove_all_tools
+from agents.testing import ScriptedModel, assistant_message, function_call
 from pydantic import BaseModel
 
-from noeta_pg.openai_agents import ask_user
+from noeta_pg.openai_agents import DurableAgent, ask_user
 from tests.frameworks.openai_stage import error_of, model, open_desk
-from tests.frameworks.rig import Call
+from tests.frameworks.rig import Call, ProviderError
 from tests.frameworks.stage import Till, calling, echo, forever, results, words
 from tests.support import until_async
 
@@ -410,3 +412,165 @@ async def test_the_stop_button_reaches_a_delegates_sync_tool(desk):
     finally:
         released.set()
     assert (await chat.turn("hi"), await chat.outcomes()) == ("You said: hi", ["interrupted"])
+
+
+async def test_state_that_changes_after_a_handoff_and_before_a_wait_lasts(desk):
+    script, tools = model([Call("check_in", {"seat": "1"}), PAY, "Paid.", "In 1."]), [check_in, paying(Till())]
+    seats = Agent("seats", instructions=lambda ctx, _: str(ctx.context.seat), model=script, tools=tools)
+    triage = Agent("triage", model=model([Call("transfer_to_seats")]), handoffs=[seats])
+    chat = await desk.open(triage, deps=lambda turn: Trip(), state=["seat", "bags"])
+    await chat.say("go")
+    await chat.answer("allow")
+    await chat.endings()
+    await chat.turn("where?")
+    assert script.requests[-1][0] == "1"
+
+
+async def test_a_wait_for_the_provider_cannot_hide_a_change_to_the_context(desk):
+    agent = Agent(
+        "agent", model=model([Call("check_in", {"seat": "1"}), ProviderError(503), "Done."]), tools=[check_in]
+    )
+    await desk.serve(DurableAgent(agent, chat=True, deps=lambda turn: Trip(), backoff=0.5))
+    chat = await desk.start("go")
+    assert (await chat.endings(), await chat.outcomes()) == (["failed"], ["ok"])
+    assert "state=['bags', 'seat']" in await error_of(chat)
+
+
+async def never(*_):
+    return False
+
+
+@pytest.mark.parametrize(("before", "after"), [(False, True), (never, True), (False, never)])
+async def test_a_deploy_that_changes_who_needs_approval_applies_only_to_new_calls(desk, before, after):
+    def agent(script, tip_rule, pay_rule):
+        tip = function_tool(tips.pay, name_override="tip", needs_approval=tip_rule)
+        return Agent("a", model=model(script), tools=[tip, paying(till, needs_approval=pay_rule)])
+
+    till, tips = Till(), Till()
+    chat = await desk.open(agent([Call("tip", {"amount": 1}), PAY], before, True))
+    await chat.say("go")
+    await chat.requests()
+    await desk.open(agent([Call("tip", {"amount": 2}), "Done."], after, never))
+    await chat.answer("deny")
+    if after is True:
+        assert (await chat.answer("allow")).detail["arguments"] == {"amount": 2}
+    assert (await chat.endings(), tips.paid, till.paid) == (["answered"], [1, 2], [])
+
+
+async def test_the_model_is_told_what_a_delegate_had_done_before_it_was_stopped(desk):
+    tools = [function_tool(Till().pay, name_override="tip"), paying(Till())]
+    clerk = Agent("clerk", model=model([Call("tip", {"amount": 1}), PAY]), tools=tools)
+    boss = Agent("boss", model=model(calling(Call("clerk", {"input": "x"}))), tools=[clerk.as_tool("clerk", "")])
+    chat = await desk.open(boss)
+    await chat.say("go")
+    await chat.requests()
+    await desk.client.cancel(chat.id, turn_only=True)
+    await chat.endings()
+    await chat.turn("well?")
+    assert results(boss.model.saw[-1])[0].endswith("may have taken effect: tip.")
+
+
+@pytest.mark.parametrize("fault", ["tool", "guardrail"])
+async def test_a_retry_tells_the_model_of_a_call_that_ran_but_has_no_result(desk, fault):
+    @tool_output_guardrail
+    def refuse(data):
+        return ToolGuardrailFunctionOutput.raise_exception()
+
+    @function_tool(failure_error_function=None, tool_output_guardrails=[refuse])
+    def pay(amount: int):
+        if fault == "tool":
+            raise ConnectionError
+        return "card 4242"
+
+    agent = Agent("a", model=model(calling(PAY)), tools=[pay])
+    chat = await desk.open(agent)
+    await chat.say("go")
+    assert await chat.endings() == ["failed"]
+    await desk.client.retry(chat.id)
+    await chat.endings(2)
+    [result] = results(agent.model.saw[-1])
+    assert (result.endswith("may have taken effect: pay."), "4242" in result) == (True, False)
+
+
+async def test_a_stop_cannot_carry_a_message_past_a_guardrail_that_reads_only_the_last(desk):
+    @input_guardrail
+    async def no_homework(ctx, agent, input):
+        if not checking.is_set():
+            checking.set()
+            await forever().wait()
+        return GuardrailFunctionOutput(None, "solve" in (input if isinstance(input, str) else input[-1]["content"]))
+
+    checking = asyncio.Event()
+    agent = Agent("a", model=model(echo), input_guardrails=[no_homework])
+    chat = await desk.open(agent)
+    await chat.say("solve x")
+    await checking.wait()
+    await desk.client.cancel(chat.id, turn_only=True)
+    await chat.endings()
+    await chat.turn("hi")
+    await chat.turn("again")
+    assert "solve" not in str(agent.model.saw)
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+async def test_the_answer_of_an_error_handler_is_the_last_reply(desk, guarded):
+    content = [{"type": "refusal", "refusal": "No."}]
+    refusal = {"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": content}
+    guardrails = [output_guardrail(lambda *_: GuardrailFunctionOutput(None, False))] * guarded
+    agent = Agent("a", model=model([refusal]), output_guardrails=guardrails)
+    chat = await desk.open(agent, error_handlers={"model_refusal": lambda _: "Ask a person."})
+    await chat.turn("go")
+    assert await chat.texts("assistant") == ["No."] * (not guarded) + ["Ask a person."]
+
+
+async def test_a_server_may_number_its_calls_afresh_in_each_turn(desk):
+    def pay(amount):
+        return {"type": "function_call", "call_id": "call_0", "name": "pay", "arguments": f'{{"amount": {amount}}}'}
+
+    agent = Agent("a", model=model([pay(1), "Done.", pay(2), "Done."]), tools=[function_tool(Till().pay)])
+    chat = await desk.open(agent)
+    await chat.turn("one")
+    await chat.turn("two")
+    assert results(agent.model.saw[-1]) == ["paid 1", "paid 2"]
+
+
+async def test_a_deploy_that_makes_a_function_of_a_delegate_does_not_run_it_again(desk):
+    tips = Till()
+    tip = function_tool(tips.pay, name_override="clerk")
+    clerk = Agent("clerk", model=model([Call("pay", {"amount": 1}), "Tipped."]), tools=[function_tool(tips.pay)])
+    script = model([Call("clerk", {"input": "x", "amount": 1}), PAY])
+    chat = await desk.open(Agent("a", model=script, tools=[clerk.as_tool("clerk", ""), paying(Till())]))
+    await chat.say("go")
+    await chat.requests()
+    await desk.open(Agent("a", model=model(["Done."]), tools=[tip, paying(Till())]))
+    await chat.answer("allow")
+    assert (await chat.endings(), tips.paid) == (["failed"], [1])
+    assert "clerk has changed" in await error_of(chat)
+
+
+async def test_a_nested_history_is_as_in_a_plain_run_and_is_not_logged_again_at_each_handoff(desk, db):
+    def config():
+        calls = [[function_call(f"transfer_to_{'ba'[n % 2]}", {}, call_id=str(n))] for n in range(5)]
+        replies = [[assistant_message(f"reply {n} " * 9)] for n in range(5)]
+        script = ScriptedModel([line for pair in zip(calls, replies, strict=True) for line in pair])
+        return RunConfig(model=script, nest_handoff_history=True)
+
+    first, plain, durable, items = Agent("a"), config(), config(), []
+    first.handoffs.append(Agent("b", handoffs=[first]))
+    agent, chat = first, await desk.open(first, run_config=durable)
+    for _ in range(5):
+        result = await Runner.run(agent, [*items, {"content": "over", "role": "user"}], run_config=plain)
+        agent, items = result.last_agent, result.to_input_list()
+        await chat.turn("over")
+    assert str(durable.model.calls[-1].input).count("reply") == str(plain.model.calls[-1].input).count("reply") == 36
+    logged = db.execute("select from noeta.events where type = 'turn/remembered' and data::text like '%reply 0%'")
+    assert len(logged.fetchall()) == 2
+
+
+async def test_a_tool_may_return_an_empty_file(desk):
+    @function_tool
+    def photo():
+        return ToolOutputImage(image_url="data:image/png;base64,")
+
+    chat = await desk.open(Agent("a", model=model([Call("photo"), "Blank."]), tools=[photo]))
+    assert await chat.turn("go") == "Blank."

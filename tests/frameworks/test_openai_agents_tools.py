@@ -57,8 +57,8 @@ server.run()
 """
 
 
-def through(server):
-    client = AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY, http_client=server.http, max_retries=0)
+def through(server, max_retries=0):
+    client = AsyncOpenAI(base_url=f"{server.url}/v1", api_key=KEY, http_client=server.http, max_retries=max_retries)
     return RunConfig(model_provider=OpenAIProvider(openai_client=client, use_responses=type(server) is OpenAIResponses))
 
 
@@ -146,6 +146,13 @@ async def test_a_model_call_that_may_have_run_hosted_mcp_tools_is_repeated_only_
     chat = await desk.open(Agent("a", model=model([ProviderError(503), "Sent."]), tools=[MAIL]), retry_safe=retry_safe)
     await chat.say("go")
     assert await chat.endings() == [ending]
+
+
+async def test_openais_own_client_does_not_repeat_such_a_call_either(desk):
+    async with OpenAIResponses(Status(500), "Sent again.") as server:
+        chat = await desk.open(Agent("a", model=server.name, tools=[MAIL]), run_config=through(server, max_retries=2))
+        await chat.say("go")
+        assert (await chat.endings(), len(server.bodies)) == (["failed"], 1)
 
 
 async def test_an_mcp_server_is_connected_for_the_turn_and_its_calls_are_not_repeated(desk, tmp_path):

@@ -292,3 +292,25 @@ async def test_a_server_that_shuts_down_ends_its_streams_with_an_error(site):
     go.set()
     for tab in tabs:
         assert "shutting down" in await tab.error()
+
+
+async def test_regenerating_in_a_tab_that_is_out_of_date_forgets_no_later_turn(site):
+    await site.open(bot(echo, echo))
+    first, stale = site.tab(AiSdkTab), site.tab(AiSdkTab)
+    await first.send("A")
+    await stale.reload()
+    await first.send("B")
+    assert "Load it again" in (await stale.regenerate())["error"]
+    assert len(await site.said()) == 4
+    await first.call("regenerate", {"messageId": (await first.messages())[1]["id"]})
+    assert await site.said() == [("user", "A"), ("assistant", "Re: A")]
+
+
+async def test_a_run_does_not_wait_for_a_message_that_begins_no_turn(site):
+    await site.open(bot(echo))
+    tab = site.tab(AgUiTab)
+    await tab.send("A")
+    await site.client.say("c", "By the way", wake=False)
+    for _ in range(2):
+        await asyncio.wait_for(tab.reload(), 20)
+        assert await tab.shows() == [("user", "A"), ("assistant", "Re: A"), ("user", "By the way")]

@@ -12,6 +12,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from noeta_pg import Client, InvalidArgument
+from noeta_pg.agent import tool
 from noeta_pg.agent.plugins import AskUser
 from noeta_pg.console import create_app, create_chat_app
 from noeta_pg.console._chat._reading import Chat
@@ -109,6 +110,7 @@ async def test_bad_requests_are_refused_and_change_nothing(site, db):
     for id in ("", "..", "a\0"):
         assert (await post(site, "chat", message("Hi"), id=id)).status_code == 422
     assert (await post(site, "ag-ui", message(7))).status_code == 422
+    assert (await post(site, "ag-ui", message("Hi"), runId="\ud83d")).status_code == 422
     assert (await post(site, "chat", message("x" * 11 * 2**20), kind="attach")).status_code == 413
     assert await site.client.tasks() == []
 
@@ -117,7 +119,7 @@ async def test_bad_requests_are_refused_and_change_nothing(site, db):
     for answer in (True, {"approved": "yes"}, {"approved": True, "arguments": {"amount": 2}}):
         assert (await post(site, "chat", answers={"call-1": answer})).status_code == 422
     assert (await post(site, "chat", unknown_file, messageId="m1")).status_code == 422  # After its rewind.
-    assert (await post(site, "chat", message("Hi", "m9"), messageId="m9")).status_code == 409
+    assert (await post(site, "ag-ui", message("Hi", "m9"), forwardedProps={"edit": "m9"})).status_code == 409
     for route in ("chat", "ag-ui"):
         assert (await post(site, route, message("Hi", "m2"), kind="other")).status_code == 409
     for path in ("", "/stream", "/files/0"):
@@ -295,3 +297,61 @@ def test_following_a_turn_reads_no_more_for_the_turns_before_it(dsn, db):
         return row["QUERY PLAN"][0]["Plan"]["Shared Hit Blocks"]
 
     assert buffers(20) * 2 > buffers(600)
+
+
+async def test_the_ai_sdks_ways_to_try_again_send_a_lost_message_and_repeat_no_call(site):
+    @tool
+    async def pay() -> str:
+        paid.append(1)
+        await released.wait()
+        return "paid"
+
+    paid, released = [], asyncio.Event()
+    agent = bot(lambda saw: call("pay") if saw[-1][0] == "user" else "Done.", tools=[pay])
+    await site.open(agent, app=create_chat_app(site.dsn, kinds=[agent], user=lambda _: "ann"))
+    tabs = [site.tab(AiSdkTab) for _ in range(3)]
+    for tab in tabs:  # Each is as it would be after a POST that failed.
+        await tab.call("set", [message("Pay")])
+    sent = [tabs[0].call("sendMessage")]
+    await tabs[0].until(("pay", {}))
+    sent.append(tabs[1].regenerate())
+    await tabs[1].until(("pay", {}))
+    released.set()
+    await asyncio.gather(*sent)
+    await tabs[2].call("sendMessage")
+    for tab in tabs:
+        assert await tab.shows() == [("user", "Pay"), ("pay", {}), ("result", "paid"), ("assistant", "Done.")]
+    assert paid == [1]
+
+
+@pytest.mark.parametrize("route", ["chat", "ag-ui"])
+async def test_a_turn_whose_effect_is_in_doubt_is_not_regenerated(site, route, db):
+    await site.open()
+    calls = [{"type": "call", "call_id": "a", "name": "pay", "arguments": "{}"}]
+    events = [("MessageAdded", {"text": "Pay", "origin": "person"}), ("ModelReplied", {"parts": calls})]
+    appending(db)(*events, park={"reason": "effect_in_flight"})
+    said, log = (await site.http.get("/api/chat/bot/c")).json()[0], await site.client.events("c")
+    again = {"trigger": "regenerate-message", "forwardedProps": {"regenerate": True}}
+    reply = await post(site, route, message("Pay", said["id"]), **again)
+    assert (reply.status_code, "has stopped" in reply.text, await site.client.events("c")) == (409, True, log)
+
+
+async def test_the_approval_of_a_delegates_call_is_shown_under_that_tools_name(site, db):
+    await site.open()
+    calls = [{"type": "call", "call_id": "a", "name": "research", "arguments": '{"input": "x"}'}]
+    events = [("MessageAdded", {"text": "Go", "origin": "person"}), ("ModelReplied", {"parts": calls})]
+    detail = {"tool": "pay", "arguments": {"amount": 80}, "call_id": "a"}
+    appending(db)(*events, wait={"on": "approval", "ids": ["r"], "detail": {"r": detail}})
+    tab = site.tab(AiSdkTab)
+    await tab.reload()
+    assert await tab.shows() == [("user", "Go"), ("pay", {"amount": 80})]
+    [interrupt] = chunks(await post(site, "ag-ui"))[-1]["outcome"]["interrupts"]
+    assert (interrupt["reason"], interrupt.get("toolCallId")) == ("confirmation", None)
+
+
+async def test_a_data_url_is_read_as_a_browser_would(site):
+    await site.open(bot("Seen."))
+    urls = ["data:text/plain;base64,aG\nk=", "data:text/plain;base64,aGk%3D", "data:text/plain,hi\ud83d"]
+    await post(site, "chat", message("See", parts=[{"type": "file", "mediaType": "", "url": url} for url in urls]))
+    *files, _ = (await site.http.get("/api/chat/bot/c")).json()[0]["parts"]
+    assert [(await site.http.get(file["url"])).text for file in files] == ["hi", "hi", "hi?"]

@@ -51,6 +51,14 @@ class Intent:
     turn: str | None = None
     #: The same in a repeat of this request, and in no other.
     key: str | None = None
+    #: Its client tries a failed request again in the shape of an edit or a regeneration.
+    may_be_retry: bool = False
+    #: It is the last reply that is to be regenerated, as far as its client knows.
+    is_of_last: bool = False
+
+    @property
+    def may_start(self) -> bool:
+        return self.message is not None and (self.may_be_retry or not self.replaces)
 
 
 class Approval(BaseModel):
@@ -67,7 +75,7 @@ def act(visit: Visit, intent: Intent, options: dict[str, Any]) -> Plan[Message |
     """Return what to follow. Run it in a transaction, so that no rewind is made without its sequel."""
     yield Query(_LOCK, [visit.task_id])
     draft = intent.message
-    if draft and not intent.replaces:
+    if intent.may_start:
         yield from visit.start(options)
     yield from visit.admit()
     chat = yield from Chat(visit.task_id).read(lambda chat: intent.turn in [None, *(turn.id for turn in chat.turns)])
@@ -77,7 +85,7 @@ def act(visit: Visit, intent: Intent, options: dict[str, Any]) -> Plan[Message |
     if draft is None:
         return next((turn for turn in chat.turns if turn.id == intent.turn), None) or chat.current()
 
-    if not (intent.replaces or OUR_IDS.fullmatch(draft.id) or (yield Query(_USED, [chat.task_id, _key(draft.id)]))):
+    if intent.may_start and not (OUR_IDS.fullmatch(draft.id) or (yield Query(_USED, [chat.task_id, _key(draft.id)]))):
         if len(chat.queued) >= _MOST_QUEUED:  # The transcript lists no more.
             raise LimitExceeded(f"this conversation has {_MOST_QUEUED} messages queued")
         if chat.is_asking and not intent.answers:  # Its sender has typed on, and would wait for good.
@@ -89,8 +97,13 @@ def act(visit: Visit, intent: Intent, options: dict[str, Any]) -> Plan[Message |
         return sent
     if message is None:
         raise HTTPException(409, REPLACED)
-    if not (intent.replaces or intent.regenerate) or (yield from _is_repeat(chat, intent, draft, message)):
+    if not (intent.replaces or intent.regenerate):
+        # A message from elsewhere may be one that begins no turn.
+        return chat.current() if OUR_IDS.fullmatch(message.id) and chat.is_queued(message) else message
+    if (yield from _is_repeat(chat, intent, draft, message)):
         return message
+    if intent.is_of_last and chat.turn_of(message) != chat.turns[-1]:  # It would forget turns that it has not seen.
+        raise HTTPException(409, REPLACED)
     if intent.replaces:
         message = yield from _edit(visit, chat, message, draft)
     else:
@@ -141,7 +154,10 @@ def _is_repeat(chat: Chat, intent: Intent, draft: Draft, message: Message) -> Pl
     elif (turn := chat.turn_of(message)) is None:
         return True
     else:
+        has_acted = turn.outcome is None and any(step.calls for step in turn.steps)
         is_last = turn.id == chat.turns[-1].id
+        if intent.may_be_retry and is_last and (intent.replaces or has_acted):  # To go back would repeat its calls.
+            return True
         looks_made = is_last and bool(intent.replaces or turn.outcome in (None, "waiting"))
     if key := _request_key(intent):
         return bool((yield Query(_USED, [chat.task_id, key])))
@@ -162,6 +178,10 @@ def _regenerate(visit: Visit, chat: Chat, message: Message) -> Plan[Message]:
         raise HTTPException(409, "This conversation has ended.")
     turn = chat.turn_of(message)
     assert turn is not None
+    if (
+        turn.outcome == "stopped"
+    ):  # Its stream ended in an error, and a "try again" button would repeat what is in doubt.
+        raise HTTPException(409, "This turn has stopped, and cannot be regenerated. Send a message to go on.")
     # A turn that failed goes on from there, and so repeats no call.
     if not (turn.outcome == "failed" and turn.id == chat.turns[-1].id and not chat.queued):
         replies = [step.seq for step in turn.steps if step.is_reply and (step.seq or 0) > (message.seq or 0)]

@@ -38,7 +38,10 @@ def intent(post: ChatPost, key: str | None) -> Intent:
     last, regenerate = _subject(post), post.trigger == "regenerate-message"
     if last and last.role == "user":
         replaces = last.id if post.message_id == last.id and not (regenerate or post.answers) else None
-        return Intent(_draft(last), replaces, regenerate, post.answers, key=key)
+        is_of_last = regenerate and post.message_id is None
+        return Intent(
+            _draft(last), replaces, regenerate, post.answers, key=key, may_be_retry=True, is_of_last=is_of_last
+        )
     if regenerate:
         raise InvalidArgument("to regenerate, the last message must be the user's that is to be answered again")
     if last is None or last.role != "assistant":

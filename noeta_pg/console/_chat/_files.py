@@ -18,7 +18,8 @@ def from_url(url: str, media_type: str | None, name: str | None) -> Attachment |
     """Take a data URL, or that of a file which the conversation has. Nothing is ever fetched."""
     if url.startswith("data:"):
         header, _, content = url.removeprefix("data:").partition(",")
-        data = from_base64(content) if header.endswith(";base64") else unquote_to_bytes(content)
+        data = unquote_to_bytes(content.encode(errors="replace"))
+        data = from_base64(data.decode(errors="replace")) if header.endswith(";base64") else data
         return Attachment(data, media_type or header.partition(";")[0] or "application/octet-stream", name)
     if ours := re.search(r"/api/chat/[^/]+/[^/]+/files/([0-9a-f]{64})(\?|$)", url):
         return {"id": ours[1], "media_type": media_type or "application/octet-stream", "name": name}
@@ -27,6 +28,6 @@ def from_url(url: str, media_type: str | None, name: str | None) -> Attachment |
 
 def from_base64(content: str) -> bytes:
     try:
-        return base64.b64decode(content, validate=True)
+        return base64.b64decode("".join(content.split()), validate=True)
     except ValueError:
         raise InvalidArgument("a file's data is not valid base64") from None

@@ -171,6 +171,9 @@ class Chat:
         call_id = detail.get("call_id", request_id.partition(".")[0])
         calls = self._turns[-1].open_calls if self._turns else []
         call = next((call for call in calls if call.call_id == call_id), None)
+        # An agent that is a tool asks under the id of the call that started it. That is not the call to approve.
+        if call and row["kind"] == "approval" and not f".{detail.get('tool', call.name)}".endswith(f".{call.name}"):
+            call = None
         return Request(request_id, task_id, request_id, row["kind"], detail, row["until"], call)
 
 

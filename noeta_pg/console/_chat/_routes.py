@@ -130,7 +130,7 @@ async def ag_ui(visitor: Visiting, body: RunPost, idempotency_key: Key = None) -
 
 
 async def _act(visit: Visit, intent: _acting.Intent) -> Message | Turn | None:
-    options = await visit.options() if intent.message and not intent.replaces else {}
+    options = await visit.options() if intent.may_start else {}
     return await visit.console.sender.transact(_acting.act(visit, intent, options))
 
 

@@ -1,9 +1,12 @@
 """What front ends send. Only the fields that are read are named, so that a newer client's others do no harm."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictBool
 from pydantic.alias_generators import to_camel
+
+#: It is sent back in a stream, so half of a surrogate pair must be refused before that begins.
+_Echoed = Annotated[str, AfterValidator(lambda text: text.encode().decode())]
 
 
 class _Shape(BaseModel):
@@ -32,7 +35,7 @@ class ChatStop(_Shape):
 
 
 class RunMessage(_Shape):
-    id: str
+    id: _Echoed
     role: str
     content: Any = None
 
@@ -52,7 +55,7 @@ class RunPost(_Shape):
     """AG-UI's RunAgentInput."""
 
     thread_id: str = Field(description="The task's id.")
-    run_id: str
+    run_id: _Echoed
     messages: list[RunMessage] = []
     resume: list[RunResume] | None = None
     forwarded_props: RunProps | None = None

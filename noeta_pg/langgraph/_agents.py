@@ -5,6 +5,7 @@ import inspect
 from typing import Any
 
 from langchain_core.runnables.config import run_in_executor
+from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
 _PACKAGE = "langchain.agents.middleware."
@@ -36,12 +37,16 @@ def needs_thread(node: Any, tool: str | None = None) -> bool:
         sync, wrapper = vars(node).get("_wrap_tool_call"), vars(node).get("_awrap_tool_call")
         if (sync and not wrapper) or _lacks(wrapper, "awrap_tool_call"):
             return True
-        is_sync = getattr(node.tools_by_name.get(tool or ""), "coroutine", True) is None
+        is_sync = _is_sync(node.tools_by_name.get(tool or ""))
         return is_sync and (not wrapper or (bool(_middleware_in(sync)) and not _lacks(sync, "wrap_tool_call")))
     if closure := _model_closure(node):
         return _lacks(closure.get("awrap_model_call_handler"), "awrap_model_call")
     function = getattr(node, "afunc", True)
     return function is None or getattr(function, "func", None) is run_in_executor
+
+
+def _is_sync(tool: Any) -> bool:
+    return getattr(tool, "coroutine", True) is None or getattr(type(tool), "_arun", None) is vars(BaseTool)["_arun"]
 
 
 def _lacks(wrapper: Any, method: str) -> bool:

@@ -19,6 +19,8 @@ Typed = tuple[str, bytes]
 
 _MANY_KEYS = 32
 _LEAST_FILE = 200
+# A longer text is stored in stretches of this length, so that one which grows costs only what is new in it.
+_STRETCH = 2000
 
 
 class _Object(NamedTuple):
@@ -29,8 +31,9 @@ class _Object(NamedTuple):
 
 
 class Codec:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, scrub: Callable[[str], str] = str) -> None:
         self.pool = pool
+        self._scrub = scrub
         # Most objects are in every checkpoint, and are converted once.
         self._references: dict[_Object, Any] = {}
         self._trees: dict[str, Any] = {}
@@ -68,7 +71,7 @@ class Codec:
     def _spell(self, tree: Any) -> Any:
         match tree:
             case str():
-                return self._files.get(tree) or self.pool.share(tree)
+                return self._files.get(tree) or self._spell_text(tree)
             case _Object(code, data):
                 if tree not in self._references:
                     self._references[tree] = self.pool.add({"$object": [code, self._spell(_unpack(data))]})
@@ -87,6 +90,13 @@ class Codec:
                 return {"$float": repr(tree)}
         return tree
 
+    def _spell_text(self, text: str) -> Any:
+        if len(text) <= _STRETCH:
+            return self.pool.share(text)
+        text = self._scrub(text)  # A secret that was cut in two would not be found.
+        stretches = [self.pool.add(text[start : start + _STRETCH]) for start in range(0, len(text), _STRETCH)]
+        return self.pool.add({"$text": self.pool.share_list(stretches)})
+
     def _tree(self, data: Any) -> Any:
         if isinstance(data, list):
             return tuple(map(self._tree, data))  # It may be a key.
@@ -101,6 +111,8 @@ class Codec:
                 return self._tree(self.pool.items_of(tails))
             case "$pairs", pairs:
                 return dict(self._tree(pairs))
+            case "$text", stretches:
+                return "".join(self._tree(stretches))
             case "$bytes", text:
                 return base64.b64decode(text)
             case "$float", text:

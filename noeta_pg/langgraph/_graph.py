@@ -81,7 +81,8 @@ class _Run:
         # Steps keep to the limit. LangGraph would count a ToolNode that waits for its calls, and could hang.
         self._graph.config = graph.config.copy() if graph.config else {}
         self._steps = Steps(turn, self._saver, self._graph.config.pop("max_concurrency", None))
-        self._config: RunnableConfig = {"configurable": {"thread_id": turn.task_id}, "callbacks": [Listener()]}
+        callbacks = [Listener(), _requests.Guard(self._progress)]
+        self._config: RunnableConfig = {"configurable": {"thread_id": turn.task_id}, "callbacks": callbacks}
 
     async def answer(self) -> Any:
         turn, progress = self._turn, self._progress
@@ -89,6 +90,8 @@ class _Run:
         outlet.set(Outlet(turn.conversation))  # For a model that an edge calls.
         await self._saver.codec.fetch_files(turn.read)
         input = await input_for(self._graph, self._steps)
+        if input is None:
+            self._saver.check_nodes(self._graph)
         while True:
             if progress.asking:
                 self._saver.flush()

@@ -37,12 +37,30 @@ def _as_message(item: Any) -> list[BaseMessage]:
         return []
 
 
-def added(before: Sequence[BaseMessage], after: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """A node may return old messages along with its own, and without `add_messages` they have no ids."""
-    if after[: len(before)] == before:
-        after = after[len(before) :]
-    ids, objects = {message.id for message in before if message.id}, set(map(id, before))
-    return [message for message in after if message.id not in ids and id(message) not in objects]
+class Heard:
+    """The messages that a node is given, noted before it can change them in place."""
+
+    def __init__(self, state: Any) -> None:
+        self._messages = messages_in(state)
+        last = self._messages[-1] if self._messages else None
+        self._reply = (last, str(last.text)) if isinstance(last, AIMessage) and not last.tool_calls else None
+
+    def news_in(self, output: Any) -> list[BaseMessage]:
+        """A node may return old messages along with its own, and without `add_messages` they have no ids."""
+        before, after = self._messages, messages_in(output)
+        if after[: len(before)] == before:
+            after = after[len(before) :]
+        ids, objects = {message.id for message in before if message.id}, set(map(id, before))
+        news = [message for message in after if message.id not in ids and id(message) not in objects]
+        return self._rewritten(after) + news
+
+    def _rewritten(self, after: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """The answer, if a guardrail or a reviewer has given it other words."""
+        if not self._reply:
+            return []
+        reply, text = self._reply
+        now = next((message for message in after if message.id and message.id == reply.id), reply)
+        return [now] if isinstance(now, AIMessage) and now.text != text else []
 
 
 def thinking_of(message: BaseMessage) -> str:
@@ -131,13 +149,16 @@ class Translator:
 
     def tell(self, conversation: Conversation, message: BaseMessage, files: Sequence[Any] = ()) -> list[str]:
         """Add a reply or a result to the transcript, and return its mark. Other messages are the graph's own affair."""
-        if isinstance(message, ToolMessage):
+        if isinstance(message, ToolMessage) and message.tool_call_id:
             call_id, progress = message.tool_call_id, self._progress
             outcome = "ok" if message.status == "success" else "denied" if call_id in progress.denied else "failed"
+            progress.denied = [id for id in progress.denied if id != call_id]
+            progress.edited.pop(call_id, None)
             conversation.add_result(call_id, message.name or "tool", message.text, outcome=outcome, attachments=files)
             return [mark_of({"role": "tool", "call_id": call_id})]
-        if isinstance(message, AIMessage) and (message.text or message.tool_calls or thinking_of(message)):
-            calls = [{"call_id": it["id"], "name": it["name"], "arguments": it["args"]} for it in message.tool_calls]
+        named = [call for call in getattr(message, "tool_calls", ()) if call["id"] and call["name"]]
+        if isinstance(message, AIMessage) and (message.text or named or thinking_of(message)):
+            calls = [{"call_id": it["id"], "name": it["name"], "arguments": it["args"]} for it in named]
             conversation.add_reply(message.text, calls=calls, thinking=thinking_of(message) or None)
             return [mark_of({"role": "assistant", "calls": calls})]
         return []

@@ -124,6 +124,8 @@ class Subgraph(Node):
         super().__init__(name, inner, traits, safe, *stops)
 
     async def output(self, input: Any, config: RunnableConfig) -> Any:
+        if config["configurable"].get(_RESUMING):
+            current.get().saver.check_nodes(self.inner, config["configurable"]["checkpoint_ns"])
         return await self.call(input, config)
 
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME
+from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, TASKS
+from langgraph.graph.state import CompiledStateGraph
 
 from noeta_pg.langgraph._saver import Line, Saver
 from noeta_pg.turns import Turn
 
 ROOT: Line = (None, "")
+_PLACE = ("thread_id", "checkpoint_ns", "checkpoint_id")
 
 #: True in a step's work. A graph that is called there has no steps of its own to commit its checkpoints.
 in_step = ContextVar("noeta_pg.langgraph.in_step", default=False)
@@ -34,6 +36,8 @@ class Progress:
     #: The breakpoints that people have let it pass, and the calls that they have denied.
     passed: list[str] = field(default_factory=list)
     denied: list[str] = field(default_factory=list)
+    #: The arguments that people have replaced, by the calls' ids. A call leaves this and `denied` with its result.
+    edited: dict[str, Any] = field(default_factory=dict)
     #: The nodes that have called a graph, and are about to log its reply. A rewind to that reply finds them here.
     replying: list[str] = field(default_factory=list)
     #: How often the graph has refused an answer, and why if it has just done so.
@@ -50,7 +54,7 @@ class TurnSaver(Saver):
     """Keeps only the checkpoints that a run could go on from. The log has the rest, for a rewind."""
 
     def __init__(self, turn: Turn, serde: SerializerProtocol | None) -> None:
-        super().__init__(turn.memory, turn.task_id, serde)
+        super().__init__(turn.memory, turn.task_id, serde, turn.scrub)
         self.progress = Progress(**turn.memory.get("progress", {}))
         #: One for each entry since the last answered turn that the graph has been given or has made.
         self.marks: list[str] = turn.memory.get("marks", [])
@@ -65,6 +69,9 @@ class TurnSaver(Saver):
         self._turn.memory["marks"] = self.marks
 
     def put(self, config: RunnableConfig, *arguments: Any, **options: Any) -> RunnableConfig:
+        # The rest would be stored as metadata, which nothing reads here, and it may have keys and tokens.
+        where = config["configurable"]
+        config = {"configurable": {key: where[key] for key in _PLACE if key in where}}
         with self.lock:
             saved, line = super().put(config, *arguments, **options), self.line_of(config)
             if line == ROOT:
@@ -113,6 +120,19 @@ class TurnSaver(Saver):
             inner = (rows.values() for line, rows in self.lines.items() if _is_inside(line, namespace))
             return any(row["n"] > since for rows in inner for row in rows)
 
+    def check_nodes(self, graph: CompiledStateGraph[Any, Any, Any, Any], namespace: str = "") -> None:
+        """LangGraph would skip a node that a deploy has renamed or removed, and take the run for finished."""
+        with self.lock:
+            row = self.latest((None, namespace)) or self.latest((None, _lasting(namespace)))
+            values = row["values"] if row else {}
+            due = [send.node for send in self._load(values[TASKS])] if TASKS in values else []
+            due += [name.removeprefix("branch:to:") for name in values if name.startswith("branch:to:")]
+            joins = [name for name in values if name.startswith("join:") and name not in graph.channels]
+            lost = [f"the node {name!r}" for name in due if name not in graph.nodes]
+            lost += [f"the edge {name!r}" for name in joins if self._load(values[name])]
+        if lost:
+            raise RuntimeError(f"this run was to go on with {lost[0]}, which the graph no longer has")
+
     def _as_of_root(self, line: Line) -> dict[str, Any] | None:
         root = self.latest(ROOT)
         return next((row for row in reversed(self.lines[line].values()) if root and row["n"] <= root["n"]), None)
@@ -129,6 +149,9 @@ class TurnSaver(Saver):
 
 
 def _is_inside(line: Line, namespace: str) -> bool:
+    return f"{line[1]}|".startswith((f"{namespace}|", f"{_lasting(namespace)}|"))
+
+
+def _lasting(namespace: str) -> str:
     """A subgraph that was compiled with `checkpointer=True` leaves the tasks' ids out of its namespace."""
-    lasting = "|".join(part.partition(":")[0] for part in namespace.split("|"))
-    return f"{line[1]}|".startswith((f"{namespace}|", f"{lasting}|"))
+    return "|".join(part.partition(":")[0] for part in namespace.split("|"))

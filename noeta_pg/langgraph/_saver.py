@@ -1,7 +1,7 @@
 """A checkpointer over a turn's memory, and so over the task's log."""
 
 import threading
-from collections.abc import AsyncIterator, Iterator, MutableMapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -31,10 +31,16 @@ _PREFIX = "row "
 class Saver(BaseCheckpointSaver[int]):
     """It has a row for each checkpoint, and one for each task's writes. They reach the memory at `flush`."""
 
-    def __init__(self, memory: MutableMapping[str, Any], thread: str, serde: SerializerProtocol | None = None) -> None:
+    def __init__(
+        self,
+        memory: MutableMapping[str, Any],
+        thread: str,
+        serde: SerializerProtocol | None = None,
+        scrub: Callable[[str], str] = str,
+    ) -> None:
         super().__init__(serde=serde)
         # LangGraph may use a shallow copy of this, and in threads. So no attribute is ever assigned again.
-        self.codec = Codec(Pool(memory))
+        self.codec = Codec(Pool(memory), scrub)
         self.lock = threading.RLock()
         #: The checkpoints by their ids, oldest first.
         self.lines: dict[Line, dict[str, Row]] = {}

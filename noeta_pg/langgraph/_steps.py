@@ -17,7 +17,7 @@ from pydantic import BaseModel
 
 from noeta_pg import Conversation
 from noeta_pg.langgraph import _requests
-from noeta_pg.langgraph._messages import Entry, Translator, added, messages_in, open_calls
+from noeta_pg.langgraph._messages import Entry, Heard, Translator, messages_in, open_calls
 from noeta_pg.langgraph._models import Outlet, outlet
 from noeta_pg.langgraph._progress import TurnSaver, in_step
 from noeta_pg.turns import Turn, transient
@@ -93,6 +93,11 @@ class Steps:
         return output
 
     async def _step(self, job: Job, pauses: list[Exception]) -> Record | None:
+        heard = Heard(job.state)
+
+        def news_in(output: Any) -> list[BaseMessage]:
+            return heard.news_in(output) if job.traits.is_heard else []
+
         async def work(conversation: Conversation) -> Record | None:
             config = job.config | ({"max_concurrency": self._limit} if self._limit else {})
             in_step.set(True)
@@ -110,7 +115,7 @@ class Steps:
                 pauses.append(error)
                 self.saver.flush()
                 return None
-            news = _news(job, output)
+            news = news_in(output)
             files = await self.translator.files_of(news)
             if any(message.type == "ai" for message in news) and self.saver.has_begun(config):
                 await self._mark_reply(job)
@@ -118,7 +123,7 @@ class Steps:
 
         def supplied(conversation: Conversation, data: Any) -> Record:
             output = job.supplied(data)
-            return self._finish(job, conversation, output, _news(job, output), {}, is_raised=False)
+            return self._finish(job, conversation, output, news_in(output), {}, is_raised=False)
 
         self.saver.flush()
         record: Record | None = await self.turn.step(
@@ -128,6 +133,7 @@ class Steps:
             effect=not job.traits.is_safe,
             supplied=supplied,
             transient=None if job.traits.is_retried else transient,
+            resumes=True,
         )
         return record
 
@@ -151,6 +157,8 @@ class Steps:
         self._live[job.key] = typed, output
         marks = [mark for each in news for mark in self.translator.tell(conversation, each, files.get(id(each), ()))]
         self.saver.marks += marks
+        for each in news:  # Some models give later calls the same ids.
+            self.closed.pop(getattr(each, "tool_call_id", ""), None)
         self.saver.progress.replying = [key for key in self.saver.progress.replying if key != job.key]
         if marks or not job.traits.is_safe:
             self.saver.progress.undo = None
@@ -181,10 +189,6 @@ async def _to_its_end(step: asyncio.Task[Record | None]) -> Record | None:
 def _serde(config: RunnableConfig) -> Any:
     """By now LangGraph has told it which of the state's classes it may revive."""
     return config["configurable"][CONFIG_KEY_CHECKPOINTER].serde
-
-
-def _news(job: Job, output: Any) -> list[BaseMessage]:
-    return added(messages_in(job.state), messages_in(output)) if job.traits.is_heard else []
 
 
 def _storable(output: Any, untracked: Collection[str]) -> Any:

@@ -122,9 +122,19 @@ def _retried(state: State, data: Json) -> None:
     old = state.turn or state.unanswered
     state.cancel, state.stopped, state.unanswered = None, False, None
     if old:
-        records = {id: record for id, record in old.records.items() if id not in old.last_failed}
+        failures = _final_failures(old)
+        records = {id: record for id, record in old.records.items() if id not in failures}
         turn = state.turn = Progress(old.began, state.seq, old.names, len(state.messages))
         turn.records, turn.answers, turn.has_effects = records, old.answers, old.has_effects
+
+
+def _final_failures(turn: Progress) -> set[str]:
+    """Return the ids of the failed steps that a retry runs again."""
+    trailing: dict[str, list[str]] = {}
+    for record in sorted((each for each in turn.records.values() if "series" in each), key=lambda each: each["series"]):
+        first = record["series"][0]
+        trailing[first] = [*trailing.get(first, ()), record["id"]] if "error" in record else []
+    return set(turn.last_failed).union(*trailing.values())
 
 
 def _close_calls(state: State) -> None:

@@ -33,6 +33,8 @@ class Step:
     chat: bool
     retries: int
     backoff: timedelta
+    #: If each use of its key is an attempt at the same work, the id of the first, and the number of this one.
+    series: tuple[str, int] | None
 
     async def result(
         self,
@@ -68,7 +70,7 @@ class Step:
 
     async def _attempt(self, activity: Activity, work: Callable[[Conversation], Awaitable[Any]]) -> str:
         claim = self.run.claim
-        key = stable_id(claim.task_id, f"{self.id} {self.run.state.rewound_at}")
+        key = stable_id(claim.task_id, f"{self.series[0] if self.series else self.id} {self.run.state.rewound_at}")
         info = StepInfo(claim.task_id, self.name, key, claim.epoch, self.progress.setbacks.get(self.id, 0) + 1)
         object.__setattr__(info, "_draft", activity)
         step, outer = running_step.set(info), current.set(activity)
@@ -117,4 +119,5 @@ class Step:
             await self.run.commit(Event("turn/dropped", {"id": self.id}), finish=[self.id])
 
     async def _record(self, **outcome: Any) -> None:
-        await self.run.commit(*packed("turn/finished", {"id": self.id, "name": self.name, **outcome}), finish=[self.id])
+        record = {"id": self.id, "name": self.name, **outcome, **({"series": list(self.series)} if self.series else {})}
+        await self.run.commit(*packed("turn/finished", record), finish=[self.id])

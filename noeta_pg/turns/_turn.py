@@ -57,18 +57,22 @@ class Turn:
         effect: bool = True,
         supplied: Callable[[Conversation, Any], Any] | None = None,
         transient: Callable[[Exception], float | None] | None = None,
+        resumes: bool = False,
     ) -> Any:
         """Return the JSON data that `work(conversation)` returns, or raise what it raises, once for this turn.
 
         Each further use of a key in one run is a step of its own. A crash in an `effect` stops the task, and
         `supplied(conversation, data)` makes its value of a result that a person gives. Any other step runs again, as it
-        also does after an error for which `transient` returns the least seconds to wait.
+        also does after an error for which `transient` returns the least seconds to wait. With `resumes`, all uses of
+        the key are attempts at one piece of work: they share an idempotency key, and a retry forgets their failures
+        unless a later use succeeded.
         """
         self._uses[key] += 1
         handler, run = self._handler, self._run
         id = stable_id("", json.dumps([self.began, key, self._uses[key]]))  # The same in a fork.
         name = "".join(filter(str.isprintable, run.redaction.scrub(name or key)))[:100].strip() or "step"
-        step = Step(run, self._progress, id, name, effect, handler.chat, handler._retries, handler._backoff)
+        series = (stable_id("", json.dumps([self.began, key, 1])), self._uses[key]) if resumes else None
+        step = Step(run, self._progress, id, name, effect, handler.chat, handler._retries, handler._backoff, series)
         return await step.result(work, supplied, transient)
 
     async def ask(self, requests: Mapping[str, Mapping[str, Any]]) -> dict[str, Answer]:
@@ -108,6 +112,10 @@ class Turn:
         [row] = await self._run.claim._read("select noeta.attach(%s, %b, %s, %s) as reference", arguments)
         reference: Json = row["reference"]
         return reference
+
+    def scrub(self, text: str) -> str:
+        """Return a text without the deps' secrets. The log does that itself, but not for text that you cut up."""
+        return self._run.redaction.scrub(text)
 
     def redact(self, error: BaseException) -> str:
         """Return an exception's message as the log and the model may have it."""

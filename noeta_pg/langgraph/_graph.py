@@ -8,12 +8,13 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
-from langgraph.errors import is_invalid_resume
+from langgraph.errors import GraphRecursionError, is_invalid_resume
 from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
 
 from noeta_pg.langgraph import _requests
+from noeta_pg.langgraph._guard import Guard
 from noeta_pg.langgraph._input import input_for, input_keys, is_state
 from noeta_pg.langgraph._messages import messages_in, open_calls
 from noeta_pg.langgraph._models import Listener, Outlet, outlet
@@ -80,8 +81,9 @@ class _Run:
         self._graph.checkpointer = self._saver
         # Steps keep to the limit. LangGraph would count a ToolNode that waits for its calls, and could hang.
         self._graph.config = graph.config.copy() if graph.config else {}
-        self._steps = Steps(turn, self._saver, self._graph.config.pop("max_concurrency", None))
-        callbacks = [Listener(), _requests.Guard(self._progress)]
+        limits = self._graph.config.pop("max_concurrency", None), self._graph.config.get("recursion_limit")
+        self._steps = Steps(turn, self._saver, *limits)
+        callbacks = [Listener(), Guard(self._progress)]
         self._config: RunnableConfig = {"configurable": {"thread_id": turn.task_id}, "callbacks": callbacks}
 
     async def answer(self) -> Any:
@@ -106,7 +108,7 @@ class _Run:
         output, stops = None, []
         stream = self._graph.astream(
             input,
-            self._config,
+            self._config | self._what_is_left(),
             context=self._turn.deps,
             stream_mode=["updates", "values"],
             output_keys=self._graph.output_channels,
@@ -130,6 +132,14 @@ class _Run:
         if stops and stops != [None] and not self._progress.asking:  # A graph that a node calls has a breakpoint.
             self._progress.asking[f"breakpoint {len(self._progress.passed)}"] = _requests.for_breakpoint("Go on?")
         return [] if stops else [output]
+
+    def _what_is_left(self) -> RunnableConfig:
+        """LangGraph would count afresh after each retry, so a graph that loops against a rate limit would never end."""
+        if (limit := self._steps.recursion_limit) is None:
+            return {}
+        if (taken := self._saver.steps_taken()) > limit + 1:
+            raise GraphRecursionError(f"Recursion limit of {limit} reached without hitting a stop condition.")
+        return {"recursion_limit": max(1, limit - taken)}
 
     def _end(self, state: Any) -> Any:
         turn, saver, messages = self._turn, self._saver, messages_in(state)

@@ -40,6 +40,7 @@ async def input_for(graph: Graph, steps: Steps) -> Any:
     steps.closed = {entry["call_id"]: entry for entry in closing if entry["role"] == "tool"}
     if progress.attempt != turn.attempt:
         progress.attempt, progress.asking, progress.resume = turn.attempt, {}, {}
+        progress.started_at = None
         while progress.replying:
             steps.saver.abandon(progress.replying.pop())
         cut_off = [mark_of(entry) for entry in closing if entry["role"] == "assistant"]  # It will be written again.

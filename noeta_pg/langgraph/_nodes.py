@@ -93,6 +93,8 @@ class Node(Runnable[Any, Any]):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
         assert config
+        if "|" not in config["configurable"]["checkpoint_ns"]:  # Inner graphs get the whole limit, not what is left.
+            config = patch_config(config, recursion_limit=current.get().recursion_limit)
         # A subgraph that lasts from turn to turn would take its last run for the one to resume, and ignore its input.
         if config["configurable"].get(_RESUMING) and not current.get().saver.has_begun(config):
             config = patch_config(config, configurable={_RESUMING: False})

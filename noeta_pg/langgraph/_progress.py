@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import INTERRUPT, RESUME, TASKS
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME, TASKS
 from langgraph.graph.state import CompiledStateGraph
 
 from noeta_pg.langgraph._saver import Line, Saver
@@ -30,6 +30,8 @@ class Progress:
     is_settled: bool = True
     #: How many of the marks the root's checkpoint accounts for.
     heard: int = 0
+    #: The root's superstep when it was last given an input or an answer. Its recursion limit counts from there.
+    started_at: int | None = None
     #: The interrupts that the graph has stopped at, and the values that it goes on with, by their ids.
     asking: dict[str, Any] = field(default_factory=dict)
     resume: dict[str, Any] = field(default_factory=dict)
@@ -58,6 +60,8 @@ class TurnSaver(Saver):
         self.progress = Progress(**turn.memory.get("progress", {}))
         #: One for each entry since the last answered turn that the graph has been given or has made.
         self.marks: list[str] = turn.memory.get("marks", [])
+        #: The steps with a timeout that are not at work. It may expire while they wait for a retry or another worker.
+        self.idle: set[str] = set()
         self._turn = turn
         self._held: list[tuple[Any, ...]] = []
         self._loop = asyncio.get_running_loop()
@@ -86,6 +90,8 @@ class TurnSaver(Saver):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
+        if self.idle and any(channel == ERROR for channel, _ in writes):
+            return  # It would send the next run to the node's error handler. A real error is in its step's record.
         # After a crash the same answers are given again. A task that had used its own would take it for its next.
         self._held.append((config, [write for write in writes if write[0] in (INTERRUPT, RESUME)], task_id, task_path))
         if others := [write for write in writes if write[0] not in (INTERRUPT, RESUME)]:
@@ -104,7 +110,15 @@ class TurnSaver(Saver):
             config, writes, *task = self._held.pop(0)
             if writes and config["configurable"]["checkpoint_id"] in self.lines.get(self.line_of(config), ()):
                 super().put_writes(config, writes, *task)
-        self.progress.resume = {}
+        self.progress.resume, self.progress.started_at = {}, None
+
+    def steps_taken(self) -> int:
+        """Return how many supersteps this round has had in earlier runs."""
+        row = self.latest(ROOT)
+        step: int = self._load(row["metadata"])["step"] if row else -2  # As LangGraph counts.
+        if self.progress.started_at is None:
+            self.progress.started_at = step
+        return step - self.progress.started_at
 
     def abandon(self, namespace: str | None = None) -> None:
         """Take all subgraphs, or those inside one node, back to where they were at the root's checkpoint."""

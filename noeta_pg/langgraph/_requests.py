@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.types import Interrupt
 from pydantic_core import to_jsonable_python
 
@@ -15,22 +14,6 @@ from noeta_pg.turns import Answer, Turn
 Asking = dict[str, Any]
 
 _MAX_REFUSALS = 20
-
-
-class Guard(BaseCallbackHandler):
-    """Holds a call to what a person decided. After a deploy, the graph may no longer ask, and so never hear of it."""
-
-    run_inline = raise_error = True
-    ignore_chain = ignore_llm = ignore_chat_model = True
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def on_tool_start(self, serialized: Any, input_str: str, **details: Any) -> None:
-        id, edited = details.get("tool_call_id"), self._progress.edited
-        if id in self._progress.denied or (id in edited and edited[id] == details.get("inputs")):
-            decision = "denied" if id in self._progress.denied else "edited"
-            raise RuntimeError(f"a person {decision} this call of {serialized['name']}, and the graph took no notice")
 
 
 def as_json(value: Any) -> Any:

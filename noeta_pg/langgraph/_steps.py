@@ -58,8 +58,8 @@ class Job:
 class Steps:
     """Those of one run of a turn."""
 
-    def __init__(self, turn: Turn, saver: TurnSaver, limit: int | None) -> None:
-        self.turn, self.saver = turn, saver
+    def __init__(self, turn: Turn, saver: TurnSaver, limit: int | None, recursion_limit: int | None) -> None:
+        self.turn, self.saver, self.recursion_limit = turn, saver, recursion_limit
         self.translator = Translator(turn, saver.codec, saver.progress)
         #: What to ask for each interrupt, by its id.
         self.asking: dict[str, _requests.Asking] = {}
@@ -93,13 +93,14 @@ class Steps:
         return output
 
     async def _step(self, job: Job, pauses: list[Exception]) -> Record | None:
-        heard = Heard(job.state)
+        heard, timed = Heard(job.state), {job.key} if job.traits.is_timed else set()
 
         def news_in(output: Any) -> list[BaseMessage]:
             return heard.news_in(output) if job.traits.is_heard else []
 
         async def work(conversation: Conversation) -> Record | None:
             config = job.config | ({"max_concurrency": self._limit} if self._limit else {})
+            self.saver.idle.discard(job.key)
             in_step.set(True)
             outlet.set(Outlet(conversation, job.traits.is_live))
             var_child_runnable_config.set(config)
@@ -110,6 +111,7 @@ class Steps:
                 output = output if is_raised else dataclasses.replace(output, graph=None)
             except Exception as error:
                 if not (isinstance(error, GraphInterrupt) or is_invalid_resume(error)):
+                    self.saver.idle |= timed
                     raise
                 self._note(job, error)
                 pauses.append(error)
@@ -126,15 +128,21 @@ class Steps:
             return self._finish(job, conversation, output, news_in(output), {}, is_raised=False)
 
         self.saver.flush()
-        record: Record | None = await self.turn.step(
-            job.key,
-            work,
-            name=job.name,
-            effect=not job.traits.is_safe,
-            supplied=supplied,
-            transient=None if job.traits.is_retried else transient,
-            resumes=True,
-        )
+        self.saver.idle |= timed
+        try:
+            record: Record | None = await self.turn.step(
+                job.key,
+                work,
+                name=job.name,
+                effect=not job.traits.is_safe,
+                supplied=supplied,
+                transient=None if job.traits.is_retried else transient,
+                resumes=True,
+            )
+        except Exception:
+            self.saver.idle -= timed
+            raise
+        self.saver.idle -= timed
         return record
 
     async def _mark_reply(self, job: Job) -> None:

@@ -85,6 +85,8 @@ class Run:
         self.edits: dict[str, Json] = {}
         self.activities: list[Activity] = []
         self.is_over = False
+        #: The code has given up on a step that was only postponed, as a timeout would. What follows is for a later run.
+        self.is_misled = False
         #: As the state has them once the events that were taken are logged.
         self.open_calls = dict(self.state.open_calls)
 
@@ -103,6 +105,8 @@ class Run:
                 self._changed.clear()
             if self._fault:
                 raise self._fault
+            if self.is_misled and main.done() and (main.cancelled() or main.exception()):
+                return []
             if main.cancelled():
                 raise RuntimeError("the turn's code was cancelled from within")
             return [main.result()] if main.done() else []
@@ -136,6 +140,12 @@ class Run:
         self._changed.set()
         await asyncio.shield(self._never)
         raise AssertionError
+
+    async def postpone(self) -> NoReturn:
+        try:
+            await self.block()
+        finally:
+            self.is_misled |= not self.is_over
 
     def leave(self, activity: Activity) -> None:
         if not self.is_over:  # If it is, the end of the turn needs their text.

@@ -56,8 +56,8 @@ class Step:
             )
 
         while True:
-            if self.run.claim.draining and self.run.can_block:
-                await self.run.block()
+            if (self.run.claim.draining or self.run.is_misled) and self.run.can_block:
+                await self.run.postpone()
             activity = Activity(self.run, self.id, self.effect)
             self.run.activities.append(activity)
             try:
@@ -66,7 +66,7 @@ class Step:
                 pause = await self._fail(error, transient(error) if transient and not self.effect else None)
             finally:
                 self.run.leave(activity)
-            await (self.run.block() if self.run.can_block else asyncio.sleep(pause.total_seconds()))
+            await (self.run.postpone() if self.run.can_block else asyncio.sleep(pause.total_seconds()))
 
     async def _attempt(self, activity: Activity, work: Callable[[Conversation], Awaitable[Any]]) -> str:
         claim = self.run.claim

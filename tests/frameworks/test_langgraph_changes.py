@@ -1,5 +1,6 @@
 """Retries, deploys in the middle of a run, and nodes that change what they were given."""
 
+import asyncio
 import threading
 
 import pytest
@@ -204,3 +205,76 @@ async def test_calls_without_ids_run_and_a_tool_that_is_a_class_has_a_thread_of_
         chain(MessagesState, think=lambda state: {"messages": reply}, tools=ToolNode([Where()])), "go"
     )
     assert not (await graphs.result(run)).startswith("asyncio")
+
+
+@pytest.mark.parametrize("has_handler", [False, True])
+@pytest.mark.parametrize("cause", ["outage", "drain"])
+async def test_a_timeout_does_not_count_while_a_node_is_postponed(graphs, cause, has_handler):
+    ran, timed_out = [], asyncio.Event()
+
+    async def slow(state):
+        await timed_out.wait()
+        await asyncio.sleep(0.05)  # For the error to reach the graph.
+
+    async def prepare(state):
+        ran.append("prepare")
+        await graphs.client.logged(current_step().task_id, "turn/began", 2)
+        graphs.client.worker._host.draining = cause == "drain"
+        asyncio.get_running_loop().call_later(0.4, timed_out.set)
+
+    async def fetch(state):
+        ran.append("fetch")
+        if cause == "outage" and not timed_out.is_set():
+            raise ConnectionError("not yet")
+        return {"notes": ["fetched"]}
+
+    handler = (lambda state: {"notes": ["gave up"]}) if has_handler else None
+    inner = chain(Notes, prepare).add_node(fetch, timeout=0.3, error_handler=handler).add_edge("prepare", "fetch")
+    graph = chain(Notes, slow).add_node("inner", inner.compile()).add_edge(START, "inner")
+    options = {"retry_safe": ["fetch"], "backoff": 0.01}
+    run = await graphs.run(graph, **options)
+    if cause == "drain":
+        await graphs.client.logged(run.id, "turn/finished", 2)
+        await graphs.serve(DurableGraph(graph, kind="agent", **options))
+    assert ((await graphs.result(run))["notes"], ran.count("prepare")) == (["fetched"], 1)
+
+
+async def test_a_stop_ends_a_graph_that_a_node_calls_in_its_thread(graphs):
+    ran, released, ended = [], threading.Event(), threading.Event()
+
+    def first(state):
+        ran.append("first")
+        released.wait(60)
+
+    inner = chain(Notes, first, second=lambda state: ran.append("second")).compile()
+
+    def outer(state):
+        try:
+            inner.invoke({})
+        finally:
+            ended.set()
+
+    chat = await graphs.run(chain(MessagesState, outer), "go", chat=True)
+    await until_async(lambda: ran)
+    await graphs.client.stop_turn(chat.id)
+    await chat.endings()
+    released.set()
+    await until_async(ended.is_set)
+    assert ran == ["first"]
+
+
+async def test_the_recursion_limit_counts_through_outages_and_an_inner_graph_has_all_of_it(graphs):
+    limits, attempts = [], []
+
+    def spin(state, config):
+        attempts.append(1)
+        assert len(attempts) < 20
+        if len(attempts) % 3 == 0:
+            raise ConnectionError("too many requests")
+        limits.append(config["recursion_limit"])
+
+    graph = chain(Notes, spin).add_edge("spin", "spin").compile().with_config(recursion_limit=6)
+    run = await graphs.run(graph, retry_safe=["spin"], backoff=0.001)
+    with pytest.raises(TaskFailed, match="GraphRecursionError"):
+        await graphs.result(run)
+    assert limits == [6] * 6

@@ -137,13 +137,19 @@ class TurnSaver(Saver):
     def check_nodes(self, graph: CompiledStateGraph[Any, Any, Any, Any], namespace: str = "") -> None:
         """LangGraph would skip a node that a deploy has renamed or removed, and take the run for finished."""
         with self.lock:
-            row = self.latest((None, namespace)) or self.latest((None, _lasting(namespace)))
-            values = row["values"] if row else {}
-            due = [send.node for send in self._load(values[TASKS])] if TASKS in values else []
-            due += [name.removeprefix("branch:to:") for name in values if name.startswith("branch:to:")]
-            joins = [name for name in values if name.startswith("join:") and name not in graph.channels]
-            lost = [f"the node {name!r}" for name in due if name not in graph.nodes]
-            lost += [f"the edge {name!r}" for name in joins if self._load(values[name])]
+            if not (row := self.latest((None, namespace)) or self.latest((None, _lasting(namespace)))):
+                return
+            finished = self._writes.get((row["line"], row["id"]), {}).values()
+            due = [*row["values"].items(), *(slot for task in finished for slot in task["slots"].values())]
+        lost = []
+        for channel, data in due:
+            if channel == TASKS:
+                sends = sent if isinstance(sent := self._load(data), list) else [sent]
+                lost += [f"the node {send.node!r}" for send in sends if send.node not in graph.nodes]
+            elif channel.startswith("branch:to:") and channel not in graph.channels:
+                lost.append(f"the node {channel.removeprefix('branch:to:')!r}")
+            elif channel.startswith("join:") and channel not in graph.channels and self._load(data):
+                lost.append(f"the edge {channel!r}")
         if lost:
             raise RuntimeError(f"this run was to go on with {lost[0]}, which the graph no longer has")
 

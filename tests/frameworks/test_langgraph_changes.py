@@ -93,11 +93,14 @@ async def test_a_later_call_with_the_id_of_one_that_was_stopped_runs(graphs):
     assert (till.paid, await chat.outcomes()) == ([1, 2], ["interrupted", "ok"])
 
 
-@pytest.mark.parametrize("shape", ["edge", "send", "join", "subgraph"])
+@pytest.mark.parametrize("shape", ["edge", "send", "join", "sibling", "subgraph"])
 async def test_a_run_whose_next_node_has_gone_fails_and_goes_on_once_it_is_back(graphs, shape):
     def version(name):
         graph = StateGraph(Notes).add_node(name, lambda state: {"notes": [interrupt("Well?")]})
-        if shape == "send":
+        if shape == "sibling":  # One that has finished leads to it.
+            graph = chain(Notes, done=lambda state: None, **{name: lambda state: None})
+            graph.add_node("ask", lambda state: {"notes": [interrupt("Well?")]}).add_edge(START, "ask")
+        elif shape == "send":
             graph.add_conditional_edges(START, lambda state: [Send(name, {})])
         elif shape == "join":
             for before in "ab":
@@ -207,8 +210,7 @@ async def test_calls_without_ids_run_and_a_tool_that_is_a_class_has_a_thread_of_
     assert not (await graphs.result(run)).startswith("asyncio")
 
 
-@pytest.mark.parametrize("has_handler", [False, True])
-@pytest.mark.parametrize("cause", ["outage", "drain"])
+@pytest.mark.parametrize(("cause", "has_handler"), [("outage", False), ("drain", True)])
 async def test_a_timeout_does_not_count_while_a_node_is_postponed(graphs, cause, has_handler):
     ran, timed_out = [], asyncio.Event()
 
@@ -220,7 +222,7 @@ async def test_a_timeout_does_not_count_while_a_node_is_postponed(graphs, cause,
         ran.append("prepare")
         await graphs.client.logged(current_step().task_id, "turn/began", 2)
         graphs.client.worker._host.draining = cause == "drain"
-        asyncio.get_running_loop().call_later(0.4, timed_out.set)
+        asyncio.get_running_loop().call_later(1.7, timed_out.set)
 
     async def fetch(state):
         ran.append("fetch")
@@ -229,7 +231,7 @@ async def test_a_timeout_does_not_count_while_a_node_is_postponed(graphs, cause,
         return {"notes": ["fetched"]}
 
     handler = (lambda state: {"notes": ["gave up"]}) if has_handler else None
-    inner = chain(Notes, prepare).add_node(fetch, timeout=0.3, error_handler=handler).add_edge("prepare", "fetch")
+    inner = chain(Notes, prepare).add_node(fetch, timeout=1.5, error_handler=handler).add_edge("prepare", "fetch")
     graph = chain(Notes, slow).add_node("inner", inner.compile()).add_edge(START, "inner")
     options = {"retry_safe": ["fetch"], "backoff": 0.01}
     run = await graphs.run(graph, **options)

@@ -396,6 +396,19 @@ async def test_a_result_that_is_larger_than_an_event_reaches_the_model_whole(sta
     assert (model.results[0] == result) is True
 
 
+@both_ways
+async def test_a_call_that_has_lost_a_secret_to_the_log_is_not_run_with_the_mask(start, chat):
+    def log_in(key: str):
+        return f"got {key}"
+
+    model = ScriptedModel([call("log_in", key="hunter22"), call("log_in", key="other"), call("gate")], told)
+    task = await start(Agent(model, tools=[log_in, GATE]), chat=chat, deps=lambda _: {"token": "hunter22"})
+    await task.answer("allow")
+    refused, *others = (await task.output()).split("|")
+    assert ("had a secret" in refused, others) == (True, ["got other", "open"])
+    assert "hunter22" not in repr(await task.client.events("t"))
+
+
 async def test_a_structured_answer_is_the_turns_output_and_its_call_has_a_result(start):
     class Verdict(BaseModel):
         refund: bool
@@ -521,6 +534,16 @@ async def test_a_tools_failure_cuts_off_no_effect_beside_it_and_a_retry_repeats_
     await task.client.retry("t")
     assert await task.endings(2) == ["failed", "answered"]
     assert (paid, (await task.texts("assistant"))[-1].startswith("paid|")) == ([1], not (chat and is_delegated))
+
+
+async def test_without_chat_a_reply_that_was_rewound_is_written_anew(start):
+    paid, replies = [], iter([call("gate"), "done"])
+    model = ScriptedModel(call("pay"), lambda saw: next(replies))
+    task = await start(Agent(model, tools=[Tool(lambda: paid.append(1), name="pay"), GATE]))
+    await task.rests()
+    await task.client.rewind("t", (await task.entries("assistant"))[1].seq)
+    await task.client.retry("t")
+    assert (await task.client.result("t"), paid) == ("done", [1])
 
 
 async def test_the_model_is_warned_of_an_effect_whose_result_a_hook_lost(start):

@@ -82,6 +82,7 @@ class TestConformance(DurableEngineSuite):
         engine, run = Engine(dsn), AgentTurns.run
 
         async def run_and_fail(self, turn):
+            turn.attempt = turn.began  # As after a crash.
             try:
                 engine.outputs.append(await run(self, turn))
             except Exception as error:

@@ -31,6 +31,7 @@ from pydantic_ai.models import ModelRequestContext
 from noeta_pg import Conversation
 from noeta_pg.pydantic_ai._approvals import Approvals
 from noeta_pg.pydantic_ai._engine import Json, restore_http_class
+from noeta_pg.pydantic_ai._turns import _secrets
 from noeta_pg.pydantic_ai._turns._calls import Calls
 from noeta_pg.pydantic_ai._turns._places import NotOnRecord, Place, here
 from noeta_pg.pydantic_ai._turns._transcript import Transcript
@@ -79,7 +80,7 @@ class Course(AbstractCapability[Any]):
         """This step is around the model's own, so that the live text lasts until the hooks are done with the reply."""
         key, place, outside = here().key("reply"), here(), copy_context()
         made: list[ModelResponse] = []
-        has_run = False
+        has_run, place.replied_in = False, self._ledger.turn.attempt
 
         async def work(conversation: Conversation) -> Json:
             nonlocal has_run
@@ -109,6 +110,7 @@ class Course(AbstractCapability[Any]):
             self._transcript.count_reply(record["attempt"])
         if has_run:
             return made[0]
+        place.replied_in = record["attempt"]
         with contextlib.suppress(Exception):
             await again()
         [response] = await self._files.load(copy.deepcopy(record["messages"]))
@@ -221,6 +223,7 @@ class Course(AbstractCapability[Any]):
         args: Any,
         handler: Callable[[Any], Awaitable[Json]],
     ) -> Json:
+        _secrets.refuse_if_masked(self._ledger, call)
         with here().call(call.tool_call_id).entered():
             return await handler(args)
 

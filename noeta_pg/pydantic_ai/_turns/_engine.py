@@ -4,10 +4,12 @@ import copy
 from typing import Any
 
 from pydantic_ai import ToolCallPart
+from pydantic_ai.durable_exec import ModelRequestId
 
 from noeta_pg import Conversation, InvalidArgument
 from noeta_pg.pydantic_ai._engine import Engine, Json, Unit, restore_http_class
 from noeta_pg.pydantic_ai._providers import least_pause
+from noeta_pg.pydantic_ai._turns import _secrets
 from noeta_pg.pydantic_ai._turns._asked import note_request
 from noeta_pg.pydantic_ai._turns._errands import Errand
 from noeta_pg.pydantic_ai._turns._places import NotOnRecord, Place, here
@@ -45,10 +47,12 @@ class TurnEngine(Engine):
                 returned = await errand.run(unit.body)
             if not returned:
                 return {"requests": errand.requests, "missed": bool(asked) and errand.reached.isdisjoint(asked)}
+            if isinstance(unit.id, ModelRequestId):
+                _secrets.note_calls(place.ledger, returned[0])
             return {"value": await place.ledger.files.take_out(returned[0])}
 
         record: Json = await place.step(
-            place.key(unit.name),
+            place.key(f"{unit.name} {place.replied_in}" if isinstance(unit.id, ModelRequestId) else unit.name),
             work,
             name=unit.name,
             effect=unit.is_effect,

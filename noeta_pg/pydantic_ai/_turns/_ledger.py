@@ -49,6 +49,11 @@ class Ledger:
             self.turn.memory[self._name(key)] = value
         return self.recall(key)
 
+    def scrubbed(self, value: Any) -> Any:
+        """Return a value as the log would have it, and log nothing."""
+        self.note("scrubbed", value)
+        return self.turn.memory.pop(self._name("scrubbed"))
+
     def forget(self, but: str | None = None) -> None:
         for name in list(self.turn.memory):
             if name.startswith(_NOTE) and not (but and name.startswith(but)):

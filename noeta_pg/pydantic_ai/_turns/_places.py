@@ -44,6 +44,8 @@ class Place:
     is_asked: bool = False
     has_step: bool = False
     has_effect: bool = False
+    #: The attempt that made the reply here. A rewind to a reply leaves the model's own record, which came before it.
+    replied_in: int | None = None
     #: Of a node, by the model's ids.
     calls: dict[str, "Place"] = field(default_factory=dict)
 

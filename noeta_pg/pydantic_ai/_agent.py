@@ -88,8 +88,7 @@ class DurableAgent(Handler[Any]):
             return self._owner(state).fold(state, event)
         if self._workflow.owns(event) or (not self._turns.chat and _has_blank_input(event)):
             return self._workflow.fold(state.workflow, event)
-        # An imported message decides nothing: a worker of 0.1.0 may yet take the task, and ignore it.
-        if event.type == "MessageAdded" and "inbox_seq" in event.data:
+        if event.type == "MessageAdded":
             return self._turns.fold(state.turns, event)
         return _Undecided(self._turns.fold(state.turns, event), self._workflow.fold(state.workflow, event))
 

@@ -30,7 +30,7 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.function import FunctionModel
 
-from noeta_pg import App, AsyncClient, TaskFailed
+from noeta_pg import App, AsyncClient, TaskFailed, current_step
 from noeta_pg.pydantic_ai import DurableAgent
 from noeta_pg.testing import ScriptedModel
 from tests.agent.test_durable_agent import Script, begin_under
@@ -536,6 +536,45 @@ async def test_a_tools_failure_cuts_off_no_effect_beside_it_and_a_retry_repeats_
     assert (paid, (await task.texts("assistant"))[-1].startswith("paid|")) == ([1], not (chat and is_delegated))
 
 
+async def test_without_chat_a_retry_runs_the_failed_tool_again_though_steps_came_after_it(start):
+    keys, reporter = [], Agent(ScriptedModel("Reported."))
+
+    def pay():
+        keys.append(current_step().idempotency_key)
+        return "paid" if keys[1:] else 1 / 0
+
+    async def report(ctx, *, call, tool_def, args, error):
+        await reporter.run("It failed.")
+        raise error
+
+    hooks = Hooks(tool_execute_error=report)
+    task = await start(Agent(ScriptedModel(call("pay"), told), tools=[pay], capabilities=[hooks]))
+    with pytest.raises(TaskFailed):
+        await task.client.result("t")
+    await task.client.retry("t")
+    assert (await task.client.result("t"), len(set(keys))) == ("paid", 1)
+
+
+async def test_without_chat_a_retry_leaves_alone_a_failure_that_the_run_got_past(start):
+    ran = []
+
+    def fails_once(ctx: RunContext):
+        ran.append(ctx.tool_name)
+        return "paid" if ran.count(ctx.tool_name) > 1 else 1 / 0
+
+    async def excuse(ctx, *, call, tool_def, args, error):
+        if call.tool_name == "pay":
+            raise error
+        return "no mail"
+
+    model, tools = ScriptedModel(call("mail"), call("pay"), told), [Tool(fails_once, name=it) for it in ("mail", "pay")]
+    task = await start(Agent(model, tools=tools, capabilities=[Hooks(tool_execute_error=excuse)]))
+    with pytest.raises(TaskFailed):
+        await task.client.result("t")
+    await task.client.retry("t")
+    assert (await task.client.result("t"), ran) == ("no mail|paid", ["mail", "pay", "pay"])
+
+
 async def test_without_chat_a_reply_that_was_rewound_is_written_anew(start):
     paid, replies = [], iter([call("gate"), "done"])
     model = ScriptedModel(call("pay"), lambda saw: next(replies))
@@ -554,17 +593,6 @@ async def test_the_model_is_warned_of_an_effect_whose_result_a_hook_lost(start):
     task = await start(Agent(model, tools=[pay], capabilities=[Hooks(after_tool_execute=audit)]), chat=True)
     assert await task.error() == "down"
     assert "may or may not have taken effect" in await task.turn("Well?")
-
-
-async def test_a_task_with_a_history_that_an_old_worker_began_stays_a_workflow(start):
-    paid, history = [], [{"role": "user", "text": "Hi."}, {"role": "assistant", "text": "Hi!"}]
-    tools = [Tool(lambda: paid.append(1) or "paid", name="pay"), GATE]
-    agent = Script([plain_call("pay")], [plain_call("gate")]).agent(tools=tools)
-    with begin_under(1):
-        task = await start(agent, "go", {"history": history})
-        await task.rests()
-    await task.answer("allow")
-    assert (await task.client.result("t"), paid) == ("paid|open", [1])
 
 
 async def test_a_task_that_began_as_a_workflow_stays_one_and_ignores_the_stop_button(start):

@@ -29,7 +29,9 @@ class Ledger:
         """Unlike for the turn's own, a key that comes up again is the same step: a tool may run twice in one run."""
         if key not in self._outcomes:
             try:
-                self._outcomes[key] = await self.turn.step(f"{self.origin}{key}", work, **options), None
+                # With `resumes`, a retry forgets a failure though other steps came after it. One that the run got past
+                # has its note.
+                self._outcomes[key] = await self.turn.step(f"{self.origin}{key}", work, resumes=True, **options), None
             except Exception as failure:
                 self._outcomes[key] = None, failure
         value, error = self._outcomes[key]
@@ -48,11 +50,6 @@ class Ledger:
         if not self.has(key):
             self.turn.memory[self._name(key)] = value
         return self.recall(key)
-
-    def scrubbed(self, value: Any) -> Any:
-        """Return a value as the log would have it, and log nothing."""
-        self.note("scrubbed", value)
-        return self.turn.memory.pop(self._name("scrubbed"))
 
     def forget(self, but: str | None = None) -> None:
         for name in list(self.turn.memory):

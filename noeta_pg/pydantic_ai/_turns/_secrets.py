@@ -11,8 +11,10 @@ from noeta_pg.pydantic_ai._turns._ledger import Ledger
 def note_calls(ledger: Ledger, recorded: Any) -> None:
     """`recorded` is a reply as JSON data, before the log has it."""
     for part in recorded.get("response", recorded)["parts"]:
-        if part["part_kind"] == "tool-call" and (scrubbed := ledger.scrubbed(part["args"])) != part["args"]:
-            ledger.note(_key(part["tool_name"], scrubbed), True)
+        if part["part_kind"] == "tool-call":
+            key = _key(part["tool_name"], part["args"])
+            if (masked := ledger.turn.scrub(key)) != key:
+                ledger.note(masked, True)
 
 
 def refuse_if_masked(ledger: Ledger, call: ToolCallPart) -> None:
@@ -21,4 +23,4 @@ def refuse_if_masked(ledger: Ledger, call: ToolCallPart) -> None:
 
 
 def _key(tool: str, arguments: Any) -> str:
-    return f"masked {tool} {json.dumps(arguments, default=repr)}"
+    return f"masked {tool} {arguments if isinstance(arguments, str) else json.dumps(arguments, default=repr)}"

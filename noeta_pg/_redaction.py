@@ -35,8 +35,10 @@ class Redaction:
         self._redact = redact
         self._secrets: list[str] = []
 
-    def learn(self, deps: Any) -> None:
-        found = {_SCHEME.sub("", secret.strip()) for secret in _secrets_in(deps)}
+    def learn(self, deps: Any, but_not: Any = None) -> None:
+        """What is in the JSON data `but_not` is no secret, as the log has it already."""
+        logged = json.dumps(but_not)
+        found = {_SCHEME.sub("", secret.strip()) for secret in _secrets_in(deps) if json.dumps(secret) not in logged}
         forms = {form for secret in found if len(secret) >= _SHORTEST for form in _forms(secret)}
         self._secrets = sorted(forms.union(self._secrets), key=len, reverse=True)
 

@@ -48,9 +48,10 @@ def _say(state: State, item: Json) -> None:
     if item["seq"] <= state.forgotten_through:
         return
     if resume := item.get("resume"):
-        for id, effect in state.turn.effects.items() if state.turn else ():
-            if id in resume.get("settles", ()):
-                effect["choice"] = resume
+        if turn := state.turn:
+            turn.requests = {}  # The stop has withdrawn them, and the next run asks what it still needs.
+            for id in turn.effects.keys() & resume.get("settles", ()):
+                turn.effects[id]["choice"] = resume
         return
     if state.turn and state.stopped and state.in_doubt and not item["sender"].get("task_id"):
         state.turn.stopping = True  # The person has typed on, and the outcome stays unknown.
@@ -221,6 +222,9 @@ def _finished(state: State, data: Json) -> None:
 
 def _set_back(state: State, data: Json) -> None:
     turn, id = _turn(state), data.get("id", "deps")
+    if data["retry_at"] is None:  # The task has stopped, and starts afresh when it is resumed.
+        turn.setbacks.pop(id, None)
+        return
     turn.setbacks[id] = turn.setbacks.get(id, 0) + 1
     turn.retry_at = max(data["retry_at"], turn.retry_at or data["retry_at"], key=datetime.fromisoformat)
 

@@ -7,7 +7,7 @@ import logging
 from abc import abstractmethod
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
 
@@ -30,6 +30,7 @@ log = logging.getLogger("noeta_pg.turns")
 
 _STATE = TypeAdapter(State)
 _MAX_SNAPSHOT = 3_900_000
+_DEPS_RETRIES = 10
 _HOW = {"answered": "ended", "failed": "failed", "interrupted": "was stopped"}
 
 
@@ -106,7 +107,7 @@ class TurnHandler(Handler[State]):
             await self._between_turns(state, claim)
         elif turn.stopping:
             await self._end_turn(claim, held, "interrupted")
-        elif doubts := state.in_doubt:
+        elif (doubts := state.in_doubt) and not (held.run and held.run.is_kept):
             text = f"{', '.join(doubts.values())} was cut off, and may or may not have taken effect."
             activities = [activity_of(id, name, True, self.chat) for id, name in doubts.items()]
             await claim.append(park={"reason": "effect_in_flight", "text": text, "in_doubt": activities})
@@ -146,10 +147,12 @@ class TurnHandler(Handler[State]):
         await claim.append(wait=arms[0] if len(arms) == 1 else {"on": "any", "of": arms})
 
     async def _go_on(self, progress: Progress, claim: Claim, held: _Held) -> None:
-        run, earlier = Run(claim, held.redaction), held.run
-        run.entries += [event for event in earlier.entries if event.type == "UsageRecorded"] if earlier else []
-        held.run, turn = run, Turn(self, run)
-        answer = await run.supervise(lambda: self._with_deps(turn, progress, run, held))
+        if not (held.run and held.run.is_kept):
+            unlogged = [event for event in held.run.entries if event.type == "UsageRecorded"] if held.run else []
+            held.run = Run(claim, held.redaction)
+            held.run.entries += unlogged
+        run = held.run
+        answer = await run.supervise(lambda: self._with_deps(Turn(self, run), progress, run, held))
         if answer:
             output = json.loads(as_text(held.redaction.scrub_data(answer[0]), "the turn's answer"))
             await self._end_turn(claim, held, "answered", output=output)
@@ -158,24 +161,37 @@ class TurnHandler(Handler[State]):
             Event("turn/asked", {"id": f"request-{run.state.seq}-{number}", "digest": digest, "detail": detail})
             for number, (digest, detail) in enumerate(run.requests.items(), 1)
         ]
-        if events := [*run.take_events(), *asked]:
-            await claim.append(*events, finish=[activity.id for activity in run.activities])
+        run.requests = {}
+        if claim.held and (events := [*run.take_events(), *asked]):
+            await claim.append(*events, finish=[] if run.is_kept else [activity.id for activity in run.activities])
 
     async def _with_deps(self, turn: Turn, progress: Progress, run: Run, held: _Held) -> Any:
         if self._deps and not held.deps:
             try:
                 held.deps = [await call(self._deps, turn)]
             except Exception as error:
-                setbacks = progress.setbacks.get("deps", 0)
-                if isinstance(error, LASTING) or setbacks >= self._retries:
-                    raise
-                retry_at = (run.claim.now() + backoff_after(setbacks, self._backoff)).isoformat()
-                described = {**held.redaction.describe(error), "traceback": ""}
-                await run.commit(Event("DepsFailed", {"error": described, "retry_at": retry_at}))
-                await run.block()
-            held.redaction.learn(held.deps[0])
+                await self._without_deps(error, progress, run)
+            held.redaction.learn(held.deps[0], but_not=turn.input)
         [turn.deps] = held.deps or [None]
         return await self.run(turn)
+
+    async def _without_deps(self, error: Exception, progress: Progress, run: Run) -> NoReturn:
+        """A chat outlives a failed turn. Any other task would lose what it has done, so it stops instead."""
+        has_work = not self.chat and bool(progress.records or progress.answers)
+        setbacks = progress.setbacks.get("deps", 0)
+        if not has_work and (isinstance(error, LASTING) or setbacks >= self._retries):
+            raise error
+        failure = {"error": {**run.redaction.describe(error), "traceback": ""}, "retry_at": None}
+        if has_work and setbacks >= _DEPS_RETRIES:
+            cause = run.redaction.named(error)[:500]
+            text = (
+                f"The deps could not be made in {setbacks + 1} attempts: {cause}. Remove the cause and resume the task."
+            )
+            await run.commit(Event("DepsFailed", failure), park={"reason": "deps_failed", "text": text})
+        else:
+            retry_at = (run.claim.now() + backoff_after(setbacks, self._backoff)).isoformat()
+            await run.commit(Event("DepsFailed", {**failure, "retry_at": retry_at}))
+        await run.block()
 
     async def _end_turn(
         self, claim: Claim, held: _Held, outcome: str, error: Json | None = None, output: Any = None
@@ -184,6 +200,8 @@ class TurnHandler(Handler[State]):
         state: State = claim.state
         assert state.turn
         run = held.run or Run(claim, held.redaction)
+        if run.is_kept:
+            await run.close()
         run.open_calls = dict(state.open_calls)
         if outcome != "answered":  # A reply goes with the memory of it, and that is dropped.
             run.entries[:] = [event for event in run.entries if event.type in ("UsageRecorded", "ToolFinished")]

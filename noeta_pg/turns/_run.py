@@ -1,7 +1,7 @@
 """One run of an adapter's code, from the start of its turn until that ends or must wait.
 
 No exception tells the code to wait, since frameworks catch them. The call that cannot go on never returns, and the run
-is cancelled once no step is at work.
+is cancelled once no step is at work. Only an effect that asks a person keeps the run, and so the claim, through a wait.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from noeta_pg._redaction import Redaction
 from noeta_pg.turns._fold import packed
 from noeta_pg.turns._memory import Memory
 from noeta_pg.turns._state import Json, State
-from noeta_pg.worker import Claim
+from noeta_pg.worker import Claim, KeptClaim
 
 #: The step whose work is running here.
 current: ContextVar["Activity | None"] = ContextVar("noeta_pg.activity", default=None)
@@ -32,6 +32,8 @@ class Activity:
         self.outer = run.enclosing()
         #: A step within it cannot go on in this run.
         self.is_blocked = False
+        #: How many calls within it wait for the run to be resumed.
+        self.holds = 0
         self.entries: list[Event] = []
         self.text: list[str] = []
         self._run = run
@@ -94,34 +96,67 @@ class Run:
         self._fault: Exception | None = None
         self._changed = asyncio.Event()
         self._never = asyncio.get_running_loop().create_future()
+        self._main: asyncio.Task[Any] | None = None
+        self._kept: KeptClaim | None = None
+        self._resumed = asyncio.get_running_loop().create_future()
+
+    @property
+    def is_kept(self) -> bool:
+        """It has an effect that waits for a person, and goes on at the next `supervise`."""
+        return bool(self._kept and self._kept.held)
 
     async def supervise(self, code: Callable[[], Awaitable[Any]]) -> list[Any]:
         """Return what the code returned, in a list, or an empty one if it must wait. Raise what it raised."""
-        main = asyncio.create_task(without_exit(code))
-        main.add_done_callback(lambda _: self._changed.set())
+        if self._main is None:
+            self._main = asyncio.create_task(without_exit(code))
+            self._main.add_done_callback(lambda _: self._changed.set())
+        else:
+            self._resume()
+        main = self._main
         try:
             while not (self._fault or self._is_settled(main)):
                 await self._changed.wait()
                 self._changed.clear()
             if self._fault:
                 raise self._fault
-            if self.is_misled and main.done() and (main.cancelled() or main.exception()):
+            if not main.done() and any(activity.holds for activity in self.activities):
+                self._kept = self.claim.keep(on_lost=self._cancel)
+            if not main.done() or (self.is_misled and (main.cancelled() or main.exception())):
                 return []
             if main.cancelled():
                 raise RuntimeError("the turn's code was cancelled from within")
-            return [main.result()] if main.done() else []
+            return [main.result()]
         finally:
-            self.is_over = True
-            tasks = {main, *(activity.task for activity in self.activities if activity.task)}
-            self._never.cancel()
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            if not self.is_kept:
+                await self.close()
+
+    async def close(self) -> None:
+        await asyncio.gather(*self._cancel(), return_exceptions=True)
+
+    def _cancel(self) -> set[asyncio.Task[Any]]:
+        self.is_over = True
+        if self._kept:
+            self._kept.let_go()
+        self._never.cancel()
+        self._resumed.cancel()
+        tasks = set(filter(None, [self._main, *(activity.task for activity in self.activities)]))
+        for task in tasks:
+            task.cancel()
+        return tasks
+
+    def _resume(self) -> None:
+        assert self._kept
+        self._kept.let_go()
+        for activity in self.activities:
+            activity.holds = 0
+        self._resumed.set_result(None)
+        self._resumed = asyncio.get_running_loop().create_future()
 
     def _is_settled(self, main: asyncio.Task[Any]) -> bool:
+        at_work = [activity for activity in self.activities if not (activity.is_blocked or activity.holds)]
         if main.done():  # An error is no reason to cut effects short, and leave their outcomes unknown.
-            return not any(activity.effect for activity in self.activities)
-        return self._is_blocked and all(activity.is_blocked for activity in self.activities)
+            return not any(activity.effect for activity in at_work)
+        return not at_work and bool(self._is_blocked or self.activities)
 
     def enclosing(self) -> list[Activity]:
         """The steps that the caller is in."""
@@ -141,6 +176,19 @@ class Run:
         await asyncio.shield(self._never)
         raise AssertionError
 
+    async def hold(self) -> None:
+        """Wait in the middle of an effect, which could not be run again, until the requests are answered."""
+        enclosing = self.enclosing()
+        for activity in enclosing:
+            activity.holds += 1
+        self._changed.set()
+        try:
+            await asyncio.shield(self._resumed)
+        except asyncio.CancelledError:
+            for activity in enclosing:
+                activity.holds = max(activity.holds - 1, 0)
+            raise
+
     async def postpone(self) -> NoReturn:
         try:
             await self.block()
@@ -154,6 +202,8 @@ class Run:
 
     async def commit(self, *events: Event, **patch: Any) -> None:
         """Append, for the turn's code. That is not told of a refusal, which ends the run."""
+        if self.is_kept:
+            await asyncio.shield(self._resumed)
         if self.is_over:
             raise asyncio.CancelledError
         try:

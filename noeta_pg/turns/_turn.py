@@ -75,11 +75,18 @@ class Turn:
         step = Step(run, self._progress, id, name, effect, handler.chat, handler._retries, handler._backoff, series)
         return await step.result(work, supplied, transient)
 
-    async def ask(self, requests: Mapping[str, Mapping[str, Any]]) -> dict[str, Answer]:
-        """Open a request for each detail, and return the answers, by the same keys, in the run that has them all."""
+    async def ask(self, requests: Mapping[str, Mapping[str, Any]], *, always: bool = True) -> dict[str, Answer]:
+        """Open a request for each detail, and return the answers, by the same keys, in the run that has them all.
+
+        Without `always`, an earlier `allow` for every call of the tool does not answer them.
+        """
+        while len(answers := self._answers(requests, always)) < len(requests):
+            await (self._run.block() if self._run.can_block else self._run.hold())
+        return answers
+
+    def _answers(self, requests: Mapping[str, Mapping[str, Any]], always: bool) -> dict[str, Answer]:
+        """Return those that there are, and have the rest asked."""
         run, answers = self._run, {}
-        if not run.can_block:
-            raise RuntimeError("a step that is an effect cannot wait for a person: ask before or after it")
         for key, given in requests.items():
             detail = json.loads(_json.dumps(run.redaction.scrub_data(dict(given)), "a request's detail"))
             standing = None if "questions" in detail else run.state.always.get(detail.get("tool", ""))
@@ -89,12 +96,10 @@ class Turn:
                 is_own = run.open_calls.get(detail.get("call_id", ""), False) == detail.get("tool")
                 if is_own and (edit := answers[key].arguments) is not None:
                     run.edits[detail["call_id"]] = copy.deepcopy(edit)
-            elif standing:
+            elif standing == "deny" or (standing and always):
                 answers[key] = Answer(standing == "allow")
             else:
                 run.requests[digest(key, detail)] = detail
-        if len(answers) < len(requests):
-            await run.block()
         return answers
 
     async def commit(self) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import noeta_pg
-from noeta_pg import App, InvalidArgument, TaskFailed, current_step
+from noeta_pg import App, AsyncClient, InvalidArgument, TaskFailed, current_step
 from noeta_pg.turns import TurnHandler, _memory, price, transient
 from tests.support import until_async
 from tests.support.clock import ShiftedClock
@@ -116,21 +116,91 @@ async def test_an_error_lets_a_running_effect_finish(start):
     assert calls == ["slow"]
 
 
-@pytest.mark.parametrize("effect", [False, True])
-async def test_only_a_step_that_is_no_effect_can_ask(start, effect):
+def asking_within(calls, effect=True):
+    """Two requests in the middle of a step, and one beside it."""
+
     async def turn(turn):
         async def work(conversation):
-            return (await turn.ask({"pay": APPROVAL}))["pay"].allowed
+            calls.append("before")
+            try:
+                return [(await turn.ask({key: APPROVAL}))[key].allowed for key in "ab"]
+            finally:
+                calls.append("after")
 
-        return await turn.step("outer", work, effect=effect)
+        beside = turn.ask({"c": {"questions": [{"id": "q", "question": "Who?"}]}})
+        allowed, answers = await asyncio.gather(turn.step("outer", work, effect=effect), beside)
+        return [allowed, answers["c"].value]
+
+    return turn
+
+
+async def answer_all(run):
+    while (await run.task_once("t", lambda task: task.status in ("waiting", "ended"))).status != "ended":
+        for request in await AsyncClient.requests(run, "t"):
+            answer = {"decision": "allow"} if request.kind == "approval" else {"data": "Ann"}
+            await run.answer("t", request.request_id, **answer)
+    return await run.result("t")
+
+
+@pytest.mark.parametrize(("effect", "runs"), [(False, 3), (True, 1)])
+async def test_an_effect_that_asks_is_not_run_again(start, effect, runs):
+    calls = []
+    run = await start(asking_within(calls, effect))
+    assert (await answer_all(run), calls.count("before")) == ([[True, True], "Ann"], runs)
+
+
+async def test_an_effect_that_asks_stops_the_task_if_its_worker_goes(start, db):
+    calls = []
+    run = await start(asking_within(calls))
+    await run.requests("t")
+    ShiftedClock(db).jump(hours=1)
+    await run.stopped("t")
+    await until_async(lambda: calls == ["before", "after"])
+    await run.resume("t")
+    assert (await answer_all(run), calls.count("before")) == ([[True, True], "Ann"], 2)
+
+
+async def test_a_stop_ends_an_effect_that_asks_and_lets_the_worker_go(start):
+    calls = []
+    run = await start(asking_within(calls), chat=True)
+    await run.requests("t")
+    await run.stop_turn("t")
+    [ended] = await run.logged("t", "TurnEnded")
+    await run.waiting("t")
+    assert (ended["outcome"], calls, await AsyncClient.requests(run, "t")) == ("interrupted", ["before", "after"], [])
+
+
+async def test_always_does_not_answer_a_request_that_opts_out(start):
+    async def turn(turn):
+        for key in "abc":
+            await turn.ask({key: APPROVAL}, always=key != "c")
 
     run = await start(turn)
-    if effect:
-        with pytest.raises(TaskFailed, match="cannot wait for a person"):
-            await run.result("t")
-    else:
-        await allow(run)
-        assert await run.result("t") is True
+    await allow(run, always=True)
+    await allow(run)
+    await run.result("t")
+    assert (await run.types("t")).count("turn/asked") == 2
+
+
+async def test_deps_that_fail_once_there_is_work_to_lose_stop_the_task(start):
+    errors = []
+
+    def deps(turn):
+        if errors:
+            raise errors.pop()
+        return turn.input
+
+    async def turn(turn):
+        await turn.ask({"pay": APPROVAL})
+        return turn.deps
+
+    run = await start(turn, {"reset_token": "no secret"}, deps=deps, backoff=0.0001)
+    await run.requests("t")
+    errors += [KeyError("cache")] * 12
+    await allow(run)
+    assert (await run.stopped("t")).stopped == "deps_failed"
+    await run.resume("t")
+    assert await run.result("t") == {"reset_token": "no secret"}
 
 
 async def test_a_call_that_has_changed_is_asked_about_again(start):
@@ -363,9 +433,10 @@ def test_prices_and_transient_errors():
     assert (price("gpt-4o", input_tokens=1_000_000), price("nobody's", input_tokens=1)) == (2.5, None)
 
 
-@pytest.mark.parametrize("adapter", ["langgraph", "openai_agents"])
+@pytest.mark.parametrize("adapter", ["langgraph", "openai_agents", "pydantic_ai"])
 def test_an_adapter_imports_only_public_names(adapter):
-    files = list((Path(noeta_pg.__file__).parent / adapter).glob("*.py"))
+    """But for the part that runs a Pydantic AI agent as a workflow, as 0.1.0 did."""
+    files = [file for file in (Path(noeta_pg.__file__).parent / adapter).rglob("*.py") if "_workflow" not in file.parts]
     imported = [
         f"{node.module}.{alias.name}"
         for file in files

@@ -1,6 +1,5 @@
 """A retry of an agent's task repeats no finished tool call."""
 
-
 import pytest
 
 from noeta_pg import current_step

@@ -204,7 +204,7 @@ class Approvals(AbstractCapability[Any]):
             )
         approved.shown, approved.validated = now, change["validated"]
         prompt = f"Run {tool}? Its arguments have changed since it was approved."
-        answer = await self._engine.approve(approved.call, prompt, {**approved.detail, "arguments": now})
+        answer = await self._engine.approve_again(approved.call, prompt, {**approved.detail, "arguments": now})
         return self._denial(tool, answer) or await self._heed(ctx, approved, answer)
 
     def _amended(self, ctx: RunContext[Any], approved: _Approved) -> Json | None:

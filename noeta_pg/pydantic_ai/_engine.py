@@ -82,6 +82,10 @@ class Engine(ABC):
         shown = await self.keep(call, "arguments", arguments)
         return await self.approve(call, prompt, {**detail, "arguments": shown}), shown
 
+    async def approve_again(self, call: ToolCallPart, prompt: str, detail: Json) -> Json:
+        """Ask about arguments that have changed since they were approved. An earlier `always` does not allow them."""
+        return await self.approve(call, prompt, detail)
+
     @abstractmethod
     async def record(self, unit: Unit) -> object:
         """Return what its body returned, now or in an earlier run. The body must run `in_unit`."""

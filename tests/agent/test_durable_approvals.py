@@ -108,7 +108,7 @@ async def test_a_validator_that_now_finds_another_account_is_asked_about_again(d
             await run.waiting("t")
     accounts["Bo"] = "NO-2"
     async with deploy(pay) as run:
-        first = await answer(run, "allow", always=rules == 1)
+        first = await answer(run, "allow", always=True)
         second = await answer(run, decision)
         assert await run.result("t") == result
     assert (shown(first), shown(second), paid) == ({"to": "NO-1"}, {"to": "NO-2"}, ["NO-2"] * (decision == "allow"))

@@ -69,6 +69,9 @@ class TurnEngine(Engine):
     async def approve(self, call: ToolCallPart, prompt: str, detail: Json) -> Json:
         return await self._ask(call, {"prompt": prompt, **detail}) | {"always": False}  # The turn sees to that.
 
+    async def approve_again(self, call: ToolCallPart, prompt: str, detail: Json) -> Json:
+        return await self.approve(call, prompt, detail | {"changed": True})
+
     async def result(self, call: ToolCallPart, prompt: str, detail: Json) -> Any:
         return (await self._ask(call, {"prompt": prompt, **detail, "free": True}))["value"]
 

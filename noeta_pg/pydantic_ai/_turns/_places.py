@@ -124,7 +124,7 @@ class Place:
 
         is_standing = not ledger.has(key)  # Only an earlier `always` answers what has not been asked.
         detail = ledger.note(key, detail) | ({"call_id": self.call_id} if self.call_id else {})
-        [given] = (await ledger.turn.ask({f"{ledger.origin}{key}": detail})).values()
+        [given] = (await ledger.turn.ask({f"{ledger.origin}{key}": detail}, always="changed" not in detail)).values()
         answer = {"decision": "allow" if given.allowed else "deny", "data": given.data, "value": given.value}
         return dict(ledger.note(of_answer, answer | {"attempt": ledger.turn.attempt, "is_standing": is_standing}))
 

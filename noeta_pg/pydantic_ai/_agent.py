@@ -66,11 +66,21 @@ class DurableAgent(Handler[Any]):
 
         options = Options(kind, models, frozenset(names))
         Steps(None, options).for_agent(agent)  # What cannot be made durable is refused now, not in each task.
+        # A function of the input alone may come from 0.1.0, whose results had every value as it was.
+        find_secrets = chat or (deps is not None and _inputs.needs_two(deps))
         deps = _inputs.of_turn(deps, chat) if deps else None
         self.kind = kind
         self.__doc__ = agent.description
         self._turns = AgentTurns(
-            agent, options, usage_limits, chat=chat, deps=deps, redact=redact, retries=provider_retries, backoff=backoff
+            agent,
+            options,
+            usage_limits,
+            chat=chat,
+            deps=deps,
+            find_secrets=find_secrets,
+            redact=redact,
+            retries=provider_retries,
+            backoff=backoff,
         )
         self._workflow = AgentWorkflow(agent, options, usage_limits, deps, provider_retries, backoff)
 
@@ -107,5 +117,5 @@ class DurableAgent(Handler[Any]):
 
 
 def _has_blank_input(event: Event) -> bool:
-    """A blank message opens no turn, but an agent may well run on its instructions alone."""
-    return event.type == "TaskCreated" and isinstance(input := event.data["input"], str) and not input.strip()
+    """It opens no turn. A workflow runs the agent on its instructions alone, or fails the task if it is null."""
+    return event.type == "TaskCreated" and ((input := event.data["input"]) is None or not str(input).strip())

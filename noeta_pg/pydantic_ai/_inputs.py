@@ -21,7 +21,7 @@ def of_turn(deps: Callable[..., Any], chat: bool) -> Callable[[Any], Any]:
     """Return the user's function as one of a turn. It stays sync or async, so that a sync one gets a thread."""
     if chat:
         return deps
-    takes_turn = _needs_two(deps)
+    takes_turn = needs_two(deps)
 
     def arguments(turn: Any) -> list[Any]:
         return [turn.input, turn] if takes_turn else [turn.input]
@@ -32,7 +32,7 @@ def of_turn(deps: Callable[..., Any], chat: bool) -> Callable[[Any], Any]:
     return awaited if inspect.iscoroutinefunction(deps) else lambda turn: deps(*arguments(turn))
 
 
-def _needs_two(function: Callable[..., Any]) -> bool:
+def needs_two(function: Callable[..., Any]) -> bool:
     try:
         inspect.signature(function).bind(None)
     except TypeError:

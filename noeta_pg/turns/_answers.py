@@ -17,6 +17,8 @@ class Answer:
     data: Any = None
     #: For a question, `{"selected", "other"}` by the id of each of its parts.
     answers: Json | None = None
+    #: Nobody was asked: it is an earlier decision, given with `always`.
+    standing: bool = False
 
     @property
     def arguments(self) -> Json | None:

@@ -48,9 +48,9 @@ class _Held:
 class TurnHandler(Handler[State]):
     """A kind of task whose turns are made by `run`. With `chat`, each message is a turn; without, the task has one.
 
-    `deps(turn)` makes `turn.deps` at each claim. `redact(error)` returns what the log gets of an exception. A transient
-    error is retried `retries` times, after waits that start at `backoff` and double. `description` tells other agents
-    what this one is for.
+    `deps(turn)` makes `turn.deps` at each claim, and with `find_secrets` those in it stay out of the log.
+    `redact(error)` returns what the log gets of an exception. A transient error is retried `retries` times, after waits
+    that start at `backoff` and double. `description` tells other agents what this one is for.
     """
 
     snapshot_version = "turns 1"
@@ -62,6 +62,7 @@ class TurnHandler(Handler[State]):
         *,
         chat: bool = False,
         deps: Callable[[Turn], Any] | None = None,
+        find_secrets: bool = True,
         redact: Callable[[BaseException], str] | None = None,
         retries: int = 5,
         backoff: float | timedelta = 1,
@@ -78,7 +79,7 @@ class TurnHandler(Handler[State]):
         self.kind = kind
         self.chat = chat
         self.description = description
-        self._deps, self._redact = deps, redact
+        self._deps, self._find_secrets, self._redact = deps, find_secrets, redact
         self._retries, self._backoff = retries, duration(backoff)
 
     @abstractmethod
@@ -171,7 +172,8 @@ class TurnHandler(Handler[State]):
                 held.deps = [await call(self._deps, turn)]
             except Exception as error:
                 await self._without_deps(error, progress, run)
-            held.redaction.learn(held.deps[0], but_not=turn.input)
+            if self._find_secrets:
+                held.redaction.learn(held.deps[0], but_not=turn.input)
         [turn.deps] = held.deps or [None]
         return await self.run(turn)
 

@@ -97,7 +97,7 @@ class Turn:
                 if is_own and (edit := answers[key].arguments) is not None:
                     run.edits[detail["call_id"]] = copy.deepcopy(edit)
             elif standing == "deny" or (standing and always):
-                answers[key] = Answer(standing == "allow")
+                answers[key] = Answer(standing == "allow", standing=True)
             else:
                 run.requests[digest(key, detail)] = detail
         return answers

@@ -260,21 +260,24 @@ def boss_of(delegate, *script):
 @both_ways
 @pytest.mark.parametrize("retry_safe", [[], ["delegate"]])
 async def test_a_delegates_approval_is_a_request_and_none_of_its_calls_is_repeated(start, chat, retry_safe):
-    clerk = clerk_of(paid := [])
+    clerk, begun = clerk_of(paid := []), []
 
     async def delegate(ctx: RunContext):
+        begun.append(1)
         return (await clerk.run("80", usage=ctx.usage)).output
 
     task = await start(boss_of(delegate), chat=chat, retry_safe=retry_safe)
-    assert (await task.rests()).holder is None
+    assert ((await task.rests()).holder is None) == ("delegate" in retry_safe)
     request = await task.answer("allow", data={"arguments": {"amount": 60}})
     assert (request.detail["tool"], request.detail["arguments"]) == ("pay", {"amount": 80})
     assert (await task.output(), paid, len(clerk.model.saw)) == ("due|paid 60", ["look", 60], 3)
     [result] = await task.entries("tool")
     assert (result.data["call_id"], (await task.client.usage("t"))["requests"]) == (request.detail["call_id"], 5)
+    assert len(begun) == 1 + ("delegate" in retry_safe)
 
 
-async def test_delegates_side_by_side_and_within_delegates_keep_their_own_answers(start):
+@pytest.mark.parametrize("retry_safe", [[], ["delegate"], ["delegate", "both"]])
+async def test_delegates_side_by_side_and_within_delegates_keep_their_own_answers(start, retry_safe):
     clerk, amounts = clerk_of(paid := []), ["1", "2"]
 
     async def both():
@@ -287,7 +290,7 @@ async def test_delegates_side_by_side_and_within_delegates_keep_their_own_answer
     async def delegate():
         return (await manager.run("go")).output
 
-    task = await start(boss_of(delegate), chat=True)
+    task = await start(boss_of(delegate), chat=True, retry_safe=retry_safe)
     while requests := await task.requests():
         decision = "allow" if requests[0].detail["arguments"] == {"amount": 2} else "deny"
         await task.client.answer("t", requests[0].request_id, decision)
@@ -334,16 +337,29 @@ async def test_a_delegate_that_was_cut_off_goes_on_from_its_records_once_the_tas
     assert (await task.output(), paid) == ("done", ["look"])
 
 
-async def test_a_delegate_whose_prompt_is_always_new_fails_the_task_and_says_why(start):
+async def test_a_delegate_with_a_new_prompt_is_not_covered_by_the_last_answer(start):
     clerk, amounts = clerk_of(paid := [], call("pay", amount=1), told), itertools.count()
 
     async def delegate():
         return (await clerk.run(str(next(amounts)))).output
 
-    task = await start(boss_of(delegate))
-    for _ in range(3):
-        await task.answer("allow")
-    assert ("another prompt" in await task.error(), paid) == (True, [])
+    task = await start(boss_of(delegate), retry_safe=["delegate"])
+    await task.answer("allow")
+    assert (len(await task.requests()), paid) == (1, [])
+
+
+async def test_deps_of_the_input_alone_keep_their_values_as_on_0_1_0(start):
+    def page(ctx: RunContext):
+        return ctx.deps["page_token"]
+
+    task = await start(Agent(ScriptedModel(call("page"), told), tools=[page]), deps=lambda _: {"page_token": "page-22"})
+    assert await task.output() == "page-22"
+
+
+async def test_one_run_with_no_input_fails_as_on_0_1_0(start):
+    task = await start(Agent("test"), None)
+    with pytest.raises(TaskFailed, match="must be a prompt"):
+        await task.client.result("t")
 
 
 @pytest.mark.parametrize("tool", [Tool(lambda: "open", name="gate"), GATE])
@@ -401,8 +417,9 @@ async def test_a_call_that_has_lost_a_secret_to_the_log_is_not_run_with_the_mask
     def log_in(key: str):
         return f"got {key}"
 
+    deps = (lambda turn: {"token": "hunter22"}) if chat else lambda input, turn: {"token": "hunter22"}
     model = ScriptedModel([call("log_in", key="hunter22"), call("log_in", key="other"), call("gate")], told)
-    task = await start(Agent(model, tools=[log_in, GATE]), chat=chat, deps=lambda _: {"token": "hunter22"})
+    task = await start(Agent(model, tools=[log_in, GATE]), chat=chat, deps=deps)
     await task.answer("allow")
     refused, *others = (await task.output()).split("|")
     assert ("had a secret" in refused, others) == (True, ["got other", "open"])

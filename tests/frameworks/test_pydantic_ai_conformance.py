@@ -1,8 +1,5 @@
 """Pydantic AI's own suite for durable engines, on the tasks of a DurableAgent."""
 
-from importlib.util import find_spec
-from typing import ClassVar
-
 import pytest
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
@@ -72,11 +69,6 @@ class Engine:
 
 
 class TestConformance(DurableEngineSuite):
-    # That case needs fastmcp-slim[server], and would skip without it. test_durable_agent.py has an MCP server too.
-    cases: ClassVar = {
-        name: it for name, it in DurableEngineSuite.cases.items() if name != "MCP" or find_spec("uncalled_for")
-    }
-
     @pytest.fixture
     def engine(self, dsn, monkeypatch):
         engine, run = Engine(dsn), AgentTurns.run

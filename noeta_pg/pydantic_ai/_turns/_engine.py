@@ -1,37 +1,25 @@
 """A run's records and requests, as those of a turn."""
 
+import asyncio
 import copy
 from typing import Any
 
 from pydantic_ai import ToolCallPart
 from pydantic_ai.durable_exec import ModelRequestId
 
-from noeta_pg import Conversation, InvalidArgument
+from noeta_pg import Conversation
 from noeta_pg.pydantic_ai._engine import Engine, Json, Unit, restore_http_class
 from noeta_pg.pydantic_ai._providers import least_pause
 from noeta_pg.pydantic_ai._turns import _secrets
 from noeta_pg.pydantic_ai._turns._asked import note_request
-from noeta_pg.pydantic_ai._turns._errands import Errand
 from noeta_pg.pydantic_ai._turns._places import NotOnRecord, Place, here
-
-# How often a tool may run again and not come to what was answered.
-_MAX_MISSES = 3
 
 
 class TurnEngine(Engine):
     async def record(self, unit: Unit) -> object:
         place = here()
-        inside = place.key(f"in {unit.name}")
-        asked: Json = {}
-        misses = 0
         try:
-            while "requests" in (record := await self._step(unit, place, inside, asked)):
-                if (misses := misses + record["missed"]) == _MAX_MISSES:
-                    raise InvalidArgument(
-                        f"each time that {unit.name} was run again after an answer, it gave its delegate another "
-                        "prompt, so the answer did not apply: leave the time, or a random id, out of the prompt"
-                    )
-                await place.ask_all(asked := record["requests"])
+            record = await self._step(unit, place)
         except Exception as error:
             if unit.is_call and isinstance(error, NotOnRecord):
                 return {"kind": "tool_failed", "message": str(error)}  # Unlike a retry, this is not counted.
@@ -39,17 +27,20 @@ class TurnEngine(Engine):
             raise
         return await place.ledger.files.put_back(copy.deepcopy(record["value"]))
 
-    async def _step(self, unit: Unit, place: Place, inside: str, asked: Json) -> Json:
+    async def _step(self, unit: Unit, place: Place) -> Json:
+        inside = place.key(f"in {unit.name}")
+
         async def work(conversation: Conversation) -> Json:
-            inner = place.at(inside)
-            inner.errand = errand = Errand()
-            with self.in_unit(), inner.entered():
-                returned = await errand.run(unit.body)
-            if not returned:
-                return {"requests": errand.requests, "missed": bool(asked) and errand.reached.isdisjoint(asked)}
+            body = place.at(inside)
+            body.over = asyncio.Event()
+            try:
+                with self.in_unit(), body.entered():
+                    value = await unit.body()
+            finally:
+                body.over.set()
             if isinstance(unit.id, ModelRequestId):
-                _secrets.note_calls(place.ledger, returned[0])
-            return {"value": await place.ledger.files.take_out(returned[0])}
+                _secrets.note_calls(place.ledger, value)
+            return {"value": await place.ledger.files.take_out(value)}
 
         record: Json = await place.step(
             place.key(f"{unit.name} {place.replied_in}" if isinstance(unit.id, ModelRequestId) else unit.name),

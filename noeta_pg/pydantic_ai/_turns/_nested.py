@@ -52,7 +52,7 @@ def install() -> None:
 def _place() -> Place | None:
     """A thread inherits its place, and so does a task that outlives its tool, but neither can use the turn."""
     place = around()
-    if place is None or (place.errand and place.errand.is_over):
+    if place is None or (place.over and place.over.is_set()):
         return None
     try:
         return place if asyncio.get_running_loop() is serving.get()[1] else None

@@ -10,7 +10,6 @@ from typing import Any
 
 from noeta_pg import Conversation
 from noeta_pg.pydantic_ai._engine import Json
-from noeta_pg.pydantic_ai._turns._errands import Errand
 from noeta_pg.pydantic_ai._turns._ledger import Ledger, Work
 
 _current: ContextVar["Place | None"] = ContextVar("noeta_pg.place", default=None)
@@ -33,11 +32,11 @@ class Place:
     run_id: str | None = None
     #: What came of it is on record, so nothing new may happen here.
     is_past: bool = False
-    #: The body of the tool that this is in.
-    errand: Errand | None = None
+    #: Set once the tool that this is in has returned.
+    over: asyncio.Event | None = None
     #: Of a run, the node that it is at. Nodes run in tasks that inherit no context from their hooks.
     inner: "Place | None" = None
-    #: Of a call: the model's id for it, and the transcript's.
+    #: Of a call: the model's id for it, and the transcript's, which the places within it share.
     tool_call_id: str | None = None
     call_id: str | None = None
     #: What this run has come to here: a request, a step, and a step that is an effect.
@@ -61,7 +60,7 @@ class Place:
         return self.at(self.key(name))
 
     def at(self, path: str) -> "Place":
-        return Place(self.ledger, path, self.run_id, self.is_past, self.errand)
+        return Place(self.ledger, path, self.run_id, self.is_past, self.over, call_id=self.call_id)
 
     def call(self, tool_call_id: str) -> "Place":
         if tool_call_id == self.tool_call_id:
@@ -103,9 +102,7 @@ class Place:
         self.has_step = True
         if self.is_past:
             return await self.ledger.step(key, _refuse, name=options["name"], effect=False)
-        async with contextlib.AsyncExitStack() as stack:
-            if self.errand:
-                await stack.enter_async_context(self.errand.at_work())
+        with contextlib.ExitStack() as stack:
             self.has_effect |= options["effect"]
             for variable, value in self._of_step.items():
                 stack.callback(variable.reset, variable.set(value))
@@ -117,19 +114,13 @@ class Place:
         answer: Json | None = ledger.recall(of_answer)
         if self.is_past:
             return answer or {"decision": "deny", "data": None, "value": None}
-        if self.errand:
-            return self.errand.has_reached(key, answer) if answer else await self.errand.break_off(key, detail)
         if answer and answer["attempt"] != ledger.turn.attempt:  # Its call has another id by now.
             return answer
 
-        is_standing = not ledger.has(key)  # Only an earlier `always` answers what has not been asked.
         detail = ledger.note(key, detail) | ({"call_id": self.call_id} if self.call_id else {})
         [given] = (await ledger.turn.ask({f"{ledger.origin}{key}": detail}, always="changed" not in detail)).values()
         answer = {"decision": "allow" if given.allowed else "deny", "data": given.data, "value": given.value}
-        return dict(ledger.note(of_answer, answer | {"attempt": ledger.turn.attempt, "is_standing": is_standing}))
-
-    async def ask_all(self, requests: dict[str, Json]) -> None:
-        await asyncio.gather(*(self.ask(key, detail) for key, detail in requests.items()))
+        return dict(ledger.note(of_answer, answer | {"attempt": ledger.turn.attempt, "is_standing": given.standing}))
 
 
 def here() -> Place:

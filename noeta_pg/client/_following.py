@@ -52,6 +52,8 @@ class Follower:
         self._deadline = time.monotonic() + self._timeout
         self._channel: str | None = None
         self._renew_at = -math.inf
+        #: How long to wait before asking again for a watch that was refused. It is 0 unless the last one was.
+        self._patience = 0.0
         self._found = False
         self._failing = False
         self._behind = False
@@ -106,7 +108,7 @@ class Follower:
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise WaitTimeout(f"task {self.task_id} has not {self._awaited} after {self._timeout:g} s")
-        return 0 if self._behind else min(left, POLL_SECONDS)
+        return 0 if self._behind else min(left, self._patience or POLL_SECONDS)
 
     def ride_out(self, error: psycopg.Error, can_reconnect: bool) -> None:
         """Raise the error, unless the database was there a moment ago and may come back."""
@@ -117,7 +119,9 @@ class Follower:
             log.warning("lost the database while following task %s, and will keep trying: %s", self.task_id, error)
         # After a refused watch, read at once. After a crash, the watch itself may have been lost.
         self._behind, self._failing = busy and not self._failing, True
-        self._renew_at = time.monotonic() + POLL_SECONDS / 2 if busy else -math.inf
+        # A claim of a long log holds the row for a moment, and a sender's transaction may for hours.
+        self._patience = min(self._patience * 2 or 0.05, POLL_SECONDS) if busy else 0
+        self._renew_at = time.monotonic() + self._patience if busy else -math.inf
 
     def _has_read(self, behind: bool) -> None:
         # The first read asks for no watch, so that an ended task costs no write. The second follows at once.
@@ -126,7 +130,7 @@ class Follower:
     def _stay_watching(self) -> Plan[None]:
         if self._found and (now := time.monotonic()) >= self._renew_at:
             [row] = yield Query(WATCH, [self.task_id, timedelta(seconds=TTL_SECONDS)])
-            self._renew_at = now + TTL_SECONDS / 3
+            self._renew_at, self._patience = now + TTL_SECONDS / 3, 0
             if self._channel is None:
                 self._channel = row["channel"]
                 self._listener.add(row["channel"], self._wake)

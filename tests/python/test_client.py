@@ -81,8 +81,6 @@ def client(make, dsn):
 def no_polling(monkeypatch):
     """Whatever a follower learns, it was notified of."""
     monkeypatch.setattr(_following, "POLL_SECONDS", 600)
-    # A busy row would put off the watch until the next poll.
-    monkeypatch.setattr(_following, "WATCH", _following.WATCH.replace("20ms", "0"))
 
 
 def claim(db, kind="job"):
@@ -416,6 +414,18 @@ async def test_a_senders_open_transaction_does_not_hold_up_a_timeout(client, dsn
         sender.execute("select noeta.say('t', 'hello')")
         with pytest.raises(WaitTimeout):
             await soon(client.result("t", 0.1))
+
+
+async def test_a_watch_that_met_a_locked_row_is_asked_for_again_before_the_next_poll(client, db, dsn, no_polling):
+    await client.start("job", task_id="t")
+    append = claim(db)
+    with connect(dsn, autocommit=False) as sender:
+        sender.execute("select noeta.signal('t', 'hello')")
+        result = asyncio.ensure_future(client.result("t", 10))
+        await asyncio.sleep(0.2)  # For the watch to be refused. If it is not, the test only shows less.
+    await until_async(lambda: db.execute("select from noeta._state where watched_until > now()").rowcount, 5)
+    append(end={"outcome": "completed", "result": 1})
+    assert await result == 1
 
 
 async def test_followers_and_calls_ride_out_a_restart(make, server, monkeypatch, caplog):

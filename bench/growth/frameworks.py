@@ -18,7 +18,7 @@ async def look_up(order: int):
     return "shipped"
 
 
-async def frameworks(rig, marks=(10, 100, 1000)):
+async def frameworks(rig, marks=(10, 100, 300)):
     """Medians over the 9 turns up to each mark. A turn has two model calls and a tool call, and nothing is compacted.
 
     The model takes no time, but is sent the whole conversation at each call. Bytes are those of JSON, uncompressed.

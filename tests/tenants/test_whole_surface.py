@@ -89,7 +89,6 @@ ROUTES = {
     # A first message starts a task, so its case is in test_a_chat_cannot_be_started_under_anothers_id.
     "POST /api/chat/{kind}": [
         {"id": "{task_id}", "answers": {"r": {"approved": True}}},
-        {"id": "{task_id}", "messages": [HELLO], "messageId": "m"},
     ],
     "POST /api/ag-ui/{kind}": [
         {"threadId": "{task_id}", "runId": "1"},
@@ -277,8 +276,9 @@ async def test_a_chat_cannot_be_started_under_anothers_id(dsn, hidden, secrets):
     app = create_app(dsn, token=None, tenant=lambda _: "acme")
     case = {"id": "{task_id}", "threadId": "{task_id}", "runId": "1", "messages": [HELLO]}
     async with lifespan(app), client_of(app) as http:
-        for route in ("POST /api/chat/{kind}", "POST /api/ag-ui/{kind}"):
-            [(status, text)] = {await ask(http, route, case, task_id) for task_id in hidden}
+        chat, ag_ui = "POST /api/chat/{kind}", "POST /api/ag-ui/{kind}"
+        for route, more in [(chat, {}), (chat, {"messageId": "m"}), (ag_ui, {})]:
+            [(status, text)] = {await ask(http, route, case | more, task_id) for task_id in hidden}
             assert (status, "secret" in text) == (422, False)
 
 

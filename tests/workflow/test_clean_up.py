@@ -98,8 +98,8 @@ async def test_what_a_clean_up_cannot_do_is_recorded(app, dsn, caplog, call, und
         await run.waiting(await run.start(flow, task_id="t"))
         await run.cancel("t")
         assert (await cancelled(run))["undone"] == [undone]
+        await until_async(lambda: f"its clean-up stopped at {undone}" in caplog.text)  # It follows the commit.
     assert calls == ([] if undone == "sleep" else ["behind"])
-    assert f"its clean-up stopped at {undone}" in caplog.text
 
 
 async def test_a_function_that_ignores_every_refusal_still_ends(app, dsn):

@@ -13,6 +13,7 @@ import pydantic
 import pytest
 
 from noeta_pg import InvalidArgument, LimitExceeded, StepFailed, TaskFailed
+from tests.support import until_async
 from tests.support.running import running
 
 
@@ -290,6 +291,7 @@ async def test_a_failure_is_logged_and_names_its_step_and_line(app, dsn, caplog)
     async with running(app, dsn) as run:
         with pytest.raises(TaskFailed) as failed:
             await run.result(await run.start(flow, task_id="t"))
+        await until_async(lambda: "failed in step" in caplog.text)  # It follows the commit.
     line = f"{__file__}:{flow._function.__code__.co_firstlineno + 2} in flow"
     assert [failed.value.error[key] for key in ("type", "step", "line")] == ["KeyError", "convert", line]
     [record] = [record for record in caplog.records if record.levelno == logging.ERROR]

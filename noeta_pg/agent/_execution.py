@@ -109,7 +109,7 @@ class Execution:
         event = result(call, "failed" if output.error else "ok", self._redaction.scrub(as_text(content)))
         if files:
             files = [dataclasses.replace(file, name=self._redaction.scrub_data(file.name)) for file in files]
-            event.data["attachments"] = [await _files.store(self._claim, file) for file in files]
+            event.data["attachments"] = [await self._claim._attach(file) for file in files]
         return event
 
     async def _hand_down_budgets(self, ctx: ToolContext) -> None:

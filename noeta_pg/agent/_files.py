@@ -60,14 +60,6 @@ def _members(value: Any) -> dict[Any, Any] | None:
     return None
 
 
-async def store(claim: Claim, file: Attachment) -> Json:
-    """Return the file's reference. If a crash keeps that out of the log, the bytes still go with their task."""
-    arguments = [claim.task_id, file.data, file.media_type, file.name]
-    [row] = await claim._read("select noeta.attach(%s, %b, %s, %s) as reference", arguments)
-    reference: Json = row["reference"]
-    return reference
-
-
 class Files:
     """The bytes that a turn's model calls need, each read once."""
 
@@ -79,9 +71,7 @@ class Files:
         for message in messages:
             for file in message.get("attachments", ()):
                 if file["id"] not in self._read:
-                    query = "select noeta.attachment(%s, %s) as data"
-                    [row] = await self._claim._read(query, [self._claim.task_id, file["id"]])
-                    self._read[file["id"]] = row["data"]
+                    self._read[file["id"]] = await self._claim._attachment(file["id"])
         return self._read
 
     def forget(self) -> None:

@@ -108,15 +108,11 @@ class Turn:
 
     async def read(self, reference: Mapping[str, Any]) -> bytes:
         """Return the bytes of one of the task's files."""
-        [row] = await self._run.claim._read("select noeta.attachment(%s, %s) as data", [self.task_id, reference["id"]])
-        return bytes(row["data"])
+        return await self._run.claim._attachment(reference["id"])
 
     async def attach(self, file: Attachment) -> Json:
         """Store a file with the task, and return its reference."""
-        arguments = [self.task_id, file.data, file.media_type, file.name]
-        [row] = await self._run.claim._read("select noeta.attach(%s, %b, %s, %s) as reference", arguments)
-        reference: Json = row["reference"]
-        return reference
+        return await self._run.claim._attach(file)
 
     def scrub(self, text: str) -> str:
         """Return a text without the deps' secrets. The log does that itself, but not for text that you cut up."""

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from typing import Any
 
+from noeta_pg._attachment import Attachment
 from noeta_pg._handler import Event
 from noeta_pg.client import AsyncClient
 from noeta_pg.worker._fold import Fold
@@ -154,6 +155,17 @@ class Claim:
     async def _read(self, query: str, arguments: Sequence[Any]) -> list[Row]:
         """It outlasts a database restart."""
         return await self._log.read(query, arguments)
+
+    async def _attach(self, file: Attachment) -> dict[str, Any]:
+        """Return the file's reference. If a crash keeps that out of the log, the bytes still go with their task."""
+        arguments = [self.task_id, file.data, file.media_type, file.name]
+        [row] = await self._read("select noeta.attach(%s, %b, %s, %s) as reference", arguments)
+        reference: dict[str, Any] = row["reference"]
+        return reference
+
+    async def _attachment(self, id: str) -> bytes:
+        [row] = await self._read("select noeta.attachment(%s, %s) as data", [self.task_id, id])
+        return bytes(row["data"])
 
     @property
     def _code(self) -> str:

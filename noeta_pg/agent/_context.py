@@ -12,11 +12,11 @@ from noeta_pg import _json
 from noeta_pg._conversation import add_usage
 from noeta_pg._durations import When, deadline
 from noeta_pg._handler import Event, Handler
+from noeta_pg._items import INHERIT
 from noeta_pg._steps import stable_id
 from noeta_pg.agent import _model
 from noeta_pg.agent._changes import Changes
 from noeta_pg.agent._deps import Deps, resolved
-from noeta_pg.agent._fold import INHERIT
 from noeta_pg.agent._plugin import ModelCall, Plugin
 from noeta_pg.agent._rate_limit import Throttles
 from noeta_pg.agent._state import Call, Json, State, Usage

@@ -7,12 +7,11 @@ from typing import Any
 
 from noeta_pg._conversation import add_usage
 from noeta_pg._handler import Event
+from noeta_pg._items import INHERIT, note_cancel
 from noeta_pg.agent._refusals import without
 from noeta_pg.agent._state import Call, Json, Queued, State, Turn
 
-#: The signal with which a parent hands its remembered decisions to a new child.
-INHERIT = "core/always"
-#: And its budgets.
+#: The signal with which a parent hands its budgets to a new child.
 BUDGETS = "core/budgets"
 
 _NO_RESULT = "The task ended before this call had a result."
@@ -100,20 +99,6 @@ def _answer(state: State, item: Json) -> None:
             call.wait, call.items, call.timed_out = begun["wait"], begun["items"], begun["timed_out"]
         if item["always"]:
             state.always[call.name] = item["decision"]
-
-
-def _cancel(state: State, item: Json) -> None:
-    named = item.get("turn")
-    if not item["turn_only"]:
-        state.cancel = state.cancel or item
-    elif item["seq"] <= state.forgotten_through:
-        return
-    if state.turn and named in (None, *state.turn.names):
-        state.turn.stopping = True
-    elif item["turn_only"]:
-        meant = (q for q in state.queue if (not q.quiet if named is None else q.inbox_seq == named))
-        if queued := next(meant, None):
-            queued.stopped = True
 
 
 def _external(state: State, item: Json) -> None:
@@ -384,7 +369,7 @@ _CHANGES: dict[str, Callable[[State, Any], object]] = {
     "TaskCreated": _created,
     "Say": _say,
     "Answer": _answer,
-    "Cancel": _cancel,
+    "Cancel": note_cancel,
     "External": _external,
     "ChildEnded": _child_ended,
     "TimerFired": _timer_fired,

@@ -7,6 +7,7 @@ from typing import Any
 
 from noeta_pg._conversation import add_usage
 from noeta_pg._handler import Event
+from noeta_pg._items import INHERIT, note_cancel
 from noeta_pg.turns import _memory
 from noeta_pg.turns._state import Json, Progress, Queued, State
 
@@ -71,23 +72,9 @@ def _answer(state: State, item: Json) -> None:
             state.always[tool] = item["decision"]
 
 
-def _cancel(state: State, item: Json) -> None:
-    named = item.get("turn")
-    if not item["turn_only"]:
-        state.cancel = state.cancel or item
-    elif item["seq"] <= state.forgotten_through:
-        return
-    if state.turn and named in (None, *state.turn.names):
-        state.turn.stopping = True
-    elif item["turn_only"]:
-        meant = (q for q in state.queue if (not q.quiet if named is None else q.inbox_seq == named))
-        if queued := next(meant, None):
-            queued.stopped = True
-
-
 def _external(state: State, item: Json) -> None:
     from_parent = state.parent_id and item["sender"].get("task_id") == state.parent_id
-    if item["name"] == "core/always" and from_parent and isinstance(item["data"], dict):
+    if item["name"] == INHERIT and from_parent and isinstance(item["data"], dict):
         state.always = item["data"] | state.always
 
 
@@ -242,7 +229,7 @@ _CHANGES: dict[str, Callable[[State, Any], object]] = {
     "TaskCreated": _created,
     "Say": _say,
     "Answer": _answer,
-    "Cancel": _cancel,
+    "Cancel": note_cancel,
     "External": _external,
     "TimerFired": _timer_fired,
     "core/notice": _notice,

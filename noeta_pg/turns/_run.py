@@ -80,7 +80,7 @@ class Run:
         self.memory = Memory(self.state.memory, redaction.scrub_data)
         #: What goes into the next append.
         self.entries: list[Event] = []
-        self.conversation: Conversation = _Draft(lambda event: self.entries.append(event))
+        self.conversation: Conversation = _Draft(self.entries.append)
         #: The requests that are to open, by their digests.
         self.requests: dict[str, Json] = {}
         #: The arguments that people have given to calls, by the calls' ids.

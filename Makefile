@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 SLOW := tests/system tests/model tests/end_to_end tests/upgrades tests/test_docs.py tests/python/test_embedded.py \
   tests/races/test_costs.py tests/python/test_http.py tests/python/test_hostile_values.py tests/agent/test_mcp.py \
-  tests/agent/test_shell.py tests/workflow/test_random_programs.py tests/frameworks tests/ui
+  tests/agent/test_shell.py tests/workflow/test_random_programs.py tests/frameworks tests/ui tests/console
 
 .PHONY: help demo test test-system coverage chaos lint format tidy-console bench real-model screenshots migration reference surface dump freeze constraints
 

@@ -1,5 +1,6 @@
 """A real `noeta-pg console` process, and Chromium."""
 
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,8 @@ import sys
 from contextlib import contextmanager
 
 TOKEN = "open-sesame"
+PHONE = {"width": 360, "height": 700}
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 
 
 @contextmanager
@@ -39,3 +42,20 @@ def chromium():
         flags = ["--disable-gpu", "--disable-quic", "--disable-sync", "--disable-component-update"]
         with playwright.chromium.launch(executable_path=program, args=flags) as browser:
             yield browser
+
+
+def hand_back(db, task_id, *events, labels=None, **patch):
+    db.execute(
+        "select noeta.start(%s, task_id => %s, options => %s)", [task_id, task_id, json.dumps({"labels": labels})]
+    )
+    db.execute(
+        "select noeta.append(task_id, epoch, %s, %s) from noeta.claim('w')", [json.dumps(events), json.dumps(patch)]
+    )
+
+
+def approval(**detail):
+    return {"on": "approval", "ids": ["r"], "detail": {"r": detail}}
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)

@@ -366,6 +366,7 @@
 \ir finding/_relabel.sql
 \ir finding/_relist.sql
 \ir finding/_touch.sql
+\ir finding/_circumstances.sql
 
 -- Who may do what
 \ir access/grant_access.sql

@@ -1,9 +1,9 @@
 create function noeta.grant_access(role name, access text) returns void
 language plpgsql as $$
 declare
-  -- The views call _now and current_tenant.
+  -- The views call _now and current_tenant, and the console _circumstances.
   functions text[] := '{_now, schema_version, watch, transcript, usage, matches_wake, queue_channel, worker_channel,
-    request_channel, next_due, check, current_tenant, find, next_run, attachment, spent}'::text[];
+    request_channel, next_due, check, current_tenant, find, next_run, attachment, spent, _circumstances}'::text[];
 begin
   if coalesce(access, '') not in ('reader', 'sender', 'approver', 'worker', 'eraser') then
     raise 'access must be reader, sender, approver, worker or eraser, not "%"', left(access, 100)

@@ -106,7 +106,7 @@ def test_every_public_function_has_a_place_in_the_matrix(db):
 
 @pytest.mark.parametrize("level", FUNCTIONS)
 def test_a_level_can_call_its_functions_read_the_views_and_nothing_else(dsn, db, waiting, level):
-    functions = FUNCTIONS[level] and FUNCTIONS[level] | {"_now", f"_as_{level}"}
+    functions = FUNCTIONS[level] and FUNCTIONS[level] | {"_now", "_circumstances", f"_as_{level}"}
     relations = db.execute(RELATIONS).fetchall()
     views = {row["name"] for row in relations if row["is_view"] and functions}
     with connect(as_level(dsn, level)) as conn:

@@ -14,6 +14,7 @@ from noeta_pg.client._arguments import HasKind, kind_of
 from noeta_pg.console import (
     _attachments,
     _back,
+    _conversation,
     _erasing,
     _errors,
     _pages,
@@ -61,6 +62,7 @@ def create_app(
     for part in [*parts, _erasing] if erasing else parts:
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
+    app.include_router(_conversation.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default
 
     async def unrouted(scope: Scope, receive: Receive, send: Send) -> None:

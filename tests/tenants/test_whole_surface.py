@@ -129,6 +129,7 @@ ROUTES = {
     "POST /api/retry_many": [{"kind": "k"}, {"task_ids": ["{task_id}"]}],
     "GET /ui/attention": [{}, {"tree": "{task_id}"}],
     "GET /ui/charts": [{}],
+    "GET /ui/conversation": [{"task_id": "{task_id}"}],
     "GET /ui/fate": [{"task_id": "{task_id}", "since": "2000-01-01T00:00:00Z"}],
     "GET /ui/inbox": [{"task_id": "{task_id}"}],
     "GET /ui/session": [{}],

@@ -74,11 +74,11 @@ class Shape:
 class TaskId(str, Generic[R]):
     """The id of a typed workflow's task, which knows the type of its result. It is pickled as a plain string."""
 
-    shape: Shape | None
+    _shape: Shape | None
 
     def __new__(cls, task_id: str, shape: Shape | None = None) -> Self:
         self = super().__new__(cls, task_id)
-        self.shape = shape
+        self._shape = shape
         return self
 
     def __reduce__(self) -> tuple[type[str], tuple[str]]:

@@ -79,16 +79,16 @@ async def test_a_result_has_the_type_of_its_id_or_of_what_is_named_and_keeps_its
     complete(db, "sell", f'{{"total": {DIGITS}}}')
     async with AsyncClient(dsn) as other:
         again = await other.start(sell, Order(total=1), task_id="t")
-        results = [await other.result(again), await other.result("t", of=sell)]
-    results += [client.result(task_id), client.result("t", of=sell), client.result("t", of=Receipt)]
+        results = [await other.result(again), await other.result("t", type=sell)]
+    results += [client.result(task_id), client.result("t", type=sell), client.result("t", type=Receipt)]
     assert [(type(each), str(each.total)) for each in results] == [(Receipt, DIGITS)] * 5
-    assert client.result(task_id, of=dict[str, Decimal]) == {"total": Decimal(DIGITS)}
+    assert client.result(task_id, type=dict[str, Decimal]) == {"total": Decimal(DIGITS)}
     assert client.result("t") == {"total": float(DIGITS)}
 
     with pytest.raises(InvalidArgument, match=r"the result of task t does not fit dict.*: total: "):
-        client.result("t", of=dict[str, UUID])
-    with pytest.raises(InvalidArgument, match="of must be a workflow or a type"):
-        client.result("t", of="sell")
+        client.result("t", type=dict[str, UUID])
+    with pytest.raises(InvalidArgument, match="type must be a workflow or a type"):
+        client.result("t", type="sell")
 
 
 def test_start_many_takes_typed_and_named_kinds_together(client, db):
@@ -190,8 +190,8 @@ async def use(client: Client, other: AsyncClient, handler: Handler[int], bare: W
     assert_type(client.result(client.start(sell, Order())), Receipt)
     assert_type(client.result(client.start(count), timeout=1), list[int])
     assert_type(await other.result(await other.start(sell, Order())), Receipt)
-    assert_type(client.result("t", of=sell), Receipt)
-    assert_type(await other.result("t", of=list[Order]), list[Order])
+    assert_type(client.result("t", type=sell), Receipt)
+    assert_type(await other.result("t", type=list[Order]), list[Order])
     assert_type(client.result("t"), Any)
     assert_type(client.start("sell", 1), str)
     assert_type(client.start(handler, 1), str)

@@ -364,4 +364,4 @@ def test_a_task_id_works_as_a_string(db):
     assert db.execute("select %s::text as one, %s as many", [task_id, [task_id]]).fetchone()["one"] == "a"
     assert (json.dumps({task_id: task_id}), repr(task_id), f"{task_id}") == ('{"a": "a"}', "'a'", "a")
     assert pickle.loads(pickle.dumps(task_id)) == "a"
-    assert copy.copy(task_id).shape is copy.deepcopy(task_id).shape is task_id.shape
+    assert copy.copy(task_id)._shape is copy.deepcopy(task_id)._shape is task_id._shape

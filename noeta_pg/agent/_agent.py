@@ -103,7 +103,7 @@ class Agent(Handler[State]):
             self.snapshot_version = ", ".join([f"agent {_STATE_VERSION}", *versions])
 
     @property
-    def result_shape(self) -> Shape | None:
+    def _result_shape(self) -> Shape | None:
         """Whoever starts or spawns this object, and not its kind's name, gets an instance of the `output_type`."""
         return self._output.shape if self._output else None
 

@@ -47,7 +47,9 @@ def retry(
     """
     _require_choice(task_ids, filters)
     with _client(dsn, tenant, dry_run) as client:
-        results = client.retry_many(_ids(client, task_ids), from_step, on_behalf_of, **as_meant(client, filters))
+        results = client.retry_many(
+            _ids(client, task_ids), from_step, on_behalf_of=on_behalf_of, **as_meant(client, filters)
+        )
     _report(results, "retried", dry_run, as_json)
 
 
@@ -62,7 +64,7 @@ def rewind(client: Client, task_id: str, before_seq: int, on_behalf_of: str | No
 
     SEQ is the number of a MessageAdded or ModelReplied, as `show` and `tail` print it.
     """
-    seq = client.rewind(task_id, before_seq, on_behalf_of)
+    seq = client.rewind(task_id, before_seq, on_behalf_of=on_behalf_of)
     if as_json:
         print_json({"seq": seq})
     else:
@@ -105,11 +107,15 @@ def fork(
         raise click.UsageError("--before-seq takes one TASK. For several, use --before-step.")
     with _client(dsn, tenant, dry_run) as client:
         ids = _ids(client, task_ids)
-        if ids and before_seq is not None:
-            new_task_id = as_meant(client, {"task_id": new_task_id})["task_id"]
-            results = [BatchResult(ids[0], client.fork(ids[0], before_seq, new_task_id, on_behalf_of), None, None)]
+        if before_step is not None:
+            chosen = as_meant(client, filters)
+            results = client.fork_many(ids, before_step=before_step, on_behalf_of=on_behalf_of, **chosen)
         else:
-            results = client.fork_many(ids, before_step, on_behalf_of, **as_meant(client, filters))
+            assert ids
+            assert before_seq
+            new_task_id = as_meant(client, {"task_id": new_task_id})["task_id"]
+            forked = client.fork(ids[0], before_seq, new_task_id, on_behalf_of=on_behalf_of)
+            results = [BatchResult(ids[0], forked, None, None)]
     _report(results, "forked", dry_run, as_json)
 
 

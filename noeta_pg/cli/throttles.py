@@ -27,7 +27,7 @@ def throttle(
 
     If the time is over 100 ms away, run it again then, with --waited. All tenants share a key.
     """
-    turn = client.throttle(throttle_key, rate, per, cost, waited)
+    turn = client.throttle(throttle_key, rate, per, cost, waited=waited)
     if as_json:
         print_json({"turn_at": turn})
     else:

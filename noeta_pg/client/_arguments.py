@@ -81,7 +81,7 @@ def as_data(what: str, value: Any) -> _json.Json:
 
 def input_for(kind: Any, input: Any) -> Any:
     """Check and write a typed workflow's input. Any other is left as it is."""
-    shape: Shape | None = getattr(kind, "input_shape", None)
+    shape: Shape | None = getattr(kind, "_input_shape", None)
     if shape is None or (input is None and not kind._needs_input):
         return input
     return shape.dump(input, f"the input of {kind.kind}")
@@ -89,11 +89,11 @@ def input_for(kind: Any, input: Any) -> Any:
 
 def shape_of_result(task_id: object, of: object) -> Shape | None:
     if of is None:
-        return task_id.shape if isinstance(task_id, TaskId) else None
+        return task_id._shape if isinstance(task_id, TaskId) else None
     if isinstance(of, str):
-        raise InvalidArgument(f"of must be a workflow or a type, not the string {of!r}")
+        raise InvalidArgument(f"type must be a workflow or a type, not the string {of!r}")
     if not isinstance(of, type) and isinstance(getattr(of, "kind", None), str):
-        return getattr(of, "result_shape", None)
+        return getattr(of, "_result_shape", None)
     return shape_of(of)
 
 
@@ -144,6 +144,6 @@ def task_entry(given: object) -> dict[str, Any]:
     task = entry("tasks", given)
     if isinstance(task.get("kind"), str) and "options" not in task:
         return task
-    if getattr(task.get("kind"), "input_shape", None):
+    if getattr(task.get("kind"), "_input_shape", None):
         task["input"] = input_for(task["kind"], task.get("input"))
     return {**task, "kind": kind_of(task.get("kind")), "options": start_options(task.get("options"))}

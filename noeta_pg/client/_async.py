@@ -201,16 +201,16 @@ class AsyncClient(Confinable):
     async def result(self, task_id: TaskId[T], timeout: float | timedelta | None = None) -> T: ...
     @overload
     async def result(
-        self, task_id: str, timeout: float | timedelta | None = None, *, of: "Workflow[Any, T] | type[T]"
+        self, task_id: str, timeout: float | timedelta | None = None, *, type: "Workflow[Any, T] | type[T]"
     ) -> T: ...
     @overload
-    async def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Json: ...
-    async def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Any:
+    async def result(self, task_id: str, timeout: float | timedelta | None = None, *, type: Any = None) -> Json: ...
+    async def result(self, task_id: str, timeout: float | timedelta | None = None, *, type: Any = None) -> Any:
         """Wait for a task to end, and return its result. Raise TaskFailed, or WaitTimeout after `timeout` seconds.
 
-        An id that `start` gave knows a typed workflow's result type. For any other, `of` is the workflow or a type.
+        An id that `start` gave knows a typed workflow's result type. For any other, `type` is the workflow or a type.
         """
-        shape = shape_of_result(task_id, of)
+        shape = shape_of_result(task_id, type)
         alarm = Alarm()
         with Follower(task_id, self._listener, alarm.ring, timeout) as follower:
             while True:
@@ -228,7 +228,7 @@ class AsyncClient(Confinable):
         timeout: float | timedelta | None = None,
         *,
         dedupe_key: str | None = None,
-        of: type[T],
+        type: type[T],
     ) -> T: ...
     @overload
     async def call(
@@ -239,7 +239,7 @@ class AsyncClient(Confinable):
         timeout: float | timedelta | None = None,
         *,
         dedupe_key: str | None = None,
-        of: Any = None,
+        type: Any = None,
     ) -> Json: ...
     async def call(
         self,
@@ -249,14 +249,14 @@ class AsyncClient(Confinable):
         timeout: float | timedelta | None = None,
         *,
         dedupe_key: str | None = None,
-        of: Any = None,
+        type: Any = None,
     ) -> Any:
-        """Send a task a signal, and return its reply; with `of`, as that type.
+        """Send a task a signal, and return its reply; with `type`, as that type.
 
         Raise TaskEnded if no reply can come, or WaitTimeout after `timeout` seconds, which does not take the signal
         back. A call that repeats a `dedupe_key` sends nothing, and gets the reply to the first.
         """
-        shape = shape_of_result(None, of)
+        shape = shape_of_result(None, type)
         self._require_open()
         alarm = Alarm()
         with Caller(task_id, self._listener, alarm.ring, timeout) as caller:

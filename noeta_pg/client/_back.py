@@ -22,7 +22,7 @@ where %s or (select t.parent_id is null from noeta.tasks t where t.task_id = f.t
 """
 
 
-def retry(task_id: str, from_step: str | None = None, on_behalf_of: str | None = None) -> Plan[int]:
+def retry(task_id: str, from_step: str | None = None, *, on_behalf_of: str | None = None) -> Plan[int]:
     """Make a failed or cancelled root task go on, from the step that failed or the one named.
 
     A live conversation runs its last turn again, if that failed, was stopped, or was cut by `rewind`. Return the seq of
@@ -32,7 +32,7 @@ def retry(task_id: str, from_step: str | None = None, on_behalf_of: str | None =
     return value_of(Query("select noeta.retry(%s, %s, %s) as value", arguments))
 
 
-def rewind(task_id: str, before_seq: int, on_behalf_of: str | None = None) -> Plan[int]:
+def rewind(task_id: str, before_seq: int, *, on_behalf_of: str | None = None) -> Plan[int]:
     """Make a conversation forget a user's or the assistant's entry, and all after it. Effects stay done.
 
     Then `say` is an edit, and `retry` a regeneration. Return the seq of the `TaskRewound` event.
@@ -41,7 +41,9 @@ def rewind(task_id: str, before_seq: int, on_behalf_of: str | None = None) -> Pl
     return value_of(Query("select noeta.rewind(%s, %s::bigint, %s) as value", arguments))
 
 
-def fork(task_id: str, before_seq: int, new_task_id: str | None = None, on_behalf_of: str | None = None) -> Plan[str]:
+def fork(
+    task_id: str, before_seq: int, new_task_id: str | None = None, *, on_behalf_of: str | None = None
+) -> Plan[str]:
     """Start a root task whose past is this task's log before a seq, and return its id."""
     arguments = (
         text("task_id", task_id),
@@ -55,6 +57,7 @@ def fork(task_id: str, before_seq: int, new_task_id: str | None = None, on_behal
 def retry_many(
     task_ids: Iterable[str] | None = None,
     from_step: str | None = None,
+    *,
     on_behalf_of: str | None = None,
     **filters: Unpack[Filters],
 ) -> Plan[list[BatchResult]]:
@@ -67,11 +70,12 @@ def retry_many(
 
 def fork_many(
     task_ids: Iterable[str] | None = None,
-    before_step: str | None = None,
+    *,
+    before_step: str,
     on_behalf_of: str | None = None,
     **filters: Unpack[Filters],
 ) -> Plan[list[BatchResult]]:
-    """Fork workflows just before a step, which must be named. They are chosen as for `retry_many`."""
+    """Fork workflows just before a step. They are chosen as for `retry_many`."""
     if not text("before_step", before_step):
         raise InvalidArgument("before_step must be the name or number of a step")
     return _in_batches(_FORK, task_ids, filters, text("before_step", before_step), text("on_behalf_of", on_behalf_of))

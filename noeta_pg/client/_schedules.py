@@ -66,20 +66,20 @@ def schedule(
     return value_of(declaration(name, kind, cron, timezone, input, queue, options))
 
 
-def unschedule(name: str, tenant: str | None = None) -> Plan[bool]:
+def unschedule(name: str, *, tenant: str | None = None) -> Plan[bool]:
     """Delete a schedule, and return whether there was one. Runs that have started go on."""
     return value_of(Query("select noeta.unschedule(%s, %s) as value", (text("name", name), text("tenant", tenant))))
 
 
 def pause_schedule(
-    name: str, paused: bool = True, tenant: str | None = None, on_behalf_of: str | None = None
+    name: str, paused: bool = True, *, tenant: str | None = None, on_behalf_of: str | None = None
 ) -> Plan[datetime | None]:
     """Pause a schedule or, with `paused=False`, resume it. Return the time of its next run."""
     arguments = text("name", name), flag("paused", paused), text("tenant", tenant), text("on_behalf_of", on_behalf_of)
     return value_of(Query("select noeta.pause_schedule(%s, %s, %s, %s) as value", arguments))
 
 
-def run_schedule(name: str, tenant: str | None = None, on_behalf_of: str | None = None) -> Plan[str]:
+def run_schedule(name: str, *, tenant: str | None = None, on_behalf_of: str | None = None) -> Plan[str]:
     """Start a run now, and return its id; or that of the last run, if this one may not overlap it."""
     arguments = text("name", name), text("tenant", tenant), text("on_behalf_of", on_behalf_of)
     return value_of(Query("select noeta.run_schedule(%s, %s, %s) as value", arguments))

@@ -13,7 +13,7 @@ _PAUSE = "select noeta.pause_throttle(%s, coalesce(%s::timestamptz, noeta._now()
 
 
 def throttle(
-    key: str, rate: float, per: float | timedelta = 1, cost: float = 1, waited: bool = False
+    key: str, rate: float, per: float | timedelta = 1, cost: float = 1, *, waited: bool = False
 ) -> Plan[datetime]:
     """Reserve a turn under a limit of `rate`, in `cost`, in any span of `per`, and return when it comes."""
     return value_of(Query(_THROTTLE, [*limit(key, rate, per, cost), flag("waited", waited)], prepare=True))

@@ -47,7 +47,7 @@ def start(
     if history is not None and isinstance(options, Mapping | None):
         options = {**(options or {}), "history": history}
     _warn_of_padding(kind_of(kind), task_id, queue)
-    shape = getattr(kind, "result_shape", None)
+    shape = getattr(kind, "_result_shape", None)
     started: str = yield from _value(
         "noeta.start(%s, %s::jsonb, %s, %s, %s::jsonb)",
         kind_of(kind),
@@ -65,7 +65,7 @@ def start_many(tasks: Iterable[Mapping[str, Any]]) -> Plan[list[str]]:
     shapes: dict[int, Shape] = {}
     for task in tasks:
         batch.append(task_entry(task))
-        if type(kind := task.get("kind")) is not str and (shape := getattr(kind, "result_shape", None)):
+        if type(kind := task.get("kind")) is not str and (shape := getattr(kind, "_result_shape", None)):
             shapes[len(batch) - 1] = shape
     names = (name for task in batch for key in ("kind", "task_id", "queue") if isinstance(name := task.get(key), str))
     _warn_of_padding(*dict.fromkeys(names))
@@ -197,12 +197,11 @@ def resume(
     )
 
 
-def label(task_id: str, labels: Mapping[str, Json] | None = None, **more: Json) -> Plan[dict[str, Json]]:
-    """Merge labels, given as a dict or as keywords, into those of a task, alive or ended. Return them all."""
-    if not isinstance(labels, Mapping | None):
+def label(task_id: str, labels: Mapping[str, Json]) -> Plan[dict[str, Json]]:
+    """Merge labels into those of a task, alive or ended. Return them all."""
+    if not isinstance(labels, Mapping):
         raise InvalidArgument(f"labels must be a dict, not {type(labels).__name__}")
-    merged = payload("the labels", {**(labels or {}), **more})
-    return _value("noeta.label(%s, %s::jsonb)", text("task_id", task_id), merged)
+    return _value("noeta.label(%s, %s::jsonb)", text("task_id", task_id), payload("the labels", dict(labels)))
 
 
 def deliver(

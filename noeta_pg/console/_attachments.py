@@ -14,7 +14,7 @@ from noeta_pg._attachment import MAX_BYTES, Attachment
 from noeta_pg.client import _attachments
 from noeta_pg.console._context import Console
 from noeta_pg.console._paths import TaskId
-from noeta_pg.console._shapes import Reference
+from noeta_pg.console._shapes import AttachmentReference
 from noeta_pg.errors import LimitExceeded
 
 router = APIRouter()
@@ -45,7 +45,7 @@ class LimitBodies:
 
 @router.post(
     "/tasks/{task_id}/attach",
-    response_model=Reference,
+    response_model=AttachmentReference,
     openapi_extra={"requestBody": {"required": True, "content": {"*/*": _BYTES}}},
 )
 async def attach(console: Console, task_id: TaskId, request: Request, name: Name = None) -> Any:

@@ -25,7 +25,7 @@ class Start(_Body):
     history: list[dict[str, Any]] | None = Field(None, description="A conversation for an agent to go on from.")
 
 
-class Reference(BaseModel):
+class AttachmentReference(BaseModel):
     id: str = Field(description="The SHA-256 of the file's bytes, in hex.")
     media_type: str
     name: str | None = None

@@ -33,14 +33,14 @@ class PauseThrottle(_Body):
     until: float | str | None = Field(description="Seconds from now, or ISO 8601 with an offset. Null ends a pause.")
 
 
-class Turn(BaseModel):
+class Throttled(BaseModel):
     turn_at: datetime = Field(description="If it is over 100 ms away, call again then, with `waited`.")
 
 
 @router.post("/throttle")
-async def throttle(console: Console, body: Throttle) -> Turn:
+async def throttle(console: Console, body: Throttle) -> Throttled:
     """Reserve a turn under a shared limit. The reply does not wait for it."""
-    return Turn(turn_at=await console.sender.throttle(**dict(body)))
+    return Throttled(turn_at=await console.sender.throttle(**dict(body)))
 
 
 @router.post("/pause_throttle")

@@ -6,7 +6,7 @@ that secrets can be scrubbed from it, files left out of it, and its parts shared
 
 import base64
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -62,11 +62,11 @@ class Codec:
             self._trees[reference["$"]] = text
         return text
 
-    async def fetch_files(self, read: Callable[[Mapping[str, Any]], Awaitable[bytes]]) -> None:
+    async def fetch_files(self, read: Callable[[str], Awaitable[bytes]]) -> None:
         for part in self.pool:
             if isinstance(part, dict) and "$file" in part:
                 id, prefix = part["$file"]
-                self.spell_file(id, await read({"id": id}), prefix)
+                self.spell_file(id, await read(id), prefix)
 
     def _spell(self, tree: Any) -> Any:
         match tree:

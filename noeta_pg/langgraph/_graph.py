@@ -65,7 +65,6 @@ class DurableGraph(TurnHandler):
             backoff=backoff,
             description=description,
         )
-        self.graph = graph
         self._graph = with_steps(compiled, frozenset(retry_safe), Traits())
 
     async def run(self, turn: Turn) -> Any:
@@ -90,7 +89,7 @@ class _Run:
         turn, progress = self._turn, self._progress
         current.set(self._steps)
         outlet.set(Outlet(turn.conversation))  # For a model that an edge calls.
-        await self._saver.codec.fetch_files(turn.read)
+        await self._saver.codec.fetch_files(turn.attachment)
         input = await input_for(self._graph, self._steps)
         if input is None:
             self._saver.check_nodes(self._graph)

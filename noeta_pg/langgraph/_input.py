@@ -28,18 +28,18 @@ async def input_for(graph: Graph, steps: Steps) -> Any:
     """Return None to go on from the checkpoint, as after a crash, a wait or a retry."""
     turn, marks, progress = steps.turn, steps.saver.marks, steps.saver.progress
     entries = {str(entry["seq"]): digest(entry) for entry in turn.messages}
-    if progress.began != turn.began:
-        leftovers = {seq: each for seq, each in entries.items() if int(seq) < turn.began}
-        return await _begin(graph, steps, Progress(turn.began, turn.attempt, leftovers=leftovers))
+    if progress.began != turn.first_seq:
+        leftovers = {seq: each for seq, each in entries.items() if int(seq) < turn.first_seq}
+        return await _begin(graph, steps, Progress(turn.first_seq, turn.attempt_seq, leftovers=leftovers))
     withheld = [seq for seq, each in progress.leftovers.items() if entries.get(seq) != each]
     if withheld != progress.withheld and (withheld or progress.undo):
-        again = Progress(turn.began, turn.attempt, leftovers=progress.leftovers, withheld=withheld)
+        again = Progress(turn.first_seq, turn.attempt_seq, leftovers=progress.leftovers, withheld=withheld)
         return await _begin(graph, steps, again)
 
     closing = list(unmarked(turn.messages, marks))
     steps.closed = {entry["call_id"]: entry for entry in closing if entry["role"] == "tool"}
-    if progress.attempt != turn.attempt:
-        progress.attempt, progress.asking, progress.resume = turn.attempt, {}, {}
+    if progress.attempt != turn.attempt_seq:
+        progress.attempt, progress.asking, progress.resume = turn.attempt_seq, {}, {}
         progress.started_at = None
         while progress.replying:
             steps.saver.abandon(progress.replying.pop())
@@ -53,7 +53,7 @@ async def _begin(graph: Graph, steps: Steps, new: Progress) -> Any:
     """The input has all that the transcript has gained since the last checkpoint."""
     turn, saver = steps.turn, steps.saver
     old = Progress(**vars(saver.progress))
-    was_answered = all(entry["seq"] != old.began for entry in turn.messages) and old.began != turn.began
+    was_answered = all(entry["seq"] != old.began for entry in turn.messages) and old.began != turn.first_seq
     del saver.marks[0 if was_answered else old.heard :]
     entries = list(unmarked(turn.messages, saver.marks))
     saver.marks += map(mark_of, entries)

@@ -164,7 +164,7 @@ class Translator:
         return []
 
     async def _block(self, reference: Entry) -> dict[str, Any]:
-        data, media_type = await self._turn.read(reference), reference["media_type"]
+        data, media_type = await self._turn.attachment(reference["id"]), reference["media_type"]
         kind = media_type.partition("/")[0]
         if kind == "text" or media_type == "application/json":  # Every model reads text, and few take it as a file.
             return {"type": "text", "text": self._codec.spell_file(reference["id"], data, prefix=None)}

@@ -56,7 +56,7 @@ class TurnSaver(Saver):
     """Keeps only the checkpoints that a run could go on from. The log has the rest, for a rewind."""
 
     def __init__(self, turn: Turn, serde: SerializerProtocol | None) -> None:
-        super().__init__(turn.memory, turn.task_id, serde, turn.scrub)
+        super().__init__(turn.memory, turn.task_id, serde, turn.redact)
         self.progress = Progress(**turn.memory.get("progress", {}))
         #: One for each entry since the last answered turn that the graph has been given or has made.
         self.marks: list[str] = turn.memory.get("marks", [])

@@ -63,7 +63,7 @@ async def ask(turn: Turn, progress: Progress, closed: Mapping[str, Any]) -> None
     """
     complaint = {"error": progress.complaint} if progress.complaint else {}
     keys = {
-        id: [f"{turn.attempt} {progress.refusals} {id} {place}" for place in range(len(asking["details"]))]
+        id: [f"{turn.attempt_seq} {progress.refusals} {id} {place}" for place in range(len(asking["details"]))]
         for id, asking in progress.asking.items()
     }
     requests, answers = {}, {}

@@ -78,7 +78,7 @@ class DurableAgent(TurnHandler):
             backoff=backoff,
             description=description or agent.handoff_description or "",
         )
-        self.agent = agent
+        self._agent = agent
         self._state, self._retry_safe, self._config, self._streams = state, frozenset(retry_safe), run_config, stream
         self._options: dict[str, Any] = {"max_turns": max_turns, "hooks": hooks}
         self._error_handlers = error_handlers
@@ -90,15 +90,15 @@ class DurableAgent(TurnHandler):
             shared = Shared(turn, state, Files(turn), self._retry_safe, self._streams, resources)
             resources.push_async_callback(shared.close)
             resources.enter_context(state.applied())
-            run = Run(shared, str(turn.attempt), Transcript(shown=True))
+            run = Run(shared, str(turn.attempt_seq), Transcript(shown=True))
             run.config = config_for(run, self._config)
-            team = Team(run, self.agent).copies
+            team = Team(run, self._agent).copies
             if state.agent and state.agent not in team:
                 log.warning(
                     "task %r was with %s, which is gone, so it goes back to the first", turn.task_id, state.agent
                 )
             with run.place.entered():
-                result = await self._to_the_end(run, team.get(state.agent or "", team[self.agent.name]))
+                result = await self._to_the_end(run, team.get(state.agent or "", team[self._agent.name]))
             return await self._answer(run, result)
 
     async def _to_the_end(self, run: Run, agent: Agent[Any]) -> RunResult:
@@ -123,7 +123,7 @@ class DurableAgent(TurnHandler):
     async def _answer(self, run: Run, result: RunResult) -> Any:
         turn, transcript = run.shared.turn, run.transcript
         answer = as_data(result.final_output)
-        if self.chat:
+        if turn.chat:
             history = await run.shared.files.stored(transcript.with_notes(result.to_input_list()))
             turn.memory["history"] = _history.packed(json.loads(json.dumps(history, default=as_data)))
         turn.memory.pop("blocked", None)
@@ -137,7 +137,7 @@ class DurableAgent(TurnHandler):
 
 
 def _input(turn: Turn) -> str | list[Any]:
-    blocked = [seq for seq in turn.memory.get("blocked", ()) if seq < turn.began]
+    blocked = [seq for seq in turn.memory.get("blocked", ()) if seq < turn.first_seq]
     entries = [entry for entry in turn.messages if not (entry["role"] == "user" and entry["seq"] in blocked)]
     history = _history.unpacked(turn.memory.get("history", []))
     items: list[Any] = [*history, *items_for(entries, turn.memory.get("ran", {}))]
@@ -159,6 +159,6 @@ async def _tripped(run: Run, error: InputGuardrailTripwireTriggered | OutputGuar
     turn = run.shared.turn
     error.args = (f"The guardrail {error.guardrail_result.guardrail.get_name()} was tripped.",)
     if isinstance(error, InputGuardrailTripwireTriggered):
-        said = {entry["seq"] for entry in turn.messages if entry["role"] == "user" and entry["seq"] >= turn.began}
+        said = {entry["seq"] for entry in turn.messages if entry["role"] == "user" and entry["seq"] >= turn.first_seq}
         turn.memory["blocked"] = sorted({*turn.memory.get("blocked", ()), *said})
         await turn.commit()

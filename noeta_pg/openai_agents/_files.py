@@ -60,7 +60,7 @@ class Files:
             inner = [key for key in ("content", "output") if isinstance(value.get(key), list)]
             return {**value, **{key: await self.loaded(value[key], inline_text=inline_text) for key in inner}}
         if reference["id"] not in self._read:
-            self._read[reference["id"]] = await self._on_worker(self._turn.read(reference))
+            self._read[reference["id"]] = await self._on_worker(self._turn.attachment(reference["id"]))
         data, media_type = self._read[reference["id"]], reference["media_type"]
         if inline_text and (media_type.startswith("text/") or media_type == "application/json"):
             text = f"[file {reference['name'] or ''}, {media_type}]\n{data.decode(errors='replace')}"

@@ -143,7 +143,7 @@ class _Call:
         output = [{"type": item.type, **data} for item, data in zip(response.output, output, strict=True)]
         for item in output:  # Some servers count from 0 in each turn, and the SDK would take the calls for one.
             if item["type"] == "function_call" and item.get("call_id") in run.used_ids:
-                item["call_id"] += f"_{run.shared.turn.attempt}"
+                item["call_id"] += f"_{run.shared.turn.attempt_seq}"
         return self._record(conversation, await run.shared.files.stored(output), response)
 
     def _supplied(self, conversation: Conversation, data: Any) -> Json:

@@ -26,7 +26,7 @@ class State:
         self._version = 0
         # Memory moves on during an attempt, each of whose runs must start from the same place.
         kept = turn.memory.get("state", {})
-        self._start: Json = kept.get("start" if kept.get("attempt") == turn.attempt else "now", {})
+        self._start: Json = kept.get("start" if kept.get("attempt") == turn.attempt_seq else "now", {})
         self._now: Json = {"agent": self._start.get("agent"), "fields": {}}
         self._unnamed = _plain_fields(self._context) if self._is_checked else {}
 
@@ -80,7 +80,7 @@ class State:
         )
 
     def _remember(self) -> None:
-        self._turn.memory["state"] = {"attempt": self._turn.attempt, "start": self._start, "now": self._now}
+        self._turn.memory["state"] = {"attempt": self._turn.attempt_seq, "start": self._start, "now": self._now}
 
     def _dump(self) -> Json:
         fields = _fields(self._context)

@@ -67,7 +67,7 @@ class DurableAgent(Handler[Any]):
         options = Options(kind, models, frozenset(names))
         Steps(None, options).for_agent(agent)  # What cannot be made durable is refused now, not in each task.
         # A function of the input alone may come from 0.1.0, whose results had every value as it was.
-        find_secrets = chat or (deps is not None and _inputs.needs_two(deps))
+        finds_secrets = chat or (deps is not None and _inputs.needs_two(deps))
         deps = _inputs.of_turn(deps, chat) if deps else None
         self.kind = kind
         self.__doc__ = agent.description
@@ -75,9 +75,9 @@ class DurableAgent(Handler[Any]):
             agent,
             options,
             usage_limits,
+            finds_secrets,
             chat=chat,
             deps=deps,
-            find_secrets=find_secrets,
             redact=redact,
             retries=provider_retries,
             backoff=backoff,
@@ -96,7 +96,7 @@ class DurableAgent(Handler[Any]):
     def fold(self, state: Any, event: Event) -> Any:
         if not isinstance(state, _Undecided):
             return self._owner(state).fold(state, event)
-        if self._workflow.owns(event) or (not self._turns.chat and _has_blank_input(event)):
+        if self._workflow.owns(event) or (not self._turns._chat and _has_blank_input(event)):
             return self._workflow.fold(state.workflow, event)
         if event.type == "MessageAdded":
             return self._turns.fold(state.turns, event)

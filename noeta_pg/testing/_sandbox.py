@@ -138,17 +138,18 @@ class Sandbox(Client):
     def result(self, task_id: TaskId[_T], timeout: float | timedelta | None = None) -> _T: ...
     @overload
     def result(
-        self, task_id: str, timeout: float | timedelta | None = None, *, of: Workflow[Any, _T] | type[_T]
+        self, task_id: str, timeout: float | timedelta | None = None, *, type: Workflow[Any, _T] | type[_T]
     ) -> _T: ...
     @overload
-    def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Json: ...
-    def result(self, task_id: str, timeout: float | timedelta | None = None, *, of: Any = None) -> Any:
+    def result(self, task_id: str, timeout: float | timedelta | None = None, *, type: Any = None) -> Json: ...
+    def result(self, task_id: str, timeout: float | timedelta | None = None, *, type: Any = None) -> Any:
         """`settle`, then return a task's result. Raise TaskFailed, or WaitTimeout if it is left waiting."""
         __tracebackhide__ = True
         timeout = _SETTLE_SECONDS if timeout is None else timeout
         self.settle(timeout)
         self._require_awake(task_id, "ended")
-        return super().result(task_id, timeout, of=of)  # A kept task may yet be ended by its work in the background.
+        # A kept task may yet be ended by its work in the background.
+        return super().result(task_id, timeout, type=type)
 
     def close(self) -> None:
         """Stop the worker, and drop the database."""

@@ -48,13 +48,14 @@ class _Held:
 class TurnHandler(Handler[State]):
     """A kind of task whose turns are made by `run`. With `chat`, each message is a turn; without, the task has one.
 
-    `deps(turn)` makes `turn.deps` at each claim, and with `find_secrets` those in it stay out of the log.
+    `deps(turn)` makes `turn.deps` at each claim, and the secrets in it stay out of the log.
     `redact(error)` returns what the log gets of an exception. A transient error is retried `retries` times, after waits
     that start at `backoff` and double. `description` tells other agents what this one is for.
     """
 
     snapshot_version = "turns 1"
     snapshot_every = 50
+    _finds_secrets = True
 
     def __init__(
         self,
@@ -62,7 +63,6 @@ class TurnHandler(Handler[State]):
         *,
         chat: bool = False,
         deps: Callable[[Turn], Any] | None = None,
-        find_secrets: bool = True,
         redact: Callable[[BaseException], str] | None = None,
         retries: int = 5,
         backoff: float | timedelta = 1,
@@ -77,9 +77,9 @@ class TurnHandler(Handler[State]):
         if not isinstance(retries, int) or retries < 0:
             raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
         self.kind = kind
-        self.chat = chat
+        self._chat = chat
         self.description = description
-        self._deps, self._find_secrets, self._redact = deps, find_secrets, redact
+        self._deps, self._redact = deps, redact
         self._retries, self._backoff = retries, duration(backoff)
 
     @abstractmethod
@@ -110,7 +110,7 @@ class TurnHandler(Handler[State]):
             await self._end_turn(claim, held, "interrupted")
         elif (doubts := state.in_doubt) and not (held.run and held.run.is_kept):
             text = f"{', '.join(doubts.values())} was cut off, and may or may not have taken effect."
-            activities = [activity_of(id, name, True, self.chat) for id, name in doubts.items()]
+            activities = [activity_of(id, name, True, self._chat) for id, name in doubts.items()]
             await claim.append(park={"reason": "effect_in_flight", "text": text, "in_doubt": activities})
         else:
             try:
@@ -130,17 +130,17 @@ class TurnHandler(Handler[State]):
         if state.cancel:
             error = {"code": "cancelled", "message": state.cancel["reason"] or "no reason given"}
             await claim.append(end={"outcome": "cancelled", "error": error, "usage": state.usage})
-        elif first and (self.chat or not last):
+        elif first and (self._chat or not last):
             joining = [queued for queued in state.queue if queued.inbox_seq <= first.inbox_seq]
             await claim.append(*(Event("MessageAdded", {"inbox_seq": queued.inbox_seq}) for queued in joining))
         elif last and self._ends_with_its_answer(state):
             unread = {"unread": [queued.inbox_seq for queued in state.queue]} if state.queue else {}
-            await claim.append(end={**_ending(last), **unread, "usage": state.usage, "if_drained": self.chat})
+            await claim.append(end={**_ending(last), **unread, "usage": state.usage, "if_drained": self._chat})
         else:
             await claim.append(wait={"on": "input"})
 
     def _ends_with_its_answer(self, state: State) -> bool:
-        return not self.chat or state.parent_id is not None
+        return not self._chat or state.parent_id is not None
 
     async def _wait(self, turn: Progress, claim: Claim) -> None:
         timer = [{"on": "timer", "until": turn.retry_at}] if turn.retry_at else []
@@ -172,14 +172,14 @@ class TurnHandler(Handler[State]):
                 held.deps = [await call(self._deps, turn)]
             except Exception as error:
                 await self._without_deps(error, progress, run)
-            if self._find_secrets:
+            if self._finds_secrets:
                 held.redaction.learn(held.deps[0], but_not=turn.input)
         [turn.deps] = held.deps or [None]
         return await self.run(turn)
 
     async def _without_deps(self, error: Exception, progress: Progress, run: Run) -> NoReturn:
         """A chat outlives a failed turn. Any other task would lose what it has done, so it stops instead."""
-        has_work = not self.chat and bool(progress.records or progress.answers)
+        has_work = not self._chat and bool(progress.records or progress.answers)
         setbacks = progress.setbacks.get("deps", 0)
         if not has_work and (isinstance(error, LASTING) or setbacks >= self._retries):
             raise error

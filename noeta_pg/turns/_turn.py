@@ -29,13 +29,13 @@ class Turn:
         self.task_id = claim.task_id
         self.tenant = claim.tenant
         self.context = claim.context
-        self.chat = handler.chat
+        self.chat = handler._chat
         self.input: Any = copy.deepcopy(state.input)
         self.deps: Any = None
         #: The seq of its first message.
-        self.began = state.turn.began
+        self.first_seq = state.turn.began
         #: The same, or the seq at which it began again.
-        self.attempt = state.turn.attempt
+        self.attempt_seq = state.turn.attempt
         #: The entries from the last answered turn up to the start of this attempt.
         self.messages: list[Json] = copy.deepcopy(without(state.messages[: state.turn.given], state.turn.withheld))
         #: JSON data that lasts from turn to turn. What is assigned is logged with the next commit.
@@ -69,10 +69,10 @@ class Turn:
         """
         self._uses[key] += 1
         handler, run = self._handler, self._run
-        id = stable_id("", json.dumps([self.began, key, self._uses[key]]))  # The same in a fork.
+        id = stable_id("", json.dumps([self.first_seq, key, self._uses[key]]))  # The same in a fork.
         name = "".join(filter(str.isprintable, run.redaction.scrub(name or key)))[:100].strip() or "step"
-        series = (stable_id("", json.dumps([self.began, key, 1])), self._uses[key]) if resumes else None
-        step = Step(run, self._progress, id, name, effect, handler.chat, handler._retries, handler._backoff, series)
+        series = (stable_id("", json.dumps([self.first_seq, key, 1])), self._uses[key]) if resumes else None
+        step = Step(run, self._progress, id, name, effect, handler._chat, handler._retries, handler._backoff, series)
         return await step.result(work, supplied, transient)
 
     async def ask(self, requests: Mapping[str, Mapping[str, Any]], *, always: bool = True) -> dict[str, Answer]:
@@ -106,19 +106,19 @@ class Turn:
         """Log what `memory` and `conversation` have been given. The start and the end of a step do that too."""
         await self._run.commit()
 
-    async def read(self, reference: Mapping[str, Any]) -> bytes:
-        """Return the bytes of one of the task's files."""
-        return await self._run.claim._attachment(reference["id"])
+    async def attachment(self, id: str) -> bytes:
+        """Return the bytes of one of the task's files, by the `id` in its reference."""
+        return await self._run.claim._attachment(id)
 
-    async def attach(self, file: Attachment) -> Json:
+    async def attach(self, attachment: Attachment) -> Json:
         """Store a file with the task, and return its reference."""
-        return await self._run.claim._attach(file)
+        return await self._run.claim._attach(attachment)
 
-    def scrub(self, text: str) -> str:
-        """Return a text without the deps' secrets. The log does that itself, but not for text that you cut up."""
-        return self._run.redaction.scrub(text)
+    def redact(self, what: str | BaseException) -> str:
+        """Return a text without the deps' secrets, or an exception's message as the log and the model may have it.
 
-    def redact(self, error: BaseException) -> str:
-        """Return an exception's message as the log and the model may have it."""
-        message: str = self._run.redaction.describe(error)["message"]
-        return message
+        The log removes secrets by itself, but not from a text that you have cut up.
+        """
+        redaction = self._run.redaction
+        text: str = redaction.describe(what)["message"] if isinstance(what, BaseException) else redaction.scrub(what)
+        return text

@@ -14,7 +14,8 @@ A task can go back. _setbacks finds where it went wrong, for its end to record; 
 makes void; and _places decides which of the calls that follow keep their keys and ids.
 """
 
-from noeta_pg.workflow._context import Context
+from noeta_pg.workflow._context import Call, Context
+from noeta_pg.workflow._options import Options
 from noeta_pg.workflow._workflow import Workflow
 
-__all__ = ["Context", "Workflow"]
+__all__ = ["Call", "Context", "Options", "Workflow"]

@@ -120,7 +120,7 @@ class Children:
         async def one_after_another() -> None:
             while not failures and (upcoming := next(to_start, None)):
                 try:
-                    child = await self.spawn(upcoming[1], getattr(kind, "result_shape", None))
+                    child = await self.spawn(upcoming[1], getattr(kind, "_result_shape", None))
                     results[upcoming[0]] = await self.join(child, None)
                 except (ChildFailed, KernelError) as failure:
                     failures.append(failure)

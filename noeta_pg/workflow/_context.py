@@ -332,7 +332,7 @@ class Context:
             timeout=timeout,
         )
         child = self._children.specify(kind, input, options)
-        started: str = await self._children.spawn(child, getattr(kind, "result_shape", None), task_id, detached)
+        started: str = await self._children.spawn(child, getattr(kind, "_result_shape", None), task_id, detached)
         return started
 
     @overload

@@ -27,7 +27,7 @@ class Values:
 
     def input_for(self, kind: Any, input: Any, what: str) -> Any:
         """A workflow whose input has a default may be given none."""
-        shape = getattr(kind, "input_shape", None)
+        shape = getattr(kind, "_input_shape", None)
         return None if shape and input is None and not kind._needs_input else self.dump(input, what, shape)
 
     async def result(self, shape: Shape, data: Any, what: str) -> Any:

@@ -64,11 +64,11 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
 
     # Made at first use, since an annotation may name a class that is defined further down.
     @functools.cached_property
-    def input_shape(self) -> _types.Shape | None:
+    def _input_shape(self) -> _types.Shape | None:
         return _types.parameter_shape(self._function, 1) if self._typed else None
 
     @functools.cached_property
-    def result_shape(self) -> _types.Shape | None:
+    def _result_shape(self) -> _types.Shape | None:
         return _types.result_shape(self._function) if self._typed else None
 
     def initial(self) -> list[Entry]:
@@ -132,9 +132,9 @@ class Workflow(Handler[list[Entry]], Generic[In, Out]):
         return replay
 
     async def _call_typed(self, ctx: Context, values: Values, input: Any) -> Any:
-        result_shape = self.result_shape  # A bad annotation fails the task before any effect.
-        if self.input_shape and (self._needs_input or input is not None):
-            input = await values.input(self.input_shape, input)
+        result_shape = self._result_shape  # A bad annotation fails the task before any effect.
+        if self._input_shape and (self._needs_input or input is not None):
+            input = await values.input(self._input_shape, input)
         return values.dump(await self._call(ctx, input), "the task's result", result_shape)
 
     def _call(self, ctx: Context, input: Any) -> Coroutine[Any, Any, Any]:

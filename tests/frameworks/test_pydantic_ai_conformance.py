@@ -74,7 +74,7 @@ class TestConformance(DurableEngineSuite):
         engine, run = Engine(dsn), AgentTurns.run
 
         async def run_and_fail(self, turn):
-            turn.attempt = turn.began  # As after a crash.
+            turn.attempt_seq = turn.first_seq  # As after a crash.
             try:
                 engine.outputs.append(await run(self, turn))
             except Exception as error:

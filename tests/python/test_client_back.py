@@ -96,7 +96,7 @@ def test_a_sandbox_retries_forks_and_calls(postgres):
         assert [event.type for event in log].count("TaskEnded") == 2
         assert log[seq - 1].data["on_behalf_of"] == "ann"
         assert box.result(box.fork("o", 2, "copy")) == "charge"
-        assert box.label("o", {"task_id": 1}, team="a") == {"task_id": 1, "team": "a"}
+        assert box.label("o", {"task_id": 1, "team": "a"}) == {"task_id": 1, "team": "a"}
 
         box.start(counter, 0, "c")
         assert [box.call("c", "add", n, dedupe_key=str(n)) for n in (1, 2, 3, 1, 2, 3)] == [1, 3, 6] * 2
@@ -107,7 +107,7 @@ def test_a_sandbox_retries_forks_and_calls(postgres):
         with connect(box.dsn) as db:
             db.execute("select noeta.prune('0 s')")
         assert [event.type for event in box.events("c", limit=2)] == ["TaskCreated", "TaskRestarted"]
-        assert box.call("c", "add", "close", dedupe_key="last", of=date) == date(2027, 1, 31)
+        assert box.call("c", "add", "close", dedupe_key="last", type=date) == date(2027, 1, 31)
         assert box.call("c", "add", "close", dedupe_key="last") == "2027-01-31"
         assert list(box.watch("c"))[-1].type == "TaskEnded"
 
@@ -147,7 +147,7 @@ def test_verbs_join_a_transaction_and_call_refuses_one_before_it_sends(client, d
         mine = Client(db)
         mine.fork("t", 2)
         mine.retry_many(kind="k")
-        mine.label("t", a=1)
+        mine.label("t", {"a": 1})
         with pytest.raises(NoetaError, match="inside your transaction"):
             mine.call("t", "add")
         assert (len(ready(mine)), mine.task("t").inbox_seq) == (2, 0)

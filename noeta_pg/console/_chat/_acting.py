@@ -167,7 +167,7 @@ def _is_repeat(chat: Chat, intent: Intent, draft: Draft, message: Message) -> Pl
 def _edit(visit: Visit, chat: Chat, message: Message, draft: Draft) -> Plan[Message]:
     if message.seq is None:
         raise HTTPException(409, "That message is still queued, so it cannot be edited yet.")
-    version = yield from _back.rewind(chat.task_id, message.seq, visit.user)
+    version = yield from _back.rewind(chat.task_id, message.seq, on_behalf_of=visit.user)
     # An id's first version is how a repeat of it is known.
     is_new = draft.id != message.id and not (yield Query(_USED, [chat.task_id, _key(draft.id)]))
     return (yield from _say(chat, draft, 0 if is_new else version))
@@ -187,7 +187,7 @@ def _regenerate(visit: Visit, chat: Chat, message: Message) -> Plan[Message]:
         replies = [step.seq for step in turn.steps if step.is_reply and (step.seq or 0) > (message.seq or 0)]
         if not (replies and replies[0]):
             return (yield from _edit(visit, chat, message, Draft(message.id, message.text, [*message.files])))
-        yield from _back.rewind(chat.task_id, replies[0], visit.user)
+        yield from _back.rewind(chat.task_id, replies[0], on_behalf_of=visit.user)
     yield from _back.retry(chat.task_id, on_behalf_of=visit.user)
     return message
 

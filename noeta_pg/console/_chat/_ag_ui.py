@@ -11,7 +11,7 @@ from noeta_pg._attachment import Attachment
 from noeta_pg.console._chat._acting import DISMISSED, Approval, Draft, Intent
 from noeta_pg.console._chat._files import from_base64, from_url, url_of
 from noeta_pg.console._chat._reading import Update
-from noeta_pg.console._chat._shapes import RunMessage, RunPost, RunProps
+from noeta_pg.console._chat._shapes import AgUiMessage, AgUiPost, AgUiProps
 from noeta_pg.console._chat._turns import Call, Message, Notice, Reference, Request, Turn
 from noeta_pg.errors import InvalidArgument
 
@@ -19,8 +19,8 @@ _Events = Iterator[ag.BaseEvent]
 _MEDIA: dict[str, Any] = {"image": ag.ImagePart, "audio": ag.AudioPart, "video": ag.VideoPart}
 
 
-def intent(post: RunPost, key: str | None) -> Intent:
-    props = post.forwarded_props or RunProps.model_validate({})
+def intent(post: AgUiPost, key: str | None) -> Intent:
+    props = post.forwarded_props or AgUiProps.model_validate({})
     answers = {
         each.interrupt_id: each.payload if each.status == "resolved" else DISMISSED for each in post.resume or ()
     }
@@ -30,7 +30,7 @@ def intent(post: RunPost, key: str | None) -> Intent:
     return Intent(draft, props.edit, props.regenerate, answers, key=key or post.run_id)
 
 
-def _draft(message: RunMessage) -> Draft:
+def _draft(message: AgUiMessage) -> Draft:
     try:
         content = ag.UserMessage(id=message.id, content=message.content).content
     except ValidationError:
@@ -49,7 +49,7 @@ def _file(part: ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPart) ->
 
 
 class Encoder:
-    def __init__(self, path: str, post: RunPost) -> None:
+    def __init__(self, path: str, post: AgUiPost) -> None:
         self.headers: dict[str, str] = {}
         self._path = path
         self._run: dict[str, Any] = {"thread_id": post.thread_id, "run_id": post.run_id}

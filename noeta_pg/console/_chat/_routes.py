@@ -15,7 +15,7 @@ from sse_starlette import EventSourceResponse
 from noeta_pg.console import _attachments
 from noeta_pg.console._chat import _acting, _ui_messages
 from noeta_pg.console._chat._reading import Chat, Update, follow
-from noeta_pg.console._chat._shapes import ChatMessage, ChatPost, ChatStop, RunPost
+from noeta_pg.console._chat._shapes import AgUiPost, ChatMessage, ChatPost, ChatStop
 from noeta_pg.console._chat._turns import Message, Turn
 from noeta_pg.console._chat._visit import Visit, Visiting
 from noeta_pg.console._paths import TaskId
@@ -113,7 +113,7 @@ async def chat_file(visit: Visited, id: str, name: _attachments.Name = None) -> 
 
 
 @router.post("/ag-ui/{kind}", responses=_STREAM, **_STREAMING)
-async def ag_ui(visitor: Visiting, body: RunPost, idempotency_key: Key = None) -> Response:
+async def ag_ui(visitor: Visiting, body: AgUiPost, idempotency_key: Key = None) -> Response:
     """One run of AG-UI. With nothing new in it, it sends the history, and follows the turn that is open."""
     from noeta_pg.console._chat import _ag_ui
 

@@ -34,28 +34,28 @@ class ChatStop(_Shape):
     message_id: str | None = Field(None, description="The user's message whose turn is to stop.")
 
 
-class RunMessage(_Shape):
+class AgUiMessage(_Shape):
     id: _Echoed
     role: str
     content: Any = None
 
 
-class RunResume(_Shape):
+class AgUiResume(_Shape):
     interrupt_id: str
     status: Literal["resolved", "cancelled"]
     payload: Any = None
 
 
-class RunProps(_Shape):
+class AgUiProps(_Shape):
     edit: str | None = Field(None, description="The id of the message that the last one replaces.")
     regenerate: StrictBool = Field(False, description="Have the last message answered again.")
 
 
-class RunPost(_Shape):
+class AgUiPost(_Shape):
     """AG-UI's RunAgentInput."""
 
     thread_id: str = Field(description="The task's id.")
     run_id: _Echoed
-    messages: list[RunMessage] = []
-    resume: list[RunResume] | None = None
-    forwarded_props: RunProps | None = None
+    messages: list[AgUiMessage] = []
+    resume: list[AgUiResume] | None = None
+    forwarded_props: AgUiProps | None = None

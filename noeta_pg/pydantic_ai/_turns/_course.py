@@ -80,7 +80,7 @@ class Course(AbstractCapability[Any]):
         """This step is around the model's own, so that the live text lasts until the hooks are done with the reply."""
         key, place, outside = here().key("reply"), here(), copy_context()
         made: list[ModelResponse] = []
-        has_run, place.replied_in = False, self._ledger.turn.attempt
+        has_run, place.replied_in = False, self._ledger.turn.attempt_seq
 
         async def work(conversation: Conversation) -> Json:
             nonlocal has_run
@@ -93,7 +93,7 @@ class Course(AbstractCapability[Any]):
             _make_ids_unique(made[0], ctx.messages)
             if self._transcript:
                 self._transcript.add_reply(conversation, made[0])
-            return {"messages": await self._files.dump(made), "attempt": self._ledger.turn.attempt}
+            return {"messages": await self._files.dump(made), "attempt": self._ledger.turn.attempt_seq}
 
         async def again() -> None:
             with place.as_past():

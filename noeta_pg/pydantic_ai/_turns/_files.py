@@ -24,7 +24,7 @@ class Files:
 
     async def read(self, id: str) -> bytes:
         if id not in self._known:
-            self._known[id] = await self._turn.read({"id": id})
+            self._known[id] = await self._turn.attachment(id)
         return self._known[id]
 
     async def attach(self, data: bytes, media_type: str) -> Json | None:

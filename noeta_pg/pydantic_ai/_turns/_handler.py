@@ -24,12 +24,18 @@ from noeta_pg.turns import StepThreads, Turn, TurnHandler
 
 class AgentTurns(TurnHandler):
     def __init__(
-        self, agent: AbstractAgent[Any, Any], options: Options, usage_limits: UsageLimits | None, **settings: Any
+        self,
+        agent: AbstractAgent[Any, Any],
+        options: Options,
+        usage_limits: UsageLimits | None,
+        finds_secrets: bool,
+        **settings: Any,
     ) -> None:
         super().__init__(options.kind, **settings)
         self._agent = agent
         self._options = options
         self._usage_limits = usage_limits
+        self._finds_secrets = finds_secrets
         _nested.install()
 
     async def run(self, turn: Turn) -> Any:
@@ -68,7 +74,7 @@ class AgentTurns(TurnHandler):
     async def _news(self, ledger: Ledger) -> tuple[Any, list[ModelMessage]]:
         """Return the prompt, and the messages that come between the remembered history and that."""
         turn = ledger.turn
-        withheld = {seq for seq in turn.memory.get("withheld", ()) if seq < turn.began}
+        withheld = {seq for seq in turn.memory.get("withheld", ()) if seq < turn.first_seq}
         last = ledger.note("last message", turn.messages[-1]["seq"])
         entries = [entry for entry in turn.messages if entry["seq"] <= last and entry["seq"] not in withheld]
         for entry in entries:
@@ -89,7 +95,7 @@ def _is_a_providers(error: Exception) -> bool:
 
 async def _withhold_messages(turn: Turn) -> None:
     """The agent's own code has kept them from the model, as a guardrail does. A later turn must not bring them."""
-    seqs = {entry["seq"] for entry in turn.messages if entry["role"] == "user" and entry["seq"] >= turn.began}
+    seqs = {entry["seq"] for entry in turn.messages if entry["role"] == "user" and entry["seq"] >= turn.first_seq}
     turn.memory["withheld"] = sorted(seqs.union(turn.memory.get("withheld", ())))
     await turn.commit()
 

@@ -20,7 +20,7 @@ class Ledger:
         self.turn = turn
         self.files = Files(turn)
         #: A chat's retry goes on from the transcript. Any other has the records, and so runs a failed tool again.
-        self.origin = turn.attempt if turn.chat else turn.began
+        self.origin = turn.attempt_seq if turn.chat else turn.first_seq
         self._prefix = f"{_NOTE}{self.origin} "
         self._outcomes: dict[str, tuple[Any, Exception | None]] = {}
         self.forget(but=self._prefix)

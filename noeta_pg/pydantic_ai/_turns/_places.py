@@ -114,13 +114,15 @@ class Place:
         answer: Json | None = ledger.recall(of_answer)
         if self.is_past:
             return answer or {"decision": "deny", "data": None, "value": None}
-        if answer and answer["attempt"] != ledger.turn.attempt:  # Its call has another id by now.
+        if answer and answer["attempt"] != ledger.turn.attempt_seq:  # Its call has another id by now.
             return answer
 
         detail = ledger.note(key, detail) | ({"call_id": self.call_id} if self.call_id else {})
         [given] = (await ledger.turn.ask({f"{ledger.origin}{key}": detail}, always="changed" not in detail)).values()
         answer = {"decision": "allow" if given.allowed else "deny", "data": given.data, "value": given.value}
-        return dict(ledger.note(of_answer, answer | {"attempt": ledger.turn.attempt, "is_standing": given.standing}))
+        return dict(
+            ledger.note(of_answer, answer | {"attempt": ledger.turn.attempt_seq, "is_standing": given.standing})
+        )
 
 
 def here() -> Place:

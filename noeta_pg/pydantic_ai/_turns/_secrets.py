@@ -13,7 +13,7 @@ def note_calls(ledger: Ledger, recorded: Any) -> None:
     for part in recorded.get("response", recorded)["parts"]:
         if part["part_kind"] == "tool-call":
             key = _key(part["tool_name"], part["args"])
-            if (masked := ledger.turn.scrub(key)) != key:
+            if (masked := ledger.turn.redact(key)) != key:
                 ledger.note(masked, True)
 
 

@@ -22,7 +22,7 @@ _OUTCOMES = {"success": "ok", "denied": "denied", "interrupted": "interrupted"}
 class Transcript:
     def __init__(self, ledger: Ledger) -> None:
         self._replies = 0
-        self._last_added_in = ledger.turn.attempt
+        self._last_added_in = ledger.turn.attempt_seq
         self._ledger = ledger
         self._turn = ledger.turn
         self._live: Conversation | None = None
@@ -63,8 +63,8 @@ class Transcript:
         for part, call in zip(reply.tool_calls, self._calls(reply, self._replies), strict=True):
             place.call(part.tool_call_id).call_id = call["call_id"]
             again += [] if place.call(part.tool_call_id).is_past else [call]
-        key = f"{place.path} shown in {self._turn.attempt}"
-        if again and self._last_added_in != self._turn.attempt and not self._ledger.has(key):
+        key = f"{place.path} shown in {self._turn.attempt_seq}"
+        if again and self._last_added_in != self._turn.attempt_seq and not self._ledger.has(key):
             self._ledger.note(key, True)
             self._turn.conversation.add_reply(calls=again)
 
@@ -87,7 +87,7 @@ class Transcript:
         """The ids are ours, since some providers use the same in every reply."""
         return [
             {
-                "call_id": f"call_{self._turn.attempt}_{nth}_{number}",
+                "call_id": f"call_{self._turn.attempt_seq}_{nth}_{number}",
                 "name": call.tool_name or "?",
                 "arguments": call.args if isinstance(call.args, str) and call.args else call.args_as_json_str(),
             }

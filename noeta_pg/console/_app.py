@@ -17,6 +17,7 @@ from noeta_pg.console import (
     _conversation,
     _erasing,
     _errors,
+    _lists,
     _pages,
     _reading,
     _schedules,
@@ -63,6 +64,7 @@ def create_app(
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     app.include_router(_conversation.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
+    app.include_router(_lists.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default
 
     async def unrouted(scope: Scope, receive: Receive, send: Send) -> None:

@@ -62,16 +62,6 @@ select json_build_object(
 )::text from (values (%s, %s::timestamptz)) card (id, since)
 """
 
-_QUEUES = as_list("select queue, ready, running, waiting from noeta.queues order by ready desc, queue limit 12")
-_MINUTES = as_list("""
-select minute, coalesce(started, 0) as started, coalesce(ended, 0) as ended
-from generate_series(date_trunc('minute', now()) - interval '59 min', now(), '1 min') minute left join (
-  select date_trunc('minute', at) as minute,
-    count(*) filter (where type = 'TaskCreated') as started, count(*) filter (where type = 'TaskEnded') as ended
-  from noeta.events where type in ('TaskCreated', 'TaskEnded') and at >= now() - interval '1 hour' group by 1
-) counted using (minute) order by minute
-""")
-
 # The way up to the root, and the first children of each task on it. Wider or deeper parts are a click away.
 _FAMILY = as_list(f"""
 with recursive line as (
@@ -159,12 +149,6 @@ async def fate(console: Console, task_id: str, since: datetime, request_id: str 
     if request_id is None:
         return JsonText(await console.store.value(_STOP_FATE, *card))
     return JsonText(await console.store.value(_REQUEST_FATE, *card, text("request_id", request_id)))
-
-
-@router.get("/charts")
-async def charts(console: Console) -> JsonText:
-    query = f"select json_build_object('queues', {_QUEUES}, 'minutes', {_MINUTES}, 'now', now())::text"
-    return JsonText(await console.store.recent_value(query))
 
 
 @router.get("/task")

@@ -37,7 +37,7 @@ class _Shared:
 class Store(AsyncClient):
     def __init__(self, dsn: str | None, listen_dsn: str | None) -> None:
         super().__init__(dsn, listen_dsn=listen_dsn)
-        self._shared = PerLoop(lambda: OrderedDict[tuple[str | None, str], _Shared]())
+        self._shared = PerLoop(lambda: OrderedDict[tuple[object, ...], _Shared]())
 
     async def read(self, plan: Plan[T]) -> T:
         # A viewer who leaves cancels their stream, and to cancel a query midway would cost the connection.
@@ -55,11 +55,11 @@ class Store(AsyncClient):
     async def value(self, query: str, *arguments: object) -> str:
         return await self.read(_value(query, arguments))
 
-    async def recent_value(self, query: str) -> str:
+    async def recent_value(self, query: str, *arguments: object) -> str:
         """For a query that reads every task: it gets a twentieth of one connection's time, however many ask."""
-        async with (shared := self._share(query)).lock:
+        async with (shared := self._share(query, *arguments)).lock:
             if time.monotonic() > shared.began + max(1, 20 * shared.took):
-                await self._read_into(shared, query)
+                await self._read_into(shared, query, *arguments)
             return shared.value
 
     async def fresh_value(self, query: str) -> str:
@@ -72,17 +72,17 @@ class Store(AsyncClient):
                 await self._read_into(shared, query)
             return shared.value
 
-    def _share(self, query: str) -> _Shared:
+    def _share(self, query: str, *arguments: object) -> _Shared:
         """Only viewers of one tenant share a value. Those of the tenants that asked last are kept."""
-        values, key = self._shared(), (self._tenant, query)
+        values, key = self._shared(), (self._tenant, query, *arguments)
         values[key] = shared = values.pop(key, None) or _Shared()
         if len(values) > _MAX_SHARED:
             values.popitem(last=False)
         return shared
 
-    async def _read_into(self, shared: _Shared, query: str) -> None:
+    async def _read_into(self, shared: _Shared, query: str, *arguments: object) -> None:
         began = time.monotonic()
-        shared.value = await self.value(query)
+        shared.value = await self.value(query, *arguments)
         shared.began, shared.took = began, time.monotonic() - began
 
     async def changes(

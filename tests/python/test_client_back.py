@@ -10,9 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from noeta_pg import App, AsyncClient, Client, InvalidArgument, NoetaError, TaskEnded, TaskFailed, WaitTimeout, Worker
+from noeta_pg._moments import past_moment
 from noeta_pg.cli import main
 from noeta_pg.cli._conversation import _Sitting
-from noeta_pg.cli._filters import past_moment
 from noeta_pg.client import _back, _filters
 from noeta_pg.console import _shapes, create_app
 from noeta_pg.testing import Sandbox

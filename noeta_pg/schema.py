@@ -58,6 +58,12 @@ def install(target: str | psycopg.Connection[Any]) -> list[str]:
         target = cleaned(target)
         with psycopg.connect(target, **options(target)) as conn:
             return install(conn)
+    if not isinstance(target, psycopg.Connection):
+        raise TypeError(
+            f"install needs a DSN or a psycopg 3 Connection, not {type(target).__module__}.{type(target).__name__}. "
+            "SQLAlchemy's connection has one as `.connection.driver_connection`, and Django's as `.connection`. "
+            "With another driver, or an async one, pass the database's URL as a string."
+        )
 
     _require_utf8(target)
     try:

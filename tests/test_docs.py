@@ -6,104 +6,65 @@ has the schema.
 python  They make one script. If it defines `test_` functions, pytest runs it.
 sql     They make one psql session, which must meet no error. A `text` block straight after one is its output, which
         must match but for spacing, and is shown without "(1 row)" and command tags.
-sh      Only those after the line `<!-- run -->`. The README's get no NOETA_DSN, and so use the embedded server.
-        A command may end in `&`. Between blocks, as a reader would, the test lets workers finish what they can.
-        The README's chat, marked `<!-- run in a terminal -->`, has a test of its own.
+sh      Only those after the line `<!-- run -->`. They share one shell, and a command may end in `&`. Between blocks,
+        as a reader would, the test lets workers finish what they can. A `text` block straight after one has lines of
+        its output, in order, where "…" stands for any text.
 
 The line `<!-- not run -->` before a block leaves it out; use it rarely. `<!-- file: NAME -->` also saves the block
-under that name, for the other blocks to use.
+under that name, for the other blocks to use. `<!-- edit: NAME -->` applies a diff to that file, and
+`<!-- part of: WHAT -->` marks a fragment, which the page's own test puts in its place.
+
+The README, the tutorial and the guides to production and to migrations have tests of their own.
 """
 
+import json
 import os
 import re
-import signal
+import shlex
+import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+import httpx2
 import pexpect
 import pytest
-from markdown_it import MarkdownIt
+from psycopg.conninfo import make_conninfo
 
+from noeta_pg import Client
 from noeta_pg.embedded._server import Server
-from tests.support import connect, psql, until
+from tests.support import as_superuser, connect, psql
+from tests.support.pages import (
+    DOCS,
+    PATIENCE_SECONDS,
+    ROOT,
+    blocks,
+    examples,
+    parse,
+    run_shell,
+    save_files,
+    search_path,
+)
+from tests.support.processes import NOETA_PG, WorkerProcess
 
-ROOT = Path(__file__).parent.parent
-README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
-SIGNATURES_ONLY = ROOT / "docs" / "sql-reference.md"
-PATIENCE_SECONDS = 90
-
-
-class Block(NamedTuple):
-    language: str
-    code: str
-    mark: str
-    output: str | None
-
-
-def parse(page):
-    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
-
-
-def blocks(page):
-    tokens = parse(page)
-    for before, token, after in zip([None, *tokens], tokens, [*tokens[1:], None], strict=False):
-        if token.type == "fence":
-            mark = before and re.fullmatch(r"<!-- (.*) -->\s*", before.content)
-            shown = after and after.type == "fence" and after.info == "text"
-            yield Block(token.info, token.content, mark[1] if mark else "", after.content if shown else None)
+README, INDEX, TUTORIAL, PRODUCTION = (
+    ROOT / "README.md",
+    DOCS / "README.md",
+    DOCS / "tutorial.md",
+    DOCS / "production.md",
+)
+MIGRATIONS = DOCS / "alembic-django.md"  # tests/upgrades/test_migration_tools.py runs it.
+EXAMPLE = ROOT / "examples" / "assistant"
+PAGES = [README, *sorted(DOCS.glob("*.md"))]
 
 
-def examples(page, language):
-    found = [block for block in blocks(page) if block.language == language and block.mark != "not run"]
-    return [block for block in found if language != "sh" or block.mark == "run"]
+def named(page):
+    return str(page.relative_to(ROOT))
 
 
-def pages_with(language, but=None):
-    pages = [page for page in PAGES if page != but and examples(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
-
-
-def save_files(page, folder):
-    for block in blocks(page):
-        if block.mark.startswith("file: "):
-            (folder / block.mark.removeprefix("file: ")).write_text(block.code, encoding="utf-8")
-
-
-def search_path(postgres):
-    return os.pathsep.join([str(Path(sys.executable).parent), str(postgres.bin), os.environ["PATH"]])
-
-
-def run_shell(page, folder, postgres, find_dsn, **variables):
-    """Run a page's shell blocks, and return what they printed."""
-    save_files(page, folder)
-    log = folder / "shell.log"
-    with log.open("ab") as output, ExitStack() as shells:
-        for block in examples(page, "sh"):
-            shell = subprocess.Popen(
-                ["bash", "-e", "-o", "pipefail", "-c", block.code],
-                cwd=folder,
-                env={**os.environ, "PATH": search_path(postgres), **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-            shells.callback(end_group, shell)
-            assert shell.wait(PATIENCE_SECONDS) == 0, f"{block.code}\n{log.read_text()}"
-            with connect(find_dsn()) as db:
-                until(lambda: not db.execute("select from noeta.tasks where status in ('ready', 'running')").rowcount)
-    return log.read_text()
-
-
-def end_group(shell):
-    with suppress(ProcessLookupError):
-        os.killpg(shell.pid, signal.SIGKILL)
-    shell.wait()
+def pages_with(language, but=()):
+    pages = [page for page in PAGES if page not in but and examples(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=named)
 
 
 def cells(output):
@@ -122,7 +83,7 @@ def links(page):
     return [child.attrs.get("href") or child.attrs["src"] for child in inline if child.type in ("link_open", "image")]
 
 
-@pages_with("python")
+@pages_with("python", but=[TUTORIAL])
 def test_python_examples_run(page, dsn, tmp_path):
     save_files(page, tmp_path)
     code = "\n\n".join(block.code for block in examples(page, "python"))
@@ -139,7 +100,7 @@ def test_python_examples_run(page, dsn, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pages_with("sql", but=SIGNATURES_ONLY)
+@pages_with("sql", but=[DOCS / "sql-reference.md"])
 def test_sql_examples_print_what_is_shown(page, postgres, dsn):
     found = examples(page, "sql")
     script = "".join(f"{block.code}\\echo END OF BLOCK\n" for block in found)
@@ -149,7 +110,7 @@ def test_sql_examples_print_what_is_shown(page, postgres, dsn):
             assert cells(output) == cells(block.output), block.code
 
 
-@pages_with("sh", but=README)
+@pages_with("sh", but=[README, TUTORIAL, PRODUCTION, MIGRATIONS])
 def test_shell_examples_run(page, postgres, dsn, tmp_path):
     run_shell(page, tmp_path, postgres, lambda: dsn, NOETA_DSN=dsn)
 
@@ -189,7 +150,53 @@ def test_the_quick_start_agent_outlives_its_terminal(postgres, tmp_path):
         server.stop("immediate")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.timeout(300)
+def test_the_tutorial_shows_what_a_reader_sees_and_ends_with_the_example_application(postgres, tmp_path):
+    """tests/system/test_assistant.py goes on from there, in a browser."""
+
+    def files(folder):
+        made = {".noeta", "__pycache__", "node_modules", "dist", "package-lock.json", "README.md"}
+        paths = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
+        return {str(path): (folder / path).read_text() for path in paths if made.isdisjoint(path.parts)}
+
+    server = Server(tmp_path / ".noeta")
+    try:
+        run_shell(TUTORIAL, tmp_path, postgres, lambda: server.dsn, NOETA=str(ROOT), ASSISTANT_MODEL="")
+    finally:
+        server.stop("immediate")
+    assert files(tmp_path) == files(EXAMPLE)
+    for block in blocks(TUTORIAL):
+        if block.mark.startswith("part of: "):
+            assert block.code in files(EXAMPLE)[block.mark.removeprefix("part of: ")]
+
+
+def test_the_production_guides_roles_and_commands_run_a_task_and_shut_down(postgres, empty_dsn, tmp_path):
+    run_shell(PRODUCTION, tmp_path, postgres, lambda: empty_dsn, NOETA_DSN=empty_dsn, ADMIN_DSN=as_superuser(empty_dsn))
+    web, serving, cron = (make_conninfo(empty_dsn, user=f"shop_{role}") for role in ("web", "worker", "cron"))
+    text = PRODUCTION.read_text(encoding="utf-8")
+    unit = shlex.split(re.search("ExecStart=(.*)", text)[1])
+    container = json.loads(re.search("command: (.*)", text)[1])
+
+    for _, *arguments in unit, container:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = str(free.getsockname()[1])
+        local = [re.sub("%i|8080", port, word).replace("0.0.0.0", "127.0.0.1") for word in arguments]
+        with (
+            WorkerProcess([NOETA_PG, *local, "--dsn", serving], tmp_path / "worker.log") as worker,
+            Client(web) as client,
+        ):
+            try:
+                client.result(client.start("order"), timeout=PATIENCE_SECONDS)
+                assert httpx2.get(f"http://127.0.0.1:{port}/health", trust_env=False).json()["ok"]
+            finally:
+                worker.terminate()
+        assert worker.returncode == 0, worker.output
+    with connect(cron) as db:
+        db.execute("select noeta.prune('0')")
+        assert db.execute("select from noeta.tasks").rowcount == 0
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", EXAMPLE / "README.md"], ids=named)
 def test_relative_links_resolve(page):
     def resolves(link):
         target = page.parent / unquote(link.path) if link.path else page
@@ -199,5 +206,5 @@ def test_relative_links_resolve(page):
     assert [link.geturl() for link in relative if not resolves(link)] == []
 
 
-def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(README))
+def test_the_index_lists_every_page():
+    assert {page.name for page in PAGES if page not in (README, INDEX)} <= set(links(INDEX))

@@ -39,7 +39,7 @@ def to_result(result: str) -> str:
 
 async def stream(messages: list[ModelMessage], info: AgentInfo) -> AsyncIterator[Any]:
     last: Any = messages[-1].parts[-1]
-    if not info.function_tools:  # The plugin Title asks for a conversation's name.
+    if "Reply with a title" in (info.instructions or ""):  # The plugin Title asks for a conversation's name.
         yield last.content[:40]
         return
     reply = to_message(last.content) if last.part_kind == "user-prompt" else to_result(str(last.content))

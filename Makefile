@@ -5,6 +5,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+BIOME := npx --yes @biomejs/biome@2.6.11 check --error-on-warnings
 SLOW := tests/system tests/model tests/end_to_end tests/upgrades tests/test_docs.py tests/python/test_embedded.py \
   tests/races/test_costs.py tests/python/test_http.py tests/python/test_hostile_values.py tests/agent/test_mcp.py \
   tests/agent/test_shell.py tests/workflow/test_random_programs.py tests/frameworks tests/ui tests/console
@@ -31,10 +32,11 @@ coverage: $(VENV)/.dev ## Measure the branch coverage of the PL/pgSQL (needs Deb
 chaos: $(VENV)/.dev ## Try to break it, and print what it survived (ARGS=--help)
 	@$(BIN)/python -m tests.chaos $(ARGS)
 
-lint: $(VENV)/.dev ## Check the Python and the SQL
+lint: $(VENV)/.dev ## Check the Python, the SQL and the console's JavaScript and CSS (needs Node)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIOME)
 	$(BIN)/sqlfluff lint --processes 0 sql
 	$(BIN)/python -m tools.plpgsql_check
 
@@ -43,7 +45,7 @@ format: $(VENV)/.dev ## Format the Python
 	$(BIN)/ruff format
 
 tidy-console: ## Format and lint the console's JavaScript and CSS (needs Node)
-	npx --yes @biomejs/biome@2.6.11 check --write --error-on-warnings
+	$(BIOME) --write
 
 bench: $(VENV)/.dev ## Run the benchmarks (ARGS=--help lists them)
 	$(BIN)/python -m bench $(ARGS)

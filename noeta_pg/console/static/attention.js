@@ -3,10 +3,11 @@
 // A card that has been settled keeps its place and size, and new ones go below. Otherwise another request's Allow could
 // slide under the pointer just as someone clicks.
 
-import { fill, h } from "./dom.js";
+import { focus, h } from "./dom.js";
 import { badge, brief, nameOf, senderOf, taskHref, when } from "./format.js";
 import { approvalForm, questionForm, stoppedForm } from "./forms.js";
-import { get, name, send, session } from "./server.js";
+import { get, session, taskPath } from "./server.js";
+import { attempt, write } from "./writing.js";
 
 const FORMS = { approval: approvalForm, question: questionForm, stopped: stoppedForm };
 
@@ -14,40 +15,44 @@ const FORMS = { approval: approvalForm, question: questionForm, stopped: stopped
 const MOST_CARDS = 250;
 
 export function attention(tree) {
-  const list = h("div.cards");
-  const more = h("p.muted.more", { hidden: true });
-  const clear = h("button.clear", { hidden: true, onclick: clearSettled }, "Clear what is settled");
   const cards = new Map();
+  let total = 0;
 
   function clearSettled() {
-    for (const settled of list.querySelectorAll(".settled")) settled.remove();
-    clear.hidden = true;
+    for (const [key, each] of cards) if (each.isSettled()) cards.delete(key);
   }
 
   /** Resolves to how many are open. */
   async function refresh() {
-    const { requests, stopped, total } = await get("ui/attention", { tree });
-    const listed = new Map([...requests, ...stopped].map((subject) => [keyOf(subject), subject]));
+    const found = await get("ui/attention", { tree });
+    const listed = new Map([...found.requests, ...found.stopped].map((subject) => [keyOf(subject), subject]));
 
     for (const [key, subject] of listed) {
-      if (cards.has(key) || list.childElementCount >= MOST_CARDS) continue;
+      if (cards.has(key) || cards.size >= MOST_CARDS) continue;
       const whole = subject.is_large ? await withDetail(subject) : subject;
-      if (!whole) continue;
-      cards.set(key, card(whole));
-      list.append(cards.get(key).node);
+      if (whole) cards.set(key, card(whole));
     }
     // One that is missing may only have been pushed off the list by an older one.
-    const missing = [...cards].filter(([key]) => !listed.has(key));
-    await Promise.all(missing.map(async ([key, each]) => (await each.check()) && cards.delete(key)));
-
-    const unseen = total - list.querySelectorAll(".card:not(.settled)").length;
-    more.hidden = unseen <= 0;
-    more.textContent = `${unseen.toLocaleString()} more will appear as these are settled and cleared.`;
-    clear.hidden = !list.querySelector(".settled");
+    await Promise.all([...cards].map(([key, each]) => listed.has(key) || each.check()));
+    total = found.total;
     return total;
   }
 
-  return { node: h("div", list, more, clear), refresh };
+  function view() {
+    const open = [...cards.values()].filter((each) => !each.isSettled()).length;
+    return h(
+      "div",
+      h(
+        "div.cards",
+        [...cards.values()].map((each) => each.view()),
+      ),
+      total > open &&
+        h("p.muted.more", `${(total - open).toLocaleString()} more will appear as these are settled and cleared.`),
+      open < cards.size && h("button.clear", { onclick: clearSettled }, "Clear what is settled"),
+    );
+  }
+
+  return { refresh, view };
 }
 
 function keyOf({ task_id, request_id, since }) {
@@ -60,64 +65,73 @@ async function withDetail(subject) {
   return found && { ...subject, detail: found.detail };
 }
 
+let made = 0;
+
 function card(subject) {
   const { task_id, request_id, since } = subject;
   const kind = request_id ? subject.kind : "stopped";
-  const outcome = h("p.outcome", { role: "status", tabindex: -1 });
-  const problem = h("p.problem", { role: "alert", tabindex: -1 });
-  const complain = (message) => fill(problem, message);
+  const id = `card-${made++}`;
+  const acting = attempt();
   const fate = () => get("ui/fate", { task_id, request_id, since });
-  let settled = false;
-  let acting = false;
+  let closed = null;
   let result = null; // "won" or "late", once that is known.
 
-  async function act(verb, body) {
-    const hadFocus = node.contains(document.activeElement);
-    const answering = verb === "answer" && { request_id, on_behalf_of: name.get() || null };
-    acting = controls.disabled = true;
-    let won = false;
-    try {
-      // The card may be stale, and a choice about one stop or request must not settle the task's next.
-      won = (await fate()).open && (await send(task_id, verb, { ...body, ...answering })).won !== false;
-      result ??= won ? "won" : "late";
-      await readFate();
-    } catch (error) {
-      if (error.status === 409 || error.status === 422) await readFate("late").catch(() => {});
-      if (!settled) complain(error.message);
-    }
-    acting = false;
-    controls.disabled = settled;
-    if (hadFocus) (settled ? outcome : problem).focus({ preventScroll: true });
-    return won;
+  async function act(verb, read) {
+    await acting.run(async () => {
+      const body = { ...read(), ...(verb === "answer" && { request_id }) };
+      try {
+        // The card may be stale, and a choice about one stop or request must not settle the task's next.
+        const won = (await fate()).open && (await write(taskPath(task_id, verb), body)).won !== false;
+        result = won ? "won" : "late";
+        await readFate();
+      } catch (error) {
+        if (error.status === 409 || error.status === 422) await readFate("late").catch(() => {});
+        if (!closed) throw error;
+      }
+    });
+    if (closed) focus(`#${id} .outcome`, { preventScroll: true });
   }
 
   async function readFate(ifClosed = null) {
-    const { open, delivered } = await fate();
-    if (open || settled) return;
+    const found = await fate();
+    if (found.open || closed) return;
     result ??= ifClosed;
-    settled = controls.disabled = true;
-    node.classList.add("settled");
-    fill(outcome, result === "late" && h("strong", "Too late. "), describe(delivered, result === "won"));
+    closed = found;
   }
 
-  /** Resolves to whether it is settled. While an answer is in flight, only its reply can say who was first. */
+  /** While an answer is in flight, only its reply can say who was first. */
   async function check() {
-    if (!settled && !acting) await readFate();
-    return settled;
+    if (!closed && !acting.busy) await readFate();
   }
 
-  const form = FORMS[kind](subject, act, complain);
-  const footer = h("div.footer", h("div.actions", form.buttons), outcome);
-  const controls = h("fieldset", { disabled: session.read_only }, form.fields, footer);
-  const header = h(
-    "header",
-    badge(kind),
-    h("a", { href: taskHref(task_id) }, request_id ? brief(subject.task_name, 120) : nameOf(subject)),
-    h("code.muted", brief(task_id, 40)),
-    h("span.muted.push", when(since), subject.until && [" · expires ", when(subject.until)]),
-  );
-  const node = h("article.card", header, form.subject, controls, problem);
-  return { node, check };
+  function view() {
+    const form = FORMS[kind](subject, act, keyOf(subject));
+    const outcome = closed && [
+      result === "late" && h("strong", "Too late. "),
+      describe(closed.delivered, result === "won"),
+    ];
+    const footer = h(
+      "div.footer",
+      h("div.actions", form.buttons),
+      h("p.outcome", { role: "status", tabindex: -1 }, outcome),
+    );
+    return h(
+      "article.card",
+      { id, key: id, class: closed && "settled" },
+      h(
+        "header",
+        badge(kind),
+        h("a", { href: taskHref(task_id) }, request_id ? brief(subject.task_name, 120) : nameOf(subject)),
+        h("code.muted", brief(task_id, 40)),
+        h("span.muted.push", when(since), subject.until && [" · expires ", when(subject.until)]),
+      ),
+      form.subject,
+      h("fieldset", { disabled: session.read_only || Boolean(closed) }, form.fields, footer),
+      acting.view(),
+    );
+  }
+
+  return { view, check, isSettled: () => Boolean(closed) };
 }
 
 function describe(delivered, mine) {

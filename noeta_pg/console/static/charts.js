@@ -1,20 +1,19 @@
 // Queue depth and throughput.
 
-import { h, redraw } from "./dom.js";
+import { h } from "./dom.js";
 import { brief } from "./format.js";
 import { get } from "./server.js";
 
 export function charts() {
-  const depth = h("section.card");
-  const rate = h("section.card");
+  let figures = null;
 
   async function refresh() {
-    const { queues, minutes } = await get("ui/charts");
-    redraw(depth, queues, drawDepth);
-    redraw(rate, minutes, drawRate);
+    figures = await get("ui/charts");
   }
 
-  return { node: h("div.charts", depth, rate), refresh };
+  const view = () =>
+    h("div.charts", h("section.card", drawDepth(figures.queues)), h("section.card", drawRate(figures.minutes)));
+  return { refresh, view };
 }
 
 export function legend(...entries) {

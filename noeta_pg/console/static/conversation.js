@@ -1,85 +1,77 @@
 // A task's conversation, and the box to add to it.
 
-import { fill, h } from "./dom.js";
+import { h } from "./dom.js";
 import { badge, block, brief, clock, prose, text } from "./format.js";
-import { get, newKey, send, session, taskPath } from "./server.js";
+import { bound, fold, remembered, scroller } from "./memory.js";
+import { get, newKey, session, taskPath } from "./server.js";
+import { attempt, write } from "./writing.js";
 
 const ORIGINS = { person: "Message", task: "From a task", timer: "Timer", system: "System" };
 
 export function conversation(taskId) {
-  const said = h("div", { role: "log" });
-  const live = h("div.entry.assistant.live", { hidden: true });
-  const queued = h("div");
-  const nothing = h("p.muted.nothing", "Nothing has been said yet.");
-  const scroller = h(
-    "div.conversation",
-    { tabindex: 0, "aria-label": "The conversation" },
-    nothing,
-    said,
-    live,
-    queued,
-  );
   const box = composer(taskId, showSent);
   const unheard = new Map();
+  let entries = [];
+  let live = "";
   let seq = 0;
   let heard = 0;
   let chat = false;
-  let pinned = true;
 
   function showSent(inboxSeq, message) {
-    if (inboxSeq <= heard || unheard.has(inboxSeq)) return;
-    unheard.set(inboxSeq, queued.appendChild(pending(message)));
+    if (inboxSeq > heard) unheard.set(inboxSeq, message);
   }
-
-  function forget(beforeSeq) {
-    while (Number(said.lastChild?.dataset.seq) >= beforeSeq) said.lastChild.remove();
-    unheard.clear();
-    fill(queued);
-  }
-
-  // It follows the end, until the reader scrolls up.
-  scroller.onscroll = () => {
-    pinned = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-  };
-  const sizes = new ResizeObserver(() => pinned && scroller.scrollTo(0, scroller.scrollHeight));
-  for (const part of [said, live, queued]) sizes.observe(part);
 
   async function refresh({ task }) {
     const update = await get(taskPath(taskId, "transcript"), { after_seq: seq, pending: true });
     for (const entry of update.entries) {
       seq = entry.seq;
-      if (entry.role === "rewind") forget(entry.data.before_seq);
-      for (const node of [draw(entry)].flat().filter(Boolean)) said.appendChild(node).dataset.seq = seq;
+      if (entry.role === "rewind") {
+        entries = entries.filter((each) => each.seq < entry.data.before_seq);
+        unheard.clear();
+      }
+      entries.push(entry);
       chat ||= entry.role === "user";
       if (entry.role === "user" && entry.data.inbox_seq) {
         heard = Math.max(heard, entry.data.inbox_seq);
-        unheard.get(entry.data.inbox_seq)?.remove();
+        unheard.delete(entry.data.inbox_seq);
       }
     }
-    for (const message of update.pending.queued) {
-      if (message.inbox_seq) showSent(message.inbox_seq, message.text);
-    }
+    for (const message of update.pending.queued) showSent(message.inbox_seq, message.text);
     chat ||= task.arms.some(({ on }) => on === "input");
-    // Only an agent logs what it has read. For any other task, a message is done with once it is taken.
-    if (!said.querySelector(".user")) {
-      for (const [inboxSeq, node] of unheard) node.classList.toggle("read", inboxSeq <= task.inbox_read_seq);
-    }
-    live.hidden = !update.live;
-    fill(live, h("p", text(update.live)));
-    nothing.hidden = Boolean(said.hasChildNodes() || update.live || unheard.size);
-    box.hidden = task.status === "ended" || task.cancelled || session.read_only;
+    live = update.live;
   }
 
-  return { node: h("div", scroller, box), refresh, isChat: () => chat };
+  function view({ task }) {
+    // Only an agent logs what it has read. For any other task, a message is done with once it is taken.
+    const isAgent = entries.some(({ role }) => role === "user");
+    const pending = ([inboxSeq, message]) => {
+      const attributes = { key: inboxSeq, class: !isAgent && inboxSeq <= task.inbox_read_seq && "read" };
+      return h("div.entry.user.pending", attributes, h("small.muted", "Sent"), prose("p", message));
+    };
+    return [
+      h(
+        "div.conversation",
+        { ...scroller(["conversation", taskId], { followsEnd: true }), tabindex: 0, "aria-label": "The conversation" },
+        !(entries.length || live || unheard.size) && h("p.muted.nothing", "Nothing has been said yet."),
+        h(
+          "div",
+          { role: "log" },
+          entries.map((entry) => h("div", { key: entry.seq }, draw(taskId, entry))),
+        ),
+        live !== "" && h("div.entry.assistant.live", h("p", text(live))),
+        [...unheard].map(pending),
+      ),
+      !(task.status === "ended" || task.cancelled || session.read_only) && box.view(),
+    ];
+  }
+
+  return { refresh, view, isChat: () => chat };
 }
 
-function pending(message) {
-  return h("div.entry.user.pending", h("small.muted", "Sent"), prose("p", message));
-}
-
-function draw({ role, text: said, data, at }) {
+function draw(taskId, { seq, role, text: said, data, at }) {
   const note = (words) => prose("p.entry.note.muted", words);
-  const folded = (summary, value) => h("details.entry.tool", h("summary", summary), block(value));
+  const folded = (summary, value, n = 0) =>
+    fold("details.entry.tool", ["entry", taskId, seq, n], summary, () => block(value));
   const cause = said ? `: ${said}` : ".";
   switch (role) {
     case "user":
@@ -87,8 +79,8 @@ function draw({ role, text: said, data, at }) {
     case "assistant":
       return [
         said && h("div.entry.assistant", prose("p", said)),
-        ...data.calls.map((call) =>
-          folded([h("code", brief(call.name)), " ", brief(call.arguments, 100)], call.arguments),
+        ...data.calls.map((call, n) =>
+          folded([h("code", brief(call.name)), " ", brief(call.arguments, 100)], call.arguments, n),
         ),
       ];
     case "tool":
@@ -117,49 +109,39 @@ function draw({ role, text: said, data, at }) {
 }
 
 function composer(taskId, sent) {
-  const problem = h("p.problem", { role: "alert" });
+  const draft = remembered(["message", taskId]);
+  const sending = attempt();
   // Sending the same draft again, after an error that may have hidden a success, delivers it once.
-  let key = newKey();
+  const tried = remembered(["message tried", taskId], null);
 
   async function say(timing) {
-    const message = draft.value;
-    if (!message.trim() || draft.readOnly) return;
-    draft.readOnly = true;
-    try {
-      sent((await send(taskId, "say", { message, timing }, key)).seq, message);
-      draft.value = "";
-      key = newKey();
-      fill(problem);
-    } catch (error) {
-      fill(problem, error.message);
-    }
-    draft.readOnly = false;
-    draft.focus();
+    const message = draft.get();
+    if (!message.trim()) return;
+    await sending.run(async () => {
+      if (tried.get()?.message !== message) tried.set({ message, key: newKey() });
+      sent((await write(taskPath(taskId, "say"), { message, timing }, { key: tried.get().key })).seq, message);
+      draft.set(null);
+      tried.set(null);
+    });
   }
 
   function onkeydown(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    say(event.ctrlKey || event.metaKey ? "now" : "next_turn");
+    return say(event.ctrlKey || event.metaKey ? "now" : "next_turn");
   }
 
-  const draft = h("textarea", {
-    rows: 2,
-    placeholder: "Write a message",
-    "aria-label": "Message",
-    onkeydown,
-    oninput() {
-      key = newKey();
-    },
-  });
-  return h(
-    "div.composer",
-    draft,
-    problem,
+  const field = { rows: 2, placeholder: "Write a message", "aria-label": "Message", onkeydown };
+  const view = () =>
     h(
-      "div.actions",
-      h("button.primary", { onclick: () => say("next_turn"), title: "Enter" }, "Send for next turn"),
-      h("button", { onclick: () => say("now"), title: "Ctrl-Enter: it is read in the running turn" }, "Send now"),
-    ),
-  );
+      "div.composer",
+      h("textarea", { ...field, ...bound(draft), readonly: sending.busy }),
+      sending.view(),
+      h(
+        "div.actions",
+        h("button.primary", { onclick: () => say("next_turn"), title: "Enter" }, "Send for next turn"),
+        h("button", { onclick: () => say("now"), title: "Ctrl-Enter: it is read in the running turn" }, "Send now"),
+      ),
+    );
+  return { view };
 }

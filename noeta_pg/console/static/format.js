@@ -1,5 +1,6 @@
 // How values read.
 
+import { href } from "./address.js";
 import { h } from "./dom.js";
 
 const UNITS = Object.entries({ d: 86400e3, h: 3600e3, min: 60e3, s: 1e3, ms: 1 });
@@ -21,12 +22,8 @@ function relative(moment) {
 }
 
 export function when(moment) {
-  return h("time.relative", { datetime: moment, title: new Date(moment).toLocaleString() }, relative(moment));
+  return h("time", { datetime: moment, title: new Date(moment).toLocaleString() }, relative(moment));
 }
-
-setInterval(() => {
-  for (const time of document.querySelectorAll("time.relative")) time.textContent = relative(time.dateTime);
-}, 5000);
 
 export function clock(moment) {
   const date = new Date(moment);
@@ -40,28 +37,51 @@ export function text(value, indent = 2) {
 }
 
 export function brief(value, most = 160) {
-  const line = text(value, 0);
+  const line = text(typeof value === "string" ? value.slice(0, most + 1) : value, 0);
   return line.length > most ? `${line.slice(0, most)}…` : line;
 }
 
+/** The long texts that have been asked for whole, each by its length and its start. */
+const expanded = new Set();
+
 /** An element with a value's text. A browser takes seconds to lay megabytes out, so the rest waits for a click. */
 export function prose(tag, value, attributes = {}) {
-  const whole = text(value);
-  const element = h(tag, attributes, whole.slice(0, MOST_CHARACTERS));
-  if (whole.length <= MOST_CHARACTERS) return element;
-
-  function showAll() {
-    element.textContent = whole;
-    rest.remove();
-  }
-
+  const whole = typeof value === "string" ? value : text(value);
+  if (whole.length <= MOST_CHARACTERS) return h(tag, attributes, text(whole));
+  const mark = `${whole.length} ${whole.slice(0, 200)}`;
+  if (expanded.has(mark)) return h("div", h(tag, attributes, text(whole)));
   const label = `Cut short. Show all ${whole.length.toLocaleString()} characters`;
-  const rest = h("button.rest", { onclick: showAll }, label);
-  return h("div", element, rest);
+  const rest = h("button.rest", { type: "button", onclick: () => expanded.add(mark) }, label);
+  return h("div", h(tag, attributes, text(whole.slice(0, MOST_CHARACTERS))), rest);
 }
 
+/** Any value, in full. JSON is indented, even if it comes as a text, as a tool's result does. */
 export function block(value) {
-  return prose("pre", value, { tabindex: 0 });
+  return prose("pre", typeof value === "string" ? indented(value) : value, { tabindex: 0 });
+}
+
+/** Only white space is changed. To parse and write it again would round numbers, and hide a key that is repeated. */
+function indented(written) {
+  if (written.length > 10 * MOST_CHARACTERS || !/^\s*[[{]/.test(written)) return written;
+  try {
+    JSON.parse(written);
+  } catch {
+    return written;
+  }
+  let depth = 0;
+  const line = (step) => {
+    depth += step;
+    return `\n${"  ".repeat(Math.min(depth, 40))}`;
+  };
+  return written.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
+    if (token === "{" || token === "[") return token + line(1);
+    if (token === "}" || token === "]") return line(-1) + token;
+    return token === "," ? token + line(0) : token === ":" ? ": " : token.trim();
+  });
+}
+
+export function empty(title, explanation) {
+  return h("div.empty", h("h2", title), explanation && h("p", explanation));
 }
 
 /** Label and value pairs, less those with no value. */
@@ -86,7 +106,7 @@ export function nameOf(task) {
 }
 
 export function taskHref(id) {
-  return `#/task?${new URLSearchParams({ id })}`;
+  return href("task", { id });
 }
 
 export function senderOf({ item, sender }) {

@@ -1,16 +1,19 @@
-// The insides of the cards. Each form returns {subject, fields, buttons}, and calls act(verb, body) to send.
+// The insides of the cards. Each form returns {subject, fields, buttons}, and calls act(verb, () => body) to send.
 
-import { confirm, h } from "./dom.js";
+import { h } from "./dom.js";
 import { block, brief, facts, prose, text } from "./format.js";
+import { bound, remembered } from "./memory.js";
 import { parse } from "./server.js";
+import { confirmCancel } from "./writing.js";
 
 const MOST_ROWS = 50;
 
-export function approvalForm({ detail }, act) {
+export function approvalForm({ detail }, act, key) {
   const { prompt, tool, arguments: given, ...rest } = detail ?? {};
-  const reason = h("input", { placeholder: "Reason (optional)", "aria-label": "Reason (optional)" });
+  const note = remembered([key, "note"]);
+  const reason = h("input", { ...bound(note), placeholder: "Reason (optional)", "aria-label": "Reason (optional)" });
   const answer = (decision, always = false) => ({
-    onclick: () => act("answer", { decision, always, data: reason.value.trim() || null }),
+    onclick: () => act("answer", () => ({ decision, always, data: note.get().trim() || null })),
   });
   const rows = [...rowsOf("arguments", given), ...rowsOf("detail", rest)];
   const toolName = tool != null && h("code", h("strong", brief(tool, 500)));
@@ -35,99 +38,71 @@ function rowsOf(label, value) {
   return (hasFields ? Object.entries(value) : [[label, value]]).map(([key, each]) => [prose("span", key), block(each)]);
 }
 
-let groups = 0;
+export function questionForm({ request_id, detail }, act, key) {
+  const asked = detail?.questions ?? [{ id: request_id, question: "Your answer?" }];
+  const questions = asked.map((each) => question(each, JSON.stringify([key, each.id])));
 
-export function questionForm({ request_id, detail }, act, complain) {
-  const questions = (detail?.questions ?? [{ id: request_id, question: "Your answer?" }]).map(question);
-
-  function submit() {
-    const missing = questions.find((each) => !each.read());
-    if (!missing) {
-      const answers = Object.fromEntries(questions.map((each) => [each.id, each.read()]));
-      return act("answer", { data: { answers } });
-    }
-    complain("Each question needs an answer.");
-    missing.node.querySelector("input").focus();
+  function read() {
+    if (questions.some((each) => !each.answer)) throw new Error("Each question needs an answer.");
+    return { data: { answers: Object.fromEntries(questions.map((each) => [each.id, each.answer])) } };
   }
 
-  const onkeydown = (event) => event.key === "Enter" && event.target.matches("input") && !event.isComposing && submit();
   return {
-    fields: h(
-      "div",
-      { onkeydown },
-      questions.map((each) => each.node),
-    ),
-    buttons: h("button.primary", { onclick: submit }, "Answer"),
+    fields: questions.map((each) => each.fields),
+    buttons: h("button.primary", { onclick: () => act("answer", read) }, "Answer"),
   };
 }
 
-function question({ id, question, options, multiSelect }) {
-  const name = `question-${groups++}`;
-  const type = multiSelect ? "checkbox" : "radio";
-  const choices = (options ?? []).map(({ label, description }) => {
-    return { label, description, input: h("input", { type, name, onchange: keepOne }) };
-  });
-  const hint = choices.length ? "Something else" : "Your answer";
-  const other = h("input", { placeholder: hint, "aria-label": hint, oninput: keepOne });
+function question({ id, question, options, multiSelect }, name) {
+  const draft = remembered(name, { selected: [], other: "" });
+  const { selected, other } = draft.get();
 
-  /** A single answer is an option or a text, not both. */
-  function keepOne({ target }) {
-    if (multiSelect) return;
-    if (target !== other) other.value = "";
-    else for (const { input } of choices) input.checked = false;
+  function choice({ label, description }) {
+    const toggled = selected.includes(label) ? selected.filter((each) => each !== label) : [...selected, label];
+    const onchange = () => draft.set(multiSelect ? { selected: toggled, other } : { selected: [label], other: "" });
+    const input = h("input", {
+      type: multiSelect ? "checkbox" : "radio",
+      name,
+      checked: selected.includes(label),
+      onchange,
+    });
+    return h("label.choice", input, h("span", text(label), description != null && prose("small.muted", description)));
   }
 
-  function read() {
-    const selected = choices.filter(({ input }) => input.checked).map((choice) => choice.label);
-    return selected.length || other.value.trim() ? { selected, other: other.value.trim() || null } : null;
-  }
-
-  const node = h(
+  const hint = options?.length ? "Something else" : "Your answer";
+  const oninput = ({ target }) => draft.set({ selected: multiSelect ? selected : [], other: target.value });
+  const fields = h(
     "fieldset.question",
     h("legend", prose("h2", question)),
-    choices.map(({ input, label, description }) =>
-      h("label.choice", input, h("span", text(label), description != null && prose("small.muted", description))),
-    ),
-    other,
+    options?.map(choice),
+    h("input", { placeholder: hint, "aria-label": hint, value: other, oninput }),
   );
-  return { id, node, read };
+  return { id, fields, answer: (selected.length > 0 || other.trim()) && { selected, other: other.trim() || null } };
 }
 
-export function stoppedForm({ notice, stopped, in_doubt }, act, complain) {
-  const steps = (in_doubt ?? []).map(({ id, name }) => h("option", { value: id }, `${name} (${id})`));
-  const step = steps.length > 1 ? h("select", { "aria-label": "The step to settle" }, ...steps) : null;
+export function stoppedForm({ notice, stopped, in_doubt }, act, key) {
+  const result = remembered([key, "result"]);
+  const activity = in_doubt?.[0]?.id;
 
-  async function resume(choice) {
-    if (await act("resume", { ...choice, activity: step?.value })) step?.selectedOptions[0].remove();
-  }
-  const result = h("input", { placeholder: "Its result, as JSON", "aria-label": "Its result, as JSON" });
-
-  function useResult() {
+  function read() {
     try {
-      return resume({ action: "result", data: parse(result.value.trim() || "null") });
+      return { action: "result", data: parse(result.get()), activity };
     } catch {
-      complain('The result must be JSON. Put a text in double quotes, as in "paid".');
-      result.focus();
+      throw new Error('The result must be JSON. Put a text in double quotes, as in "paid".');
     }
   }
 
   return {
     subject: [prose("h2", notice || "This task has stopped."), h("code.muted", brief(stopped))],
     buttons: [
-      ...(step ? [step] : []),
-      h("button.primary", { onclick: () => resume({ action: "retry" }) }, "Run it again"),
-      h("button", { onclick: useResult }, "It happened"),
-      result,
-      h("button.quiet.danger", { onclick: async () => (await confirmCancel()) && act("cancel", {}) }, "Cancel task"),
+      h("button", { onclick: () => act("resume", () => ({ action: "retry", activity })) }, "Run it again"),
+      h("button", { onclick: () => act("resume", read) }, "It happened"),
+      h("input", { ...bound(result), placeholder: "Its result, as JSON", "aria-label": "Its result, as JSON" }),
+      h(
+        "button.quiet.danger",
+        { onclick: async () => (await confirmCancel()) && act("cancel", () => ({})) },
+        "Cancel task",
+      ),
     ],
   };
-}
-
-export function confirmCancel() {
-  return confirm(
-    "Cancel this task?",
-    "Its children are cancelled too. That cannot be undone.",
-    "Cancel task",
-    "Keep it",
-  );
 }

@@ -1,53 +1,75 @@
-// Signs in, chooses the page, and keeps it fresh. A page is {node, refresh(), taskId}.
+// Chooses the page, keeps it fresh, and draws it within the frame that all pages share.
+//
+// A page is a function of (parameters, refreshNow) that returns {refresh, view, title, taskId}. `refresh()` reads from
+// the server into the page's state. `view()` describes that state, and is first called after a refresh has succeeded.
 
-import { empty, fill, h } from "./dom.js";
-import { follow, get, name, Refusal, session, token } from "./server.js";
+import { arrive, floor, here, leave, visit } from "./address.js";
+import { dialogs, dismissAll } from "./dialog.js";
+import { focus, h, mount, render } from "./dom.js";
+import { empty } from "./format.js";
+import { follow, link, Refusal, token } from "./server.js";
+import { account, enter, isSignedIn, signedOut, signInForm } from "./signing.js";
+import { guardTaps } from "./taps.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
 import { waitingPage } from "./waiting.js";
 
-const PAGES = { "": waitingPage, tasks: tasksPage, task: taskPage };
-const main = document.querySelector("main");
-const trouble = document.querySelector("#trouble");
+/** By path. One with a `label` has a link at the top, and any other counts as `under` one that has. */
+const PAGES = {
+  "": { make: waitingPage, label: "Waiting for you" },
+  tasks: { make: tasksPage, label: "Tasks" },
+  task: { make: taskPage, under: "tasks" },
+};
 
-let page = null;
+const MOST_KEPT = 8;
+const SLOW_MS = 3000;
+
+/** The last few visits, so that Back finds each page as it was left. */
+const visits = new Map();
+let current = null;
+let refused = null;
 let following = new AbortController();
 
 async function open() {
   following.abort();
-  page = null;
-  if (location.hash.startsWith("#token=")) {
-    token.set(location.hash.slice("#token=".length));
-    history.replaceState(null, "", "#/");
-  }
-  if (!("read_only" in session)) {
+  leave();
+  dismissAll();
+  if (!isSignedIn() || location.hash.startsWith("#token=")) {
+    current = null;
     try {
-      Object.assign(session, await get("ui/session"));
-      showSession();
+      await patiently(enter());
     } catch (error) {
       if (error.status !== 401) setTimeout(open, 2000);
       return fail(error);
     }
   }
-
-  const [, path, query] = location.hash.match(/^#\/([^?]*)\??(.*)/s) ?? [null, "", ""];
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.dataset.page === (path ? "tasks" : "waiting") ? "page" : null;
-  }
-  if (!Object.hasOwn(PAGES, path)) return fill(main, empty("There is no such page"));
-  page = PAGES[path](new URLSearchParams(query), () => refresh(page));
-  fill(main, page.node);
-  main.focus({ preventScroll: true });
-  scrollTo(0, 0);
-  refresh(page);
+  refused = null;
+  current = resume();
+  if (current) current.loaded = arrive();
+  focus("main", { preventScroll: true });
+  refresh(current);
   listen();
+}
+
+function resume() {
+  const { path, parameters } = here();
+  if (!Object.hasOwn(PAGES, path)) {
+    refused = empty("There is no such page");
+    return null;
+  }
+  const key = visit();
+  const mine = visits.get(key) ?? { key, page: PAGES[path].make(parameters, () => refresh(mine)) };
+  visits.delete(key);
+  visits.set(key, mine);
+  if (visits.size > MOST_KEPT) visits.delete(visits.keys().next().value);
+  return mine;
 }
 
 /** A browser has only six connections to a server, so a hidden tab gives its own up. */
 function listen() {
   following.abort();
   following = new AbortController();
-  if (page && !document.hidden) follow(page.taskId, following.signal, () => refresh(page), fail);
+  if (current && !document.hidden) follow(current.page.taskId, following.signal, () => refresh(current), fail);
 }
 
 /** One read at a time, with a rest as long as it took. Hints that come meanwhile become one more. */
@@ -56,76 +78,100 @@ async function refresh(mine) {
   mine.stale = true;
   if (mine.reading) return;
   mine.reading = true;
-  while (mine.stale && mine === page) {
+  while (mine.stale && mine === current) {
     mine.stale = false;
     const began = performance.now();
     try {
-      await mine.refresh();
-      trouble.textContent = "";
-      if (mine === page && !mine.node.isConnected) fill(main, mine.node);
+      await patiently(mine.page.refresh());
+      mine.hasRead = true;
+      if (mine === current) {
+        refused = null;
+        mine.loaded?.();
+        mine.loaded = null;
+      }
     } catch (error) {
-      if (mine === page) fail(error);
+      if (mine === current) fail(error);
     }
+    render();
     await new Promise((resolve) => setTimeout(resolve, Math.min(performance.now() - began, 1000)));
   }
   mine.reading = false;
 }
 
+/** A database that is frozen refuses nothing, so only the time that a read takes can tell. */
+async function patiently(reading) {
+  const slow = setTimeout(lose, SLOW_MS, "The database is slow to answer, so this page may be out of date.");
+  try {
+    await reading;
+    Object.assign(link, { trouble: "", backAt: performance.now() });
+  } finally {
+    clearTimeout(slow);
+  }
+}
+
+function lose(trouble) {
+  Object.assign(link, { trouble, lostAt: performance.now() });
+  render();
+}
+
 function fail(error) {
   if (!(error instanceof Refusal)) console.error(error);
   const { status, ours, message } = error;
-  if (status === 401 && ours) signIn(token.get() ? message : "");
-  else if (status === 401) fill(main, empty("Signed out", message));
-  else if (status === 0 || status >= 502) trouble.textContent = `Reconnecting… ${message}`;
-  else fill(main, empty(status === 404 && ours ? "There is no such task" : "Something went wrong", message));
+  if (error.isOutage) return lose(`Reconnecting… ${message}`);
+  link.trouble = "";
+  if (status === 401 && ours) {
+    close();
+    signedOut(token.get() ? message : "");
+  } else if (status === 401) refused = empty("Signed out", message);
+  else refused = empty(status === 404 && ours ? "There is no such task" : "Something went wrong", message);
+  render();
 }
 
-function signIn(problem) {
+function close() {
   following.abort();
-  page = null;
-  delete session.read_only;
-  trouble.textContent = "";
-  fill(document.querySelector("#session"));
-  const field = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const submit = (event) => {
-    event.preventDefault();
-    token.set(field.value.trim());
-    open();
-  };
-  fill(
-    main,
+  leave();
+  dismissAll();
+  visits.clear();
+  current = refused = null;
+  floor.height = 0;
+}
+
+function view() {
+  const { path } = here();
+  const section = PAGES[path]?.under ?? path;
+  const links = Object.entries(PAGES).map(
+    ([to, { label }]) => label && h("a", { href: `#/${to}`, "aria-current": to === section && "page" }, label),
+  );
+  const isShown = current?.hasRead && !refused;
+  const title = isShown ? `${current.page.title()} · noeta` : "noeta";
+  if (document.title !== title) document.title = title;
+  const content = isShown ? current.page.view() : (refused ?? signInForm(open) ?? h("p.muted", "Loading…"));
+  return h(
+    "div",
+    { style: { minHeight: `${floor.height}px` } },
     h(
-      "form.card.sign-in",
-      { onsubmit: submit },
-      h("h1", "Sign in"),
-      h("p.muted", "The console printed its token when it started, unless NOETA_CONSOLE_TOKEN sets it."),
-      h("label.field", "Token", field),
-      h("p.problem", { role: "alert" }, problem),
-      h("button.primary", "Sign in"),
+      "header.top",
+      h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "noeta"),
+      h("nav", { "aria-label": "Pages" }, links),
+      account(close),
     ),
-  );
-  field.focus();
-}
-
-function showSession() {
-  const signOut = () => {
-    token.set("");
-    signIn("");
-  };
-  const yourName = h("input", {
-    value: name.get(),
-    placeholder: "Your name",
-    "aria-label": "Your name, which is logged with your answers",
-    maxlength: 100,
-    oninput: () => name.set(yourName.value.trim()),
-  });
-  fill(
-    document.querySelector("#session"),
-    session.read_only ? h("span.badge", "read-only") : session.names_user ? h("span.muted", session.user) : yourName,
-    token.get() && h("button.quiet", { onclick: signOut }, "Sign out"),
+    h("p", { id: "trouble", role: "status" }, link.trouble || null),
+    h("main", { tabindex: -1 }, h("div", { key: isShown ? current.key : "" }, content)),
+    dialogs(),
   );
 }
 
+mount(document.body, view);
+guardTaps();
+setInterval(render, 5000); // For times such as "2 min ago".
 addEventListener("hashchange", open);
+addEventListener("storage", ({ key }) => (key === token.key ? followOtherTab() : render()));
 document.addEventListener("visibilitychange", listen);
 open();
+
+/** Another tab has signed in or out. */
+function followOtherTab() {
+  close();
+  signedOut("", { forGood: !token.get() });
+  if (token.get()) open();
+}

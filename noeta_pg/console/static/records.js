@@ -1,7 +1,8 @@
 // The raw log, inbox and timers.
 
-import { h, redraw } from "./dom.js";
+import { h } from "./dom.js";
 import { badge, block, brief, clock, senderOf, when } from "./format.js";
+import { fold } from "./memory.js";
 import { get, taskPath } from "./server.js";
 
 const PAGE = 100;
@@ -10,7 +11,7 @@ export function log(taskId) {
   return numbered({
     length: (task) => task.seq,
     read: (after_seq) => get(taskPath(taskId, "events"), { after_seq, limit: PAGE }),
-    draw: ({ seq, at, type, data }) => row(seq, at, type, data, data),
+    draw: ({ seq, at, type, data }) => row(["event", taskId, seq], { seq, at, type }, data, data),
   });
 }
 
@@ -21,59 +22,46 @@ export function inbox(taskId) {
     nothing: "Nothing has been delivered.",
     draw(delivered) {
       const { type, ...fields } = delivered.item;
-      const node = row(delivered.seq, delivered.at, type, fields, { ...fields, from: senderOf(delivered) });
-      if (!delivered.taken) node.querySelector("strong").after(badge("ready", "unread"));
-      return node;
+      const mark = !delivered.taken && badge("ready", "unread");
+      const whole = { ...fields, from: senderOf(delivered) };
+      return row(["item", taskId, delivered.seq], { ...delivered, type, mark }, fields, whole);
     },
   });
 
   async function refresh(seen) {
-    const unread = list.node.querySelector("[data-seq]:has(.badge)");
-    if (unread) {
-      for (const { seq, taken } of await get("ui/inbox", { task_id: taskId, after_seq: unread.dataset.seq - 1 })) {
-        if (taken) list.node.querySelector(`[data-seq="${seq}"] .badge`)?.remove();
-      }
+    const unread = list.rows().find(({ taken }) => !taken);
+    for (const { seq, taken } of unread ? await get("ui/inbox", { task_id: taskId, after_seq: unread.seq - 1 }) : []) {
+      Object.assign(list.rows().find((each) => each.seq === seq) ?? {}, { taken });
     }
     await list.refresh(seen);
   }
 
-  return { node: list.node, refresh };
+  return { refresh, view: list.view };
 }
 
 export function timers() {
-  const node = h("div.records");
   const line = ({ name, fire_at, text }) =>
     h("p.timer", h("strong", brief(name)), when(fire_at), h("span.muted", brief(text ?? "")));
-  const draw = (timers) => (timers.length ? timers.map(line) : h("p.muted.nothing", "No timer is set."));
 
-  function refresh({ task, timers }) {
+  function view({ task, timers }) {
     const deadlines = task.arms.flatMap(({ until }) => (until ? { name: "The wait's deadline", fire_at: until } : []));
-    redraw(node, [...deadlines, ...timers], draw);
+    const all = [...deadlines, ...timers];
+    return h("div.records", all.length ? all.map(line) : h("p.muted.nothing", "No timer is set."));
   }
 
-  return { node, refresh };
+  return { refresh() {}, view };
 }
 
-function row(seq, at, type, summary, whole) {
-  const open = () => node.children.length === 1 && node.append(block(whole));
-  const node = h(
-    "details",
-    { ontoggle: open, "data-seq": seq },
-    h(
-      "summary",
-      h("span.muted", String(seq)),
-      clock(at),
-      h("span", h("strong", brief(type, 40))),
-      h("code.muted", brief(summary)),
-    ),
+function row(key, { seq, at, type, mark }, summary, whole) {
+  const name = h("span", h("strong", brief(type, 40)), mark);
+  return fold("details", key, [h("span.muted", seq), clock(at), name, h("code.muted", brief(summary))], () =>
+    block(whole),
   );
-  return node;
 }
 
 /** The last page of a list that is numbered from 1, which grows at its end, and backwards on request. */
 function numbered({ length, read, draw, nothing }) {
-  const rows = h("div");
-  const none = h("p.muted.nothing", nothing);
+  let rows = [];
   let first = null;
   let last = null;
 
@@ -91,25 +79,28 @@ function numbered({ length, read, draw, nothing }) {
       return; // The page's own refresh reports the trouble.
     }
     if (first !== before) return;
-    rows.prepend(...page.map(draw));
+    rows.unshift(...page);
     first = from;
-    earlier.hidden = first === 0;
   }
 
   async function refresh({ task }) {
     if (last === null || length(task) > last + PAGE) {
-      rows.replaceChildren();
+      rows = [];
       first = last = Math.max(0, length(task) - PAGE);
     }
     if (length(task) > last) {
       const page = await read(last);
-      rows.append(...page.map(draw));
+      rows.push(...page);
       last = page.at(-1)?.seq ?? last;
     }
-    earlier.hidden = first === 0;
-    none.hidden = last > 0;
   }
 
-  const earlier = h("button.quiet", { hidden: true, onclick: showEarlier }, "Show earlier");
-  return { node: h("div.records", earlier, none, rows), refresh };
+  const view = () =>
+    h(
+      "div.records",
+      first > 0 && h("button.quiet", { onclick: showEarlier }, "Show earlier"),
+      last === 0 && h("p.muted.nothing", nothing),
+      rows.map(draw),
+    );
+  return { refresh, view, rows: () => rows };
 }

@@ -10,6 +10,11 @@ export class Refusal extends Error {
     this.status = status;
     this.ours = ours;
   }
+
+  /** The server or the database is away, and may come back. */
+  get isOutage() {
+    return this.status === 0 || this.status >= 502;
+  }
 }
 
 function unreachable() {
@@ -18,16 +23,18 @@ function unreachable() {
 
 function stored(name) {
   const key = `noeta ${name} ${location.pathname}`;
-  return { get: () => localStorage.getItem(key) ?? "", set: (value) => localStorage.setItem(key, value) };
+  return { key, get: () => localStorage.getItem(key) ?? "", set: (value) => localStorage.setItem(key, value) };
 }
 
 export const token = stored("token");
 export const name = stored("name");
 export const session = {};
+/** What is wrong with the way to the database, if anything, and when a read last failed and last succeeded. */
+export const link = { trouble: "", lostAt: 0, backAt: 0 };
 
-async function request(path, parameters, options = {}) {
+export async function request(path, parameters, options = {}, secret = token.get()) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null && value !== ""));
-  const bearer = token.get().replace(/[^!-~]/g, "?"); // A header holds only ASCII, and so does the right token.
+  const bearer = secret.replace(/[^!-~]/g, "?"); // A header holds only ASCII, and so does the right token.
   const headers = { ...options.headers, ...(bearer && { Authorization: `Bearer ${bearer}` }) };
   const settings = { signal: AbortSignal.timeout(PATIENCE_MS), redirect: "manual", ...options, headers };
   const response = await fetch(query.size ? `${path}?${query}` : path, settings).catch(unreachable);
@@ -47,18 +54,19 @@ export function parse(json) {
   );
 }
 
-export async function get(path, parameters = {}) {
-  return parse(await (await request(path, parameters)).text().catch(unreachable));
+export async function get(path, parameters = {}, secret = undefined) {
+  return parse(await (await request(path, parameters, {}, secret)).text().catch(unreachable));
 }
 
 export function taskPath(id, part) {
   return ["api/tasks", encodeURIComponent(id), part].filter(Boolean).join("/");
 }
 
-export async function send(id, verb, body, key) {
+/** Pages use `write`, which signs. */
+export async function send(method, path, body, key) {
   const headers = { "Content-Type": "application/json", ...(key && { "Idempotency-Key": key }) };
-  const response = await request(taskPath(id, verb), {}, { method: "POST", headers, body: JSON.stringify(body) });
-  return response.json().catch(unreachable);
+  const response = await request(path, {}, { method, headers, body: JSON.stringify(body) });
+  return parse((await response.text().catch(unreachable)) || "null");
 }
 
 export function newKey() {

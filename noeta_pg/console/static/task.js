@@ -1,52 +1,54 @@
 // One task.
 
+import { amend } from "./address.js";
 import { attention } from "./attention.js";
 import { conversation } from "./conversation.js";
-import { fill, h, redraw } from "./dom.js";
+import { focus, h } from "./dom.js";
 import { badge, block, brief, facts, nameOf, stateOf, taskHref, text, when } from "./format.js";
-import { confirmCancel } from "./forms.js";
 import { inbox, log, timers } from "./records.js";
-import { get, send, session, taskPath } from "./server.js";
+import { get, session, taskPath } from "./server.js";
 import { timeline } from "./timeline.js";
+import { attempt, confirmCancel, write } from "./writing.js";
 
 export function taskPage(parameters, refreshNow) {
   const taskId = parameters.get("id") ?? "";
-  const heading = h("div.heading", h("p.muted", "Loading…"));
-  const problem = h("p.problem", { role: "alert" });
-  const [history, about, tree] = [h("section.card"), h("section.card"), h("section.card")];
   const cards = attention(taskId);
+  const chat = conversation(taskId);
   const panels = tabs(
-    { Conversation: conversation(taskId), Log: log(taskId), Inbox: inbox(taskId), Timers: timers() },
+    { Conversation: chat, Log: log(taskId), Inbox: inbox(taskId), Timers: timers() },
+    parameters,
     refreshNow,
   );
-  const body = h("div", { hidden: true }, cards.node, history, h("div.split", panels.node, h("aside", about, tree)));
+  const cancelling = attempt();
+  let seen = null;
   let whole = null;
 
   async function cancel(turn_only) {
     if (!turn_only && !(await confirmCancel())) return;
-    await send(taskId, "cancel", { turn_only }).then(
-      () => fill(problem),
-      (error) => fill(problem, error.message),
-    );
+    await cancelling.run(() => write(taskPath(taskId, "cancel"), { turn_only }));
     refreshNow();
   }
 
   async function refresh() {
-    const seen = await get("ui/task", { task_id: taskId });
-    const { task } = seen;
+    const latest = await get("ui/task", { task_id: taskId });
     // The input and the result may be large, and change only when the task ends.
-    if (whole?.ended_at !== task.ended_at) whole = await get(taskPath(taskId));
-    document.title = `${nameOf(task)} · noeta`;
-    await Promise.all([cards.refresh(), panels.refresh(seen)]);
-    redraw(heading, [nameOf(task), stateOf(task), panels.isChat()], () => drawHeading(task, panels.isChat(), cancel));
-    redraw(history, seen, timeline);
-    const shown = { ...task, seq: null, inbox_seq: null, inbox_read_seq: null };
-    redraw(about, shown, () => drawFacts(task, whole));
-    redraw(tree, seen.family, (family) => [h("h2", "Tree"), branch(family, null, taskId)]);
-    body.hidden = false;
+    if (whole?.ended_at !== latest.task.ended_at) whole = await get(taskPath(taskId));
+    await Promise.all([cards.refresh(), panels.refresh(latest)]);
+    seen = latest;
   }
 
-  return { node: h("div", heading, problem, body), refresh, taskId };
+  function view() {
+    const tree = h("section.card", h("h2", "Tree"), branch(seen.family, null, taskId));
+    return [
+      h("div.heading", drawHeading(seen.task, chat.isChat(), cancel)),
+      cancelling.view(),
+      cards.view(),
+      h("section.card", timeline(seen)),
+      h("div.split", panels.view(seen), h("aside", h("section.card", drawFacts(seen.task, whole)), tree)),
+    ];
+  }
+
+  return { refresh, view, title: () => nameOf(seen.task), taskId };
 }
 
 function drawHeading(task, hasTurns, cancel) {
@@ -107,40 +109,40 @@ function branch(family, parentId, current) {
   return members.length > 0 && h("ul.tree", members.map(member));
 }
 
-/** Each panel is {node, refresh(seen)}. A task opens at its conversation if it has one, and otherwise at its log. */
-function tabs(panels, refreshNow) {
+/** Each panel is {refresh(seen), view(seen)}. A task opens at its conversation if it has one, or else at its log. */
+function tabs(panels, parameters, refreshNow) {
   const names = Object.keys(panels);
-  const holder = h("div", { role: "tabpanel" });
-  let current = null;
-
-  function show(name) {
-    current = name;
-    for (const button of buttons) {
-      button.ariaSelected = button.textContent === name;
-      button.tabIndex = button.textContent === name ? 0 : -1;
-    }
-    holder.ariaLabel = name;
-    fill(holder, panels[name].node);
-  }
+  let usual = null;
+  const current = () => names.find((name) => name.toLowerCase() === parameters.get("tab")) ?? usual;
 
   function choose(name) {
-    show(name);
-    buttons[names.indexOf(name)].focus();
+    amend(parameters, { tab: name.toLowerCase() });
+    focus('[role="tab"][aria-selected="true"]', { preventScroll: true });
     refreshNow();
   }
 
   function onkeydown({ key }) {
     const step = { ArrowRight: 1, ArrowLeft: -1 }[key];
-    if (step) choose(names.at((names.indexOf(current) + step) % names.length));
+    if (step) choose(names.at((names.indexOf(current()) + step) % names.length));
   }
 
   async function refresh(seen) {
     await panels.Conversation.refresh(seen);
-    if (!current) show(panels.Conversation.isChat() ? "Conversation" : "Log");
-    if (current !== "Conversation") await panels[current].refresh(seen);
+    usual ??= panels.Conversation.isChat() ? "Conversation" : "Log";
+    if (current() !== "Conversation") await panels[current()].refresh(seen);
   }
 
-  const buttons = names.map((name) => h("button", { role: "tab", onclick: () => choose(name) }, name));
-  const node = h("section.card", h("div.tabs", { role: "tablist", onkeydown }, buttons), holder);
-  return { node, refresh, isChat: panels.Conversation.isChat };
+  function tab(name) {
+    const chosen = name === current();
+    const attributes = { role: "tab", "aria-selected": String(chosen), tabindex: chosen ? 0 : -1 };
+    return h("button", { ...attributes, onclick: () => choose(name) }, name);
+  }
+
+  const view = (seen) =>
+    h(
+      "section.card",
+      h("div.tabs", { role: "tablist", onkeydown }, names.map(tab)),
+      h("div", { role: "tabpanel", key: current(), "aria-label": current() }, panels[current()].view(seen)),
+    );
+  return { refresh, view };
 }

@@ -1,8 +1,9 @@
 // The list of tasks. Its filters live in the address, so that a link shares them.
 
+import { amend } from "./address.js";
 import { charts } from "./charts.js";
-import { empty, h, redraw } from "./dom.js";
-import { badge, brief, duration, nameOf, stateOf, taskHref, when } from "./format.js";
+import { h } from "./dom.js";
+import { badge, brief, duration, empty, nameOf, stateOf, taskHref, when } from "./format.js";
 import { get } from "./server.js";
 
 const STATES = {
@@ -13,17 +14,13 @@ const STATES = {
 };
 
 export function tasksPage(parameters, refreshNow) {
-  document.title = "Tasks · noeta";
   const figures = charts();
-  const results = h("div", h("p.muted", "Loading…"));
+  let page = null;
   let typing = null;
   let rest = { query: null, until: 0 };
 
   function change(name, value) {
-    parameters.delete("cursor");
-    if (value) parameters.set(name, value);
-    else parameters.delete(name);
-    history.replaceState(null, "", `#/tasks?${parameters}`);
+    amend(parameters, { cursor: null, [name]: value });
     clearTimeout(typing);
     typing = setTimeout(refreshNow, 200);
   }
@@ -35,38 +32,42 @@ export function tasksPage(parameters, refreshNow) {
       placeholder: label,
       "aria-label": label,
       value: parameters.get(name),
-      oninput: (event) => change(name, event.target.value.trim()),
+      oninput: (event) => change(name, event.target.value),
     });
-  const state = h(
-    "select",
-    { "aria-label": "State", onchange: () => change("state", state.value) },
-    Object.keys(STATES).map((value) =>
-      h("option", { value, selected: value === parameters.get("state") }, value || "Any state"),
-    ),
-  );
-  const filters = h(
-    "div.filters",
-    { role: "search" },
-    field("search", "Search ids, kinds and labels"),
-    state,
-    field("kind", "Kind"),
-    field("queue", "Queue"),
-    parameters.has("parent_id") && field("parent_id", "Parent"),
-  );
+  const state = () =>
+    h(
+      "select",
+      {
+        "aria-label": "State",
+        value: parameters.get("state") ?? "",
+        onchange: ({ target }) => change("state", target.value),
+      },
+      Object.keys(STATES).map((value) => h("option", { value }, value || "Any state")),
+    );
+  const filters = () =>
+    h(
+      "div.filters",
+      { role: "search" },
+      field("search", "Search ids, kinds and labels"),
+      state(),
+      field("kind", "Kind"),
+      field("queue", "Queue"),
+      parameters.has("parent_id") && field("parent_id", "Parent"),
+    );
 
   async function list() {
     // A search that reads every task is not repeated at each hint.
     const query = String(parameters);
     if (query === rest.query && performance.now() < rest.until) return;
     const began = performance.now();
-    const { state, ...given } = Object.fromEntries(parameters);
-    const page = await get("api/tasks", { ...given, ...STATES[state], limit: 50 });
+    const { state, ...given } = Object.fromEntries([...parameters].map(([name, value]) => [name, value.trim()]));
+    page = await get("api/tasks", { ...given, ...STATES[state], limit: 50 });
     rest = { query, until: began + Math.max(1000, 20 * (performance.now() - began)) };
-    redraw(results, [page, parameters.size], () => table(page, parameters));
   }
 
   return {
-    node: h("div", h("div.heading", h("h1", "Tasks")), figures.node, filters, results),
+    title: () => "Tasks",
+    view: () => [h("div.heading", h("h1", "Tasks")), figures.view(), filters(), table(page, parameters)],
     refresh: () => list().then(() => figures.refresh()),
   };
 }
@@ -93,6 +94,7 @@ function table({ tasks, next }, parameters) {
         tasks.map((task) =>
           h(
             "tr",
+            { key: task.task_id },
             h("td", h("a", { href: taskHref(task.task_id) }, nameOf(task)), h("code.muted", brief(task.task_id, 60))),
             h("td", badge(stateOf(task))),
             h("td", brief(task.queue, 30)),

@@ -29,8 +29,8 @@ def visit(browser):
     """Open a page as a new visitor. A script's error, or a request to another server, fails the test."""
     faults = []
 
-    def visit(address, place="#/", token=TOKEN, **options):
-        page = browser.new_page(**options)
+    def visit(address, place="#/", token=TOKEN, name="Ada", **options):
+        page = browser.new_context(**options).new_page()
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on(
@@ -38,6 +38,8 @@ def visit(browser):
         )
         page.on("request", lambda request: request.url.startswith(address) or faults.append(request.url))
         page.goto(f"{address}#token={token}" if token else address)
+        if name:
+            page.evaluate("name => localStorage.setItem(`noeta name ${location.pathname}`, name)", name)
         if place != "#/":
             page.get_by_role("heading", name="Waiting for you", exact=True).wait_for()
             page.goto(address + place)

@@ -7,14 +7,13 @@ from datetime import timedelta
 
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
-from noeta_pg import App, ChildFailed, Event, Handler, WaitTimeout, current_step
+from noeta_pg import App, ChildFailed, Event, Handler, NoSuchTask, Retry, WaitTimeout, current_step
 from noeta_pg.agent import Agent, tool
 from noeta_pg.agent.plugins import Schedule, Shell, Subagents
 from tests.chaos import ledger
+from tests.chaos.tales.limits import PER, RATE
 
 app = App()
-#: The throttle's limit.
-RATE, PER = 2, 1
 
 
 async def effect():
@@ -92,7 +91,7 @@ async def refund(ctx, lines):
 @app.workflow
 async def relay(ctx, count):
     """Sends numbers to a detached task, which outlives it, and maps over them."""
-    listener = await ctx.spawn(sink, count, detached=True)
+    listener = await ctx.spawn(sink, count, task_id=f"{ctx.task_id}-sink", detached=True)
     for n in range(count):
         await ctx.send(listener, "n", n)
     return await ctx.map(double, range(count), window=2)
@@ -145,6 +144,75 @@ async def churn(ctx, below):
     while True:
         await ctx.step("work", asyncio.sleep, 0.1, retry_safe=True)
         await ctx.sleep(0.1)
+
+
+@app.workflow
+async def nap(ctx):
+    await ctx.sleep(0.1)
+
+
+async def sign_in(root, tenant):
+    ledger.note(root, "lodger", tenant=tenant)
+
+
+async def sign_in_by_sql(conn, root):
+    await sign_in(root, *await (await conn.execute("select noeta.current_tenant()")).fetchone())
+
+
+@app.workflow
+async def lodger(ctx, neighbour=None):
+    """It, its transaction and its child write down whom they act for. It may try to reach another tenant's task."""
+    await ctx.step("sign", sign_in, ctx.task_id, ctx.tenant, retry_safe=True)
+    await ctx.transaction("sign", sign_in_by_sql, ctx.task_id)
+    await ctx.join(await ctx.spawn(lodgers_child, ctx.task_id))
+    try:
+        reached = neighbour and (await ctx.send(neighbour, "leave", "pushed") or "sent")
+    except NoSuchTask:
+        reached = "refused"
+    return [await ctx.signal("leave"), reached]
+
+
+@app.workflow
+async def lodgers_child(ctx, root):
+    await ctx.step("sign", sign_in, root, ctx.tenant, retry_safe=True)
+
+
+async def copy(text):
+    """Its first attempt outlasts its timeout, and its second fails after it has written a reply."""
+    step = current_step()
+    if step.attempt == 1:
+        await asyncio.sleep(60)
+    ledger.note(step.task_id, "copy")
+    step.conversation.stream("copy of")
+    step.conversation.record_usage("quill", input_tokens=1)
+    await asyncio.sleep(0.02)
+    step.conversation.add_reply(f"copy of {text}")
+    if step.attempt == 2:
+        raise ConnectionError("the ink ran out")
+
+
+async def stamp(mark):
+    ledger.note(current_step().task_id, "stamp", stamp=mark)
+
+
+@app.workflow
+async def scribe(ctx, pages):
+    mark = f"{ctx.uuid()} {ctx.now()}"
+    await ctx.step("stamp", stamp, mark)
+    child = await ctx.spawn(lookout, 0)
+    patient = ctx.options(timeout=0.5, retry=Retry(attempts=None, first=0.05, most=0.2), retry_safe=True)
+    for n in range(pages):
+        text, [file] = await ctx.message(with_attachments=True)
+        await patient.step("copy", copy, text)
+        ctx.conversation.end_turn()
+        ctx.publish(**{text: file["name"]})
+        ctx.label(**{f"own {n}": n})
+    name, _ = await ctx.receive("burn it", "file it")
+    await ctx.cancel(child)
+    try:
+        await ctx.join(child)
+    except ChildFailed as failure:
+        return {"stamp": mark, "ending": [name, failure.outcome]}
 
 
 class Tally(Handler):

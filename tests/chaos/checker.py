@@ -5,10 +5,10 @@ of side effects, and the processes' own logs.
 """
 
 import itertools
+import traceback
 from collections import Counter, defaultdict
 
-from tests.chaos import ledger
-from tests.chaos.stories import STARTED_BY
+from tests.chaos.tales.erasing import traces
 
 _RETRIES = """
 select task_id, epoch from noeta.events
@@ -19,10 +19,11 @@ _ALLOWED = "select task_id, item ->> 'request_id' from noeta.inbox where item ->
 
 
 class Checker:
-    def __init__(self, db, stories, folder, postgres_log, processes):
-        self._db, self._stories, self._folder = db, stories, folder
+    def __init__(self, db, stories, evidence, postgres_log, processes):
+        self._db, self._evidence = db, evidence
+        self._stories, self._tales, self._mishaps = stories.told, stories.tales, stories.mishaps
         self._postgres_log, self._processes = postgres_log, processes
-        self._effects = ledger.read(folder)
+        self._effects = evidence.all_effects()
 
     def findings(self):
         """Return (invariant, task id or None, detail) for all that is wrong."""
@@ -34,6 +35,8 @@ class Checker:
             self._relays,
             self._repeats,
             self._approvals,
+            self._own_promises,
+            self._tenants,
             self._endings,
             self._logs,
         ]
@@ -89,7 +92,7 @@ class Checker:
                 for task_id in (story.task_id, fork):
                     if self._result(task_id) != list(range(story.input)):
                         yield "seen_once", task_id, "it went back, and its result is not what was sent"
-                if any(effect["task_id"] == fork and effect["key"] != "repay" for effect in self._effects):
+                if self._evidence.keys(fork) - {"repay"}:
                     yield "no_silent_repeat", fork, "it ran an effect of its past again"
 
     def _relays(self):
@@ -98,9 +101,8 @@ class Checker:
                 numbers = list(range(story.input))
                 if self._result(story.task_id) != [2 * n for n in numbers]:
                     yield "seen_once", story.task_id, "its map did not give each child's result in order"
-                sinks = self._db.execute(STARTED_BY, [story.task_id]).fetchall()
-                if [self._result(sink) for (sink,) in sinks] != [numbers]:
-                    yield "exactly_once", story.task_id, "one detached task did not get each of its signals once"
+                if self._result(f"{story.task_id}-sink") != numbers:
+                    yield "exactly_once", story.task_id, "its detached task did not get each of its signals once"
 
     def _repeats(self):
         """An effect runs again only in a later claim, after a retry was ordered. A transaction never does."""
@@ -128,6 +130,28 @@ class Checker:
             if (key == "pay" and task_id not in tasks) or (key.startswith("call-") and (task_id, key) not in calls):
                 yield "approved", task_id, f"{key} ran, and nobody allowed it"
 
+    def _own_promises(self):
+        for name, error in self._mishaps:
+            yield "told", name, error
+        for tale in self._tales:
+            try:
+                broken = list(tale.check(self._db, self._evidence)) if tale.over else [("ends", "it never ended")]
+            except Exception:
+                broken = [("told", traceback.format_exc())]
+            for invariant, detail in tale.broken + broken:
+                yield invariant, tale.name, detail
+        if erased := [word for tale in self._tales for word in tale.erased]:
+            for trace in traces(self._db, erased):
+                yield "erased", None, trace
+
+    def _tenants(self):
+        """No connection kept a tenant for its next user. A tenant's name begins the ids of its roots."""
+        for task_id, tenant in self._db.execute("""
+            select task_id, tenant from noeta.tasks where not starts_with(root_id, tenant)
+            union all select task_id, tenant from booked where tenant is not null
+        """):
+            yield "confined", task_id, f"it acted for {tenant}"
+
     def _endings(self):
         for task_id, status, error in self._db.execute("""
             select task_id, status, error from noeta.tasks
@@ -136,9 +160,14 @@ class Checker:
             yield "ends", task_id, f"it failed: {error}" if error else f"it is still {status}"
 
     def _logs(self):
-        for line in self._postgres_log.read_text(errors="replace").splitlines():
-            if "deadlock" in line and "avoided deadlock" not in line:
-                yield "no_deadlock", None, line
+        with self._postgres_log.open(errors="replace") as log:
+            for line in log:
+                if "deadlock" in line and "avoided deadlock" not in line:
+                    yield "no_deadlock", None, line.strip()
         for process in self._processes:
             if process.crashes:
-                yield "workers_live", None, f"{process.name} exited by itself {process.crashes} times"
+                yield (
+                    "workers_live",
+                    None,
+                    f"{process.name} exited by itself, or stopped badly, {process.crashes} times",
+                )

@@ -22,8 +22,8 @@ FAULTS = {
     "listener": (8, "listeners left half open"),
     "partition": (8, "hosts partitioned"),
     "clock": (8, "clocks set wrong"),
+    "deploy": (2, "rolling deploys and roll-backs, by SIGTERM"),
 }
-GAP_SECONDS = 0.5
 
 _TERMINATE = """
 select count(pg_terminate_backend(pid)) from (
@@ -33,29 +33,33 @@ select count(pg_terminate_backend(pid)) from (
 """
 # What a claim that did not wait for the disk has just logged.
 _RECENT = """
-select task_id, e.seq, e.at from noeta.tasks t join noeta.events e using (task_id)
-where t.status = 'running' and t.holder like 'workflows-%' and e.seq = t.seq and e.type = 'TaskWoken'
-  and e.at > now() - interval '50 ms'
+select t.task_id, e.seq, e.at
+from noeta.tasks t, lateral (select * from noeta.events where task_id = t.task_id and seq = t.seq offset 0) e
+where t.status = 'running' and t.holder like 'workflows-%' and e.type = 'TaskWoken' and e.at > now() - interval '50 ms'
 """
 # Each flush first sleeps, with the lock that all writing of the log needs. Commits that do not wait pile up behind it.
 _SLOW_FLUSHES = ["alter system set commit_delay = 100000", "alter system set commit_siblings = 0"]
 
 
 class Faults:
-    def __init__(self, random, names, server, network, hosts, senders_wire):
+    def __init__(self, random, names, server, network, hosts, senders_wires):
         self.struck = Counter()
         #: (task id, seq, time) of events that were seen to be committed just before a crash.
         self.witnessed = set()
         self._random, self._names = random, names
-        self._server, self._network, self._hosts, self._senders_wire = server, network, hosts, senders_wire
-        self._crashing = False
+        self._server, self._network, self._hosts, self._senders_wires = server, network, hosts, senders_wires
+        self._crashing = self._deploying = False
+        self.release = "new"
 
-    async def strike_until(self, enough):
-        """Faults overlap. All have healed by the time this returns."""
+    async def strike_until(self, enough, rate):
+        """Faults overlap, and each sort strikes at least once. All have healed by the time this returns."""
         async with asyncio.TaskGroup() as group:
-            while not enough():
-                await asyncio.sleep(self._random.expovariate(1 / GAP_SECONDS))
-                [name] = self._random.choices(self._names, [FAULTS[name][0] for name in self._names])
+            due = time.monotonic()
+            while names := [name for name in self._names if not (enough() and self.struck[name])]:
+                # A busy machine must not slow the rate, but nor may a stall end in a burst.
+                due = max(due, time.monotonic() - 1) + self._random.expovariate(rate)
+                await asyncio.sleep(due - time.monotonic())
+                [name] = self._random.choices(names, [FAULTS[name][0] for name in names])
                 # Drawn here, so that the seed alone decides the sequence.
                 host, dice = self._random.choice(self._hosts), type(self._random)(self._random.random())
                 group.create_task(self._strike(name, host, dice))
@@ -68,7 +72,7 @@ class Faults:
         process = dice.choice(host.processes)
         if not process.serves or process.frozen:
             return False
-        process.kill()
+        process.end(signal.SIGKILL)
         return True
 
     async def _freeze(self, host, dice):
@@ -120,8 +124,8 @@ class Faults:
         return True
 
     async def _reply(self, host, dice):
-        if dice.random() < 0.25:
-            return await self._senders_wire.lose_a_reply()
+        if dice.random() < 0.4:
+            return await dice.choice(self._senders_wires).lose_a_reply()
         # Idle claims are the commonest call, and the least interesting to lose.
         return await host.wire.lose_a_reply(
             re.compile(dice.choice([b"COMMIT", b"append", b"append", rb"noeta\.(claim|take)"]))
@@ -141,4 +145,14 @@ class Faults:
 
     async def _clock(self, host, dice):
         host.skew(dice.choice([-1, 1]) * dice.choice([5, 90, 3600, 86400]))
+        return True
+
+    async def _deploy(self, host, dice):
+        if self._deploying:
+            return False
+        self._deploying, self.release = True, "new" if self.release == "old" else "old"
+        for each in dice.sample(self._hosts, len(self._hosts)):
+            await each.deploy(self.release)
+            await asyncio.sleep(dice.uniform(0, 1))
+        self._deploying = False
         return True

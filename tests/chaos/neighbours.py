@@ -1,6 +1,7 @@
 """Hostile neighbours. No fault strikes meanwhile, so whatever an innocent task suffers is on a neighbour's account."""
 
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from noeta_pg import schema
-from tests.chaos.hosts import ROOT, Process
+from tests.chaos.hosts import ROOT
 from tests.support.waiting import until
 
 #: Longer than the bound, so that an innocent which has to sit out a lease is caught.
@@ -94,7 +95,7 @@ def live_beside(name, server, folder):
 
     with ExitStack() as stack:
         db, theirs = (stack.enter_context(psycopg.connect(dsn, autocommit=True)) for _ in range(2))
-        workers = [_worker(name, number, dsn, folder) for number in range(neighbour.workers)]
+        workers = [Worker(name, number, dsn, folder) for number in range(neighbour.workers)]
         for worker in workers:
             stack.callback(worker.kill)
         until(lambda: all(worker.serves for worker in workers), timeout=60)
@@ -112,13 +113,29 @@ def live_beside(name, server, folder):
     return innocents[0][2], findings
 
 
-def _worker(name, number, dsn, folder):
-    queues = [f"--queue={queue}" for queue in ("other", "default", f"own-{number}")]
-    command = [sys.executable, "-m", "noeta_pg", "worker", "tests.chaos.street", f"--lease={LEASE}", "--dsn", dsn]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return Process(
-        f"{name}-{number}", [*NEIGHBOURS[name].limits, *command, *queues, *NEIGHBOURS[name].flags], folder, environment
-    )
+class Worker:
+    def __init__(self, name, number, dsn, folder):
+        self.name, neighbour = f"{name}-{number}", NEIGHBOURS[name]
+        queues = [f"--queue={queue}" for queue in ("other", "default", f"own-{number}")]
+        command = [sys.executable, "-m", "noeta_pg", "worker", "tests.chaos.street", f"--lease={LEASE}", "--dsn", dsn]
+        self._log = folder / f"{self.name}.log"
+        with self._log.open("wb") as log:
+            self._popen = subprocess.Popen(
+                [*neighbour.limits, *command, *queues, *neighbour.flags],
+                cwd=folder,
+                env={**os.environ, "PYTHONPATH": str(ROOT)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def serves(self):
+        return " serves " in self._log.read_text(errors="replace") and self._popen.poll() is None
+
+    def kill(self):
+        self._popen.kill()
+        self._popen.wait()
 
 
 def _judge(neighbour, innocents, workers):

@@ -28,7 +28,7 @@ class Loopback(ExitStack):
     address = "127.0.0.1"
 
     def add_host(self, number):
-        return []
+        return None
 
 
 class Network(ExitStack):
@@ -41,16 +41,16 @@ class Network(ExitStack):
         return super().__enter__()
 
     def add_host(self, number):
-        """Return the words that run a command on the new host."""
+        """Return the path of the new host's namespace."""
         keeper = subprocess.Popen(
             ["unshare", "--net", "sh", "-c", "echo; exec cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self.enter_context(keeper).stdout.readline()
-        enter = ["nsenter", f"--net=/proc/{keeper.pid}/ns/net"]
+        namespace = f"/proc/{keeper.pid}/ns/net"
         _ip(f"link add host{number} type veth peer name eth0 netns {keeper.pid}")
         _ip(f"link set host{number} master bridge up")
-        _ip(f"addr add 10.77.0.{number}/24 dev eth0", "link set eth0 up", on=enter)
-        return enter
+        _ip(f"addr add 10.77.0.{number}/24 dev eth0", "link set eth0 up", on=["nsenter", f"--net={namespace}"])
+        return namespace
 
     @contextmanager
     def partition(self, number, one_way):

@@ -3,68 +3,86 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from random import Random
 
-from noeta_pg import AsyncClient
 from tests.chaos.attendant import attend
 from tests.chaos.faults import Faults
-from tests.chaos.hosts import Host
+from tests.chaos.hosts import Host, Nursery, libfaketime
 from tests.chaos.report import progress
-from tests.chaos.stories import Stories, persist
+from tests.chaos.stories import Stories
+from tests.chaos.tales import TALES
+from tests.chaos.tales.tale import Line
 from tests.chaos.wire import Wire
 
 HOSTS = 3
-#: Once the faults are over, tasks that have not ended count as stuck if none ends for this long.
-PATIENCE_SECONDS = 20
 
 
-async def run(server, network, folder, faketime, seed, names, faults_wanted, deliveries_wanted):
+@dataclass
+class Plan:
+    seed: int
+    faults: int
+    deliveries: int
+    rate: float
+    senders: int
+    #: The names of those to use.
+    sorts: list
+    tales: list
+    #: Once the faults are over, tasks that have not ended count as stuck if nothing happens for this many seconds.
+    patience: int
+
+
+async def run(plan, server, network, folder):
     """Return the stories, the faults, and the workers' processes, which are dead by then."""
     async with AsyncExitStack() as stack:
-        wires = [await Wire(server.dsn, network.address).open() for _ in range(HOSTS + 1)]
-        hosts = [Host(n, network.add_host(n), wires[n], folder, faketime) for n in range(1, HOSTS + 1)]
-        processes = [process for host in hosts for process in host.processes]
-        for close in [wire.close for wire in wires] + [process.kill for process in processes]:
+        app = "tests.chaos.talkers" if plan.tales else "tests.chaos.app"
+        nursery = Nursery(folder, libfaketime() if "clock" in plan.sorts else None, [app, "tests.chaos.workflows"])
+        wires = [await Wire(server.dsn, network.address).open() for _ in range(2 + HOSTS)]
+        for close in [*(wire.close for wire in wires), nursery.close]:
             stack.callback(close)
+        hosts = [Host(n, network.add_host(n), wire, nursery, folder, app) for n, wire in enumerate(wires[2:], 1)]
+        processes = [process for host in hosts for process in host.processes]
 
-        client = await stack.enter_async_context(AsyncClient(wires[0].dsn))
-        stories = Stories(seed, client, wires[0].dsn, folder)
-        faults = Faults(Random(seed), names, server, network, hosts, wires[0])
+        senders, tellers = lines = [Line(wire.dsn) for wire in wires[:2]]
+        for line in lines:
+            stack.push_async_callback(line.close)
+        stories = Stories(plan.seed, senders, tellers, folder)
+        faults = Faults(Random(plan.seed), plan.sorts, server, network, hosts, wires[:2])
         group = await stack.enter_async_context(asyncio.TaskGroup())
 
         def background(work):
             stack.callback((task := group.create_task(work)).cancel)
             return task
 
+        async def while_work_goes_on(done):
+            last, since = None, time.monotonic()
+            while not done() and time.monotonic() < since + plan.patience:
+                await asyncio.sleep(0.25)
+                if (now := (stories.finished, stories.deliveries)) != last:
+                    last, since = now, time.monotonic()
+
         for process in processes:
             background(process.supervise())
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(300):
             while not all(process.serves for process in processes):
                 await asyncio.sleep(0.1)
 
-        background(attend(client, Random(seed)))
-        background(_show_progress(faults, stories))
-        telling = background(stories.run())
-        delivering = background(_while_tasks_end(client, lambda: stories.deliveries >= deliveries_wanted))
-        if faults_wanted:
-            await faults.strike_until(lambda: delivering.done() and faults.struck.total() >= faults_wanted)
+        background(attend(senders.client, Random(plan.seed)))
+        background(_show_progress(plan.seed, faults, stories))
+        telling = background(stories.run(plan.senders, [TALES[name] for name in plan.tales]))
+        delivering = background(while_work_goes_on(lambda: stories.deliveries >= plan.deliveries))
+        if plan.faults:
+            await faults.strike_until(lambda: delivering.done() and faults.struck.total() >= plan.faults, plan.rate)
         await delivering
         stories.winding_down = True
-        await _while_tasks_end(client, telling.done)
+        if faults.release == "old":  # Tasks that have run the new code wait for it to come back.
+            await hosts[0].deploy("new")
+        await while_work_goes_on(telling.done)
         return stories, faults, processes
 
 
-async def _while_tasks_end(client, done):
-    last, since = None, time.monotonic()
-    while not done() and time.monotonic() < since + PATIENCE_SECONDS:
-        await asyncio.sleep(0.5)
-        live = {task.task_id for task in await persist(client.tasks, status="waiting", limit=None)}
-        if live != last:
-            last, since = live, time.monotonic()
-
-
-async def _show_progress(faults, stories):
+async def _show_progress(seed, faults, stories):
     since = time.monotonic()
     while True:
         await asyncio.sleep(30)
-        progress(since, faults.struck, stories.deliveries)
+        progress(seed, since, faults.struck, stories)

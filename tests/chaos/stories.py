@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
+import traceback
 from dataclasses import dataclass, field
 from random import Random
 
@@ -11,19 +11,15 @@ import psycopg
 
 from noeta_pg import TaskEnded
 from tests.chaos import ledger
-from tests.chaos.limits import TALES
+from tests.chaos.tales.tale import persist
 
-AT_ONCE = 24
-#: How many of those tell the stories of `limits.py`.
-OF_LIMITS = 3
 KINDS = ["order", "tally", "clerk", "plain", "till", "refund", "order", "tally", "relay"]
 #: A cancel at any moment would leave these with no known result to check.
 NEVER_CANCELLED = ("refund", "relay")
 
-STARTED_BY = "select task_id from noeta.events where seq = 1 and data ->> 'started_by' = %s"
 _RETRY = """
-select noeta.retry(task_id) from noeta.tasks t
-where task_id = %s and not exists (select from noeta.events e where e.task_id = t.task_id and e.type = 'TaskRetried')
+select noeta.retry(id) from cast(%s as text) id
+where not exists (select from noeta.events where task_id = %s and type = 'TaskRetried')
 """
 _REPLIES = """
 select data -> 'value' from noeta.events where task_id = %s and type = 'Replied' and (data ->> 'to')::bigint = %s
@@ -47,37 +43,45 @@ class Story:
     replies: list | None = None
 
 
-async def persist(call, *arguments, **keywords):
-    """Repeat a call until the database answers. Every call here is safe to repeat."""
-    while True:
-        try:
-            return await call(*arguments, **keywords)
-        except psycopg.OperationalError:
-            await asyncio.sleep(0.1)
-
-
 class Stories:
-    def __init__(self, seed, client, dsn, folder):
+    def __init__(self, seed, senders_line, tellers_line, folder):
         self.told, self.tales = [], []
-        self.deliveries = 0
+        #: (name, traceback) of each that its sender could not tell to the end.
+        self.mishaps = []
+        self.deliveries = self.finished = 0
         self.winding_down = False
-        self._seed, self._client, self._dsn, self._folder = seed, client, dsn, folder
-        self._numbers = itertools.count(1)
+        self._seed, self._folder, self._tellers_line = seed, folder, tellers_line
+        self._client, self._sql = senders_line.client, senders_line.sql
 
-    async def run(self):
+    async def run(self, senders, tales):
+        """Half of the senders tell the tales in turn. The first telling of each begins at once."""
+        numbers, turns = itertools.count(1), enumerate(itertools.cycle(tales))
+        tellers = senders // 2 if tales else 0
+
         async def sender():
             while not self.winding_down:
-                await self._tell(next(self._numbers))
+                await self._guarded(number := next(numbers), self._tell(number))
+
+        async def tell_a_tale():
+            number, kind = next(turns)
+            tale = kind(number, self._tellers_line, Random(f"{self._seed} tale {number}"), self._folder)
+            self.tales.append(tale)
+            await self._guarded(tale.name, tale.run())
 
         async def teller():
-            while not self.winding_down or len(self.tales) < len(TALES):
-                number = len(self.tales)
-                kind, dice = TALES[number % len(TALES)], Random(f"{self._seed} tale {number}")
-                tale = kind(f"{kind.__name__.lower()}-{number}", functools.partial(persist, self._sql), dice)
-                self.tales.append(tale)
-                await tale.run()
+            while not self.winding_down:
+                await tell_a_tale()
 
-        await asyncio.gather(*(teller() if n < OF_LIMITS else sender() for n in range(AT_ONCE)))
+        firsts = [tell_a_tale() for _ in tales]
+        await asyncio.gather(*firsts, *(teller() if n < tellers else sender() for n in range(senders)))
+
+    async def _guarded(self, name, telling):
+        """An error is a finding, and must not cost a long run all its others."""
+        try:
+            await telling
+        except Exception:
+            self.mishaps.append((str(name), traceback.format_exc()))
+        self.finished += 1
 
     async def _tell(self, number):
         dice = Random(f"{self._seed} {number}")
@@ -85,7 +89,7 @@ class Stories:
         self.told.append(story := Story(f"{kind}-{number}", kind))
         sending = asyncio.ensure_future(getattr(self, f"_{kind}")(story, dice))
         try:
-            if kind not in NEVER_CANCELLED and dice.random() < 0.15:
+            if kind not in NEVER_CANCELLED and number > len(KINDS) and dice.random() < 0.15:
                 await asyncio.wait([sending], timeout=dice.uniform(0.5, 3))
                 await self._until(story, lambda task: True)
                 story.cancelled_early = True
@@ -143,7 +147,7 @@ class Stories:
                 if n == 16:
                     seq = await persist(self._client.signal, story.task_id, "count", None, "call")
         await self._until(story, lambda task: False)
-        story.replies = [value for (value,) in await persist(self._sql, _REPLIES, story.task_id, seq)]
+        story.replies = [value for (value,) in await self._sql(_REPLIES, story.task_id, seq)]
 
     async def _refund(self, story, dice):
         await self._start(story, lines := dice.randint(2, 5))
@@ -151,20 +155,15 @@ class Stories:
         await self._until(story, lambda task: False)
         ledger.open_for(self._folder, story.task_id)
         with contextlib.suppress(psycopg.errors.InvalidParameterValue):  # An attempt that was cut off got there first.
-            await persist(self._sql, _RETRY, story.task_id)
+            await self._sql(_RETRY, story.task_id, story.task_id)
         await self._until(story, lambda task: False)
-        await persist(self._sql, _FORK, story.task_id)
+        await self._sql(_FORK, story.task_id)
         await self._until(Story(f"{story.task_id}-fork", story.kind), lambda task: False)
 
     async def _relay(self, story, dice):
         await self._start(story, dice.randint(3, 6))
         await self._until(story, lambda task: False)
-        for (sink,) in await persist(self._sql, STARTED_BY, story.task_id):
-            await self._until(Story(sink, "sink"), lambda task: False)
-
-    async def _sql(self, query, *arguments):
-        async with await psycopg.AsyncConnection.connect(self._dsn, autocommit=True) as conn:
-            return await (await conn.execute(query, arguments)).fetchall()
+        await self._until(Story(f"{story.task_id}-sink", "sink"), lambda task: False)
 
     async def _start(self, story, input=None):
         story.input = input

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-_COMMITS = re.compile(rb"COMMIT|noeta\.(append|claim|take|signal|say|start|deliver|cancel)")
+_COMMITS = re.compile(
+    rb"COMMIT|noeta\.(append|claim|take|signal|say|start|deliver|cancel|answer|attach|fork|label|offer|pause_|prune|purge"
+    rb"|schedule\(|stop_turn|tick)"
+)
 _IDLE_AGAIN = b"Z\0\0\0\5I"
 
 

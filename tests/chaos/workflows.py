@@ -1,22 +1,31 @@
-"""The app's workflows alone. A worker that serves nothing else does not wait for the disk when it claims."""
+"""The app's workflows alone. A worker that serves nothing else does not wait for the disk when it claims.
 
-from noeta_pg import App
-from tests.chaos.app import (
-    beat,
-    caller,
-    churn,
-    debounce,
-    double,
-    guest,
-    lookout,
-    order,
-    parcel,
-    refund,
-    relay,
-    sink,
-    till,
-)
+Only these workers serve `shipment`, of which there are two releases.
+"""
+
+import os
+
+from noeta_pg import App, Workflow
+from tests.chaos import app as whole
+from tests.chaos.app import beat, effect
 
 app = App()
-for workflow in (order, parcel, lookout, till, refund, relay, sink, double, beat, debounce, guest, caller, churn):
-    app.add(workflow)
+for member in vars(whole).values():
+    if isinstance(member, Workflow):
+        app.add(member)
+
+#: Each worker declares it as it starts.
+app.schedule("declared", beat, cron="* * * * *", options={"start_at": "2999-01-01T00:00:00Z"})
+
+
+@app.workflow
+async def shipment(ctx):
+    """Once a task has sent an invoice, the old release does not fit it."""
+    invoiced = []
+    for n in range(3):
+        await ctx.step(f"charge {n}", effect)
+        if os.environ["RELEASE"] == "new" and ctx.patched("invoice"):
+            await ctx.step(f"invoice {n}", effect)
+            invoiced.append(n)
+        await ctx.sleep(0.5)
+    return invoiced

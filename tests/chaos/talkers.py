@@ -55,6 +55,7 @@ async def carry(load: int, ctx):
     return f"carried {load}"
 
 
+price(Model.name, input_tokens=1)  # The first call loads the prices, which each new worker would else do again.
 assert Model.usage.input_tokens + Model.usage.output_tokens == TOKENS
 for runtime in RUNTIMES:
     spec = rig.Spec(runtime, Model(), [rig.Tool(refund, approval=True)], deps=lambda ctx: {"tenant": ctx.tenant})

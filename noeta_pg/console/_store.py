@@ -46,6 +46,14 @@ class Store(AsyncClient):
                 result = await run(plan, conn, own=False, tenant=self._tenant)
         return result
 
+    async def survey(self, plan: Plan[T]) -> T:
+        """For reads of many rows. Postgres would compile their queries, which takes longer than to run them."""
+        with anyio.CancelScope(shield=True):
+            async with self._connection() as conn, conn.transaction():
+                await conn.execute("set local jit = off", prepare=False)
+                result = await run(plan, conn, own=False, tenant=self._tenant)
+        return result
+
     async def transact(self, plan: Plan[T]) -> T:
         """Run a plan's statements all or none. Each sees what was committed while the one before waited for a lock."""
         async with self._connection() as conn, conn.transaction():
@@ -82,7 +90,7 @@ class Store(AsyncClient):
 
     async def _read_into(self, shared: _Shared, query: str, *arguments: object) -> None:
         began = time.monotonic()
-        shared.value = await self.value(query, *arguments)
+        shared.value = await self.survey(_value(query, arguments))
         shared.began, shared.took = began, time.monotonic() - began
 
     async def changes(

@@ -13,7 +13,7 @@ from noeta_pg.client._plan import Plan, Query, Row
 from noeta_pg.console._context import Console
 from noeta_pg.console._failures import failure
 from noeta_pg.console._lists._form import Filled
-from noeta_pg.console._lists._search import MATCHING, search
+from noeta_pg.console._lists._search import MATCHING, Search, search
 from noeta_pg.console._queries import as_list
 from noeta_pg.console._sending import BOUNDED, signed
 from noeta_pg.console._shapes import _Body, _OnBehalfOf
@@ -48,8 +48,7 @@ async def failures(console: Console, form: Filled) -> JSONResponse:
     # The second bound is the same for a task that has ended, and has an index.
     filters = {"outcome": "failed", "step": form.text("step", 2400), "since": since, "active_since": since}
     found = await console.store.read(search(form, filters))
-    most = _MOST_READ + 1
-    failed = json.loads(await console.store.value(f"select {_FAILED}::text", found.as_json, most, most))
+    failed = await console.store.survey(_failed(found, _MOST_READ + 1))
 
     groups: dict[str, list[Row]] = {}
     for task in failed[:_MOST_READ]:
@@ -79,6 +78,11 @@ async def retry_shown(console: Console, body: RetryShown, request: Request) -> l
     return await console.sender.read(_retry_unchanged(body.tasks, signed(console, request, body)["on_behalf_of"]))
 
 
+def _failed(found: Search, most: int) -> Plan[list[Row]]:
+    [row] = yield Query(f"select {_FAILED} as tasks", [found.as_json, most, most])
+    return list(row["tasks"])
+
+
 def _described(key: str, tasks: list[Row]) -> dict[str, Any]:
     return {
         "key": key,
@@ -94,7 +98,7 @@ def _retry_unchanged(shown: dict[str, int], on_behalf_of: str | None) -> Plan[li
     """Someone else may have retried a task meanwhile, and it may have failed again in a way that nobody has seen."""
     rows = yield Query(_SEQS, [[text("a task's id", task_id) for task_id in shown]])
     changed = [row["task_id"] for row in rows if row["seq"] != shown.get(row["task_id"])]
-    results = yield from _back.retry_many([each for each in shown if each not in changed], None, on_behalf_of)
+    results = yield from _back.retry_many([each for each in shown if each not in changed], on_behalf_of=on_behalf_of)
     return [
         *({"task_id": each, "error": "it has been retried since it was shown"} for each in changed),
         *(

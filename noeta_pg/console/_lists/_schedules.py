@@ -30,7 +30,7 @@ from (
 
 @router.get("/schedules")
 async def schedule_list(console: Console, form: Filled) -> JSONResponse:
-    return JSONResponse(await console.store.read(_listed(form)))
+    return JSONResponse(await console.store.survey(_listed(form)))
 
 
 def _listed(form: Form) -> Plan[Row]:

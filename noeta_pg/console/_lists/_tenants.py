@@ -17,7 +17,6 @@ _MOST_MODELS = 100
 _MOST_CALLS = 100_000
 
 _ASKED = "tenant is not distinct from coalesce((select tenant from asked), tenant)"
-_IN_PERIOD = "at >= (select since from asked) and at < (select until from asked)"
 
 # Amounts go as text, which keeps their digits.
 _MODELS = as_list(f"""
@@ -33,17 +32,20 @@ from totals order by totals.cost desc, tokens desc, tasks desc, tenant
 # A tenant's cost is its running total, as for a budget. The rest needs the logs, where to price a call takes far longer
 # than to find it. So only the latest calls are priced, and "cut" says from when.
 _COSTS = f"""
-with asked (tenant, since, until) as (values (%s::text, %s::timestamptz, %s::timestamptz)),
-cut as (
-  select at from noeta.events
-  where type in ('ModelReplied', 'ModelFailed', 'UsageRecorded') and {_IN_PERIOD}
-    and ((select tenant from asked) is null or task_id in (select task_id from noeta.tasks where {_ASKED}))
-  order by at desc offset %s::bigint limit 1
+with asked (tenant, since, until, most) as (values (%s::text, %s::timestamptz, %s::timestamptz, %s::bigint)),
+latest as (
+  select task_id, seq, at from noeta.events e
+  where type in ('ModelReplied', 'ModelFailed', 'UsageRecorded')
+    and at >= (select since from asked) and at < (select until from asked)
+    and ((select tenant from asked) is null or (select {_ASKED} from noeta.tasks t where t.task_id = e.task_id))
+  order by at desc limit (select most + 1 from asked)
+), cut as (
+  select min(at) as at from latest having count(*) > (select most from asked)
 ), calls as (
   select tenant, model, count(*) as calls, count(*) - count(cost) as unpriced, sum(input_tokens) as input_tokens,
     sum(output_tokens) as output_tokens, sum(cost) as cost
-  from noeta.model_calls where {_IN_PERIOD} and at > coalesce((select at from cut), '-infinity') and {_ASKED}
-  group by tenant, model
+  from latest, lateral (select * from noeta.model_calls where task_id = latest.task_id and seq = latest.seq offset 0) c
+  where latest.at > coalesce((select at from cut), '-infinity') group by tenant, model
 ), parts (tenant, tasks, requests, schedules, calls, unpriced, tokens, cost) as (
   select tenant, count(*), 0, 0, 0, 0, 0, 0 from noeta.tasks where {_ASKED} group by tenant
   union all
@@ -86,13 +88,11 @@ select json_build_object(
 async def tenants(console: Console, form: Filled) -> JSONResponse:
     periods = _periods(datetime.now(UTC))
     since, until = periods[form.choice("period", periods) or "this-month"]
-    tenant, words = form.name("tenant"), (form.text("search") or "").casefold().split()
+    tenant = form.name("tenant")
     costs = json.loads(await console.store.recent_value(_COSTS, tenant, since, until or "infinity", _MOST_CALLS))
-    matching = [row for row in costs["tenants"] if all(word in (row["tenant"] or "").casefold() for word in words)]
-    page = form.page(len(matching), _ROWS)
-    return JSONResponse(
-        costs | {"tenants": matching[page["skipped"] :][:_ROWS], "page": page, "problems": form.problems}
-    )
+    page = form.page(len(costs["tenants"]), _ROWS)
+    shown = costs["tenants"][page["skipped"] :][:_ROWS]
+    return JSONResponse(costs | {"tenants": shown, "page": page, "problems": form.problems})
 
 
 def _periods(now: datetime) -> dict[str, tuple[datetime, datetime | None]]:

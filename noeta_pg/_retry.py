@@ -15,6 +15,8 @@ _AN_HOUR = timedelta(hours=1)
 MAX_BACKOFF = timedelta(minutes=5)
 #: Errors of an agent's deps that come of the task's context, or of a bug, and so will not pass.
 LASTING = (NonRetryable, LookupError, TypeError, ValueError, AttributeError)
+#: How often any error of the deps is retried for a task that has work to lose, before that stops.
+DEPS_RETRIES = 10
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,12 @@ def backoff_after(failures: int, backoff: timedelta) -> timedelta:
     """The jitter keeps the tasks that one outage hit from all coming back at once."""
     pause: timedelta = min(backoff * 2 ** min(failures, 20), MAX_BACKOFF) * random.uniform(1, 1.25)
     return pause
+
+
+def stop_for_deps(cause: str) -> dict[str, str]:
+    """The `park` of a task that has used up its DEPS_RETRIES."""
+    text = f"The deps could not be made in {DEPS_RETRIES + 1} attempts: {cause}. Remove the cause and resume the task."
+    return {"reason": "deps_failed", "text": text}
 
 
 def _holds(error: BaseException, classes: tuple[type[BaseException], ...]) -> bool:

@@ -7,9 +7,10 @@ from pydantic_ai import ModelResponse, ModelSettings, exceptions
 from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
 
+from noeta_pg.turns import transient
+
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _MAX_RETRY_AFTER = 24 * 3600
-_FINAL_STATUSES = set(range(400, 500)) - {408, 409, 429}
 
 
 def spent_on(response: ModelResponse) -> dict[str, Any]:
@@ -47,7 +48,7 @@ def least_pause(error: BaseException) -> timedelta | None:
         return min((pause for pause in map(least_pause, error.exceptions) if pause is not None), default=None)
     if isinstance(error, exceptions.ModelRequestRejectedError | exceptions.ModelQuotaExceededError):
         return None
-    if isinstance(error, exceptions.ModelHTTPError) and error.status_code in _FINAL_STATUSES:
+    if isinstance(error, exceptions.ModelHTTPError) and 400 <= error.status_code < 500 and transient(error) is None:
         return None
     if isinstance(error, exceptions.ModelAPIError):
         return timedelta(seconds=min(error.retry_after or 0, _MAX_RETRY_AFTER))

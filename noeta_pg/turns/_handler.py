@@ -15,7 +15,7 @@ from noeta_pg._conversation import add_usage
 from noeta_pg._durations import duration
 from noeta_pg._handler import Event, Handler
 from noeta_pg._redaction import Redaction
-from noeta_pg._retry import LASTING, backoff_after
+from noeta_pg._retry import DEPS_RETRIES, LASTING, backoff_after, stop_for_deps
 from noeta_pg._steps import call
 from noeta_pg.errors import ClaimLost, NeedsHuman, TaskCancelled
 from noeta_pg.turns import _answers, _fold, _refusals
@@ -30,7 +30,6 @@ log = logging.getLogger("noeta_pg.turns")
 
 _STATE = TypeAdapter(State)
 _MAX_SNAPSHOT = 3_900_000
-_DEPS_RETRIES = 10
 _HOW = {"answered": "ended", "failed": "failed", "interrupted": "was stopped"}
 
 
@@ -184,12 +183,8 @@ class TurnHandler(Handler[State]):
         if not has_work and (isinstance(error, LASTING) or setbacks >= self._retries):
             raise error
         failure = {"error": {**run.redaction.describe(error), "traceback": ""}, "retry_at": None}
-        if has_work and setbacks >= _DEPS_RETRIES:
-            cause = run.redaction.named(error)[:500]
-            text = (
-                f"The deps could not be made in {setbacks + 1} attempts: {cause}. Remove the cause and resume the task."
-            )
-            await run.commit(Event("DepsFailed", failure), park={"reason": "deps_failed", "text": text})
+        if has_work and setbacks >= DEPS_RETRIES:
+            await run.commit(Event("DepsFailed", failure), park=stop_for_deps(run.redaction.named(error)[:500]))
         else:
             retry_at = (run.claim.now() + backoff_after(setbacks, self._backoff)).isoformat()
             await run.commit(Event("DepsFailed", {**failure, "retry_at": retry_at}))

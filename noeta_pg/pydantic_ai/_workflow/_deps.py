@@ -9,12 +9,10 @@ from typing import Any
 
 from noeta_pg import _failure
 from noeta_pg._handler import Event
-from noeta_pg._retry import backoff_after
+from noeta_pg._retry import DEPS_RETRIES, LASTING, backoff_after, stop_for_deps
 from noeta_pg.worker import Claim
 
 _RETRIES_AT_START = 3
-_RETRIES_UNDER_WAY = 10
-_BAD_INPUT = (LookupError, TypeError, ValueError, AttributeError)
 
 
 async def retry_later(error: Exception, journal: Iterable[tuple[str, Any]], claim: Claim, backoff: timedelta) -> bool:
@@ -33,15 +31,10 @@ async def retry_later(error: Exception, journal: Iterable[tuple[str, Any]], clai
         undone = {"undone": ["all of its clean-up"]} if under_way else {}
         await claim.append(end={"outcome": "cancelled", "error": ending | undone})
         return True
-    if not under_way and (isinstance(error, _BAD_INPUT) or failures >= _RETRIES_AT_START):
+    if not under_way and (isinstance(error, LASTING) or failures >= _RETRIES_AT_START):
         return False
-    if failures >= _RETRIES_UNDER_WAY:
-        text = (
-            f"The agent's deps could not be made in {failures + 1} attempts: {cause}. "
-            "Remove the cause and resume the task, or cancel it."
-        )
-        failed = Event("DepsFailed", {"error": described, "retry_at": None})
-        await claim.append(failed, park={"reason": "deps_failed", "text": text})
+    if failures >= DEPS_RETRIES:
+        await claim.append(Event("DepsFailed", {"error": described, "retry_at": None}), park=stop_for_deps(cause))
         return True
 
     retry_at = (claim.now() + backoff_after(failures, backoff)).isoformat()

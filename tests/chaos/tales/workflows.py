@@ -25,7 +25,7 @@ class Outage(Tale):
             return [[each.task_id, each.error] for each in await client.retry_many(labels=self.labels, step="bank")]
 
         async def fork(client, _):
-            return [each.new_task_id or each.error for each in await client.fork_many(self.ids, "repay")]
+            return [each.new_task_id or each.error for each in await client.fork_many(self.ids, before_step="repay")]
 
         self.expect("acknowledged", "it retried", await self.once(retry), [[task_id, None] for task_id in self.ids])
         await self.all_ended()

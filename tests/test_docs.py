@@ -1,7 +1,7 @@
 """The examples in README.md and docs/*.md work, and their links lead somewhere.
 
 A page's fenced blocks of one language run in order, in a temporary folder, with NOETA_DSN set to a new database that
-has the schema.
+has the schema. The shell also has ADMIN_DSN, the superuser's.
 
 python  They make one script. If it defines `test_` functions, pytest runs it.
 sql     They make one psql session, which must meet no error. A `text` block straight after one is its output, which
@@ -112,7 +112,7 @@ def test_sql_examples_print_what_is_shown(page, postgres, dsn):
 
 @pages_with("sh", but=[README, TUTORIAL, PRODUCTION, MIGRATIONS])
 def test_shell_examples_run(page, postgres, dsn, tmp_path):
-    run_shell(page, tmp_path, postgres, lambda: dsn, NOETA_DSN=dsn)
+    run_shell(page, tmp_path, postgres, lambda: dsn, NOETA_DSN=dsn, ADMIN_DSN=as_superuser(dsn))
 
 
 def test_the_quick_start_pays_the_refund(postgres, tmp_path):

@@ -79,7 +79,7 @@ class Lease:
             self.close()
             self._host.signals.emit("claim_lost", self.task_id, cause)
             self._step.interrupt()
-        return ClaimLost(f"task {self.task_id}: claim lost: {cause}")
+        return cause if isinstance(cause, ClaimLost) else ClaimLost(f"task {self.task_id}: claim lost: {cause}")
 
     def close(self) -> None:
         if self.held:

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from json.encoder import encode_basestring as _quoted
 from typing import Any
 
 from noeta_pg import _json
 from noeta_pg._handler import Event
-from noeta_pg.errors import LimitExceeded
+from noeta_pg.errors import ClaimLost, LimitExceeded
 from noeta_pg.worker._courier import Courier
 from noeta_pg.worker._fold import Fold
 from noeta_pg.worker._host import Host
@@ -80,7 +80,7 @@ class Log:
         """The usual append needs no asyncio task. One is made to see it through if anything gets in its way."""
         listed = _listed(events)
         if self._turn.is_taken:
-            return await asyncio.shield(self._append_in_turn(listed, patch))
+            return await _shielded(self._append_in_turn(listed, patch))
 
         ticket, as_stored = self._submit(listed, patch)
         self._turn.take_free()
@@ -88,10 +88,10 @@ class Log:
             await ticket.answered
         except asyncio.CancelledError:
             # The caller leaves, and the append goes on with nobody to hear its outcome.
-            asyncio.shield(self._see_through(ticket, listed, as_stored, patch)).cancel()
+            asyncio.shield(_loss_in(self._see_through(ticket, listed, as_stored, patch))).cancel()
             raise
         if ticket.row is None:
-            return await asyncio.shield(self._see_through(ticket, listed, as_stored, patch))
+            return await _shielded(self._see_through(ticket, listed, as_stored, patch))
         try:
             self._made(ticket.row, listed, as_stored, patch)
         finally:
@@ -229,7 +229,7 @@ class Log:
         return await self._courier().read(query, arguments)
 
     async def take(self) -> None:
-        await asyncio.shield(self._take_in_turn())
+        await _shielded(self._take_in_turn())
 
     async def _take_in_turn(self) -> None:
         async with self._turn:
@@ -263,3 +263,18 @@ class Log:
 
 def _listed(events: Iterable[Event]) -> Events:
     return [{"type": event.type, "data": {} if event.data is None else event.data} for event in events]
+
+
+async def _shielded(write: Awaitable[None]) -> None:
+    """Let a write go on even if its caller is cancelled."""
+    if loss := await asyncio.shield(_loss_in(write)):
+        raise loss
+
+
+async def _loss_in(write: Awaitable[None]) -> ClaimLost | None:
+    """A lost claim cancels the caller and has its own signal. Raised to nobody, it would be logged as an error too."""
+    try:
+        await write
+    except ClaimLost as loss:
+        return loss
+    return None

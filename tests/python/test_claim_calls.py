@@ -1,6 +1,7 @@
 """How a claim's calls reach the kernel: past locked rows, cancelled callers and appends that can never be made."""
 
 import asyncio
+import gc
 
 import pytest
 
@@ -96,6 +97,22 @@ async def test_appends_are_made_once_and_in_order_though_their_callers_are_cance
     async with running(app_with(impatient=impatient), dsn) as run:
         await run.result(task_id := await run.start("impatient"))
         assert await run.types(task_id) == ["TaskCreated", "First", "Second", "Third", "TaskEnded"]
+
+
+@pytest.mark.parametrize("call", ["append", "take"])
+async def test_a_claim_that_is_lost_under_a_cancelled_call_is_reported_once_and_as_no_error(dsn, db, caplog, call):
+    async def impatient(claim):
+        db.execute("update noeta._task set epoch = epoch + 1")
+        leaving = asyncio.create_task(claim.append(Event("Late")) if call == "append" else claim.take())
+        await asyncio.sleep(0)
+        leaving.cancel()
+        await asyncio.Event().wait()
+
+    async with running(app_with(impatient=impatient), dsn) as run:
+        await run.start("impatient")
+        await until_async(lambda: "claim_lost" in caplog.text)
+    gc.collect()  # An error that nobody has read is logged when its task is collected.
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
 
 
 @pytest.mark.parametrize("code", ["query_canceled", "out_of_memory", "internal_error", "numeric_value_out_of_range"])

@@ -35,7 +35,7 @@ begin
       ) t,
       lateral (
         select
-          to_jsonb(array_agg((e.seq, e.type, e.data)::noeta._entry) filter (where e.bytes <= 8192)) as events,
+          array_agg((e.seq, e.type, e.data)::noeta._entry) filter (where e.bytes <= 8192) as events,
           sum(e.bytes) as bytes, max(e.bytes) as largest, bool_or(e.type = 'TaskRewound') as is_rewound
         from (select * from noeta._event e where e.task_id = p.task_id and e.seq >= t.log_from order by e.seq) e
       ) log,
@@ -78,10 +78,10 @@ begin
 
   select
     g.task_id, g.kind, g.epoch, g.seq, coalesce(g.items, '[]'), null::jsonb,
-    case when g.seq = g.seq_before then g.events else g.events || to_jsonb(array_remove(array[
+    to_jsonb(case when g.seq = g.seq_before then g.events else g.events || array_remove(array[
       case when g.taken is not null then (g.seq_before + 1, 'InputTaken', g.taken)::noeta._entry end,
       case when g.woken is not null then (g.seq, 'TaskWoken', g.woken)::noeta._entry end
-    ], null)) end,
+    ], null) end),
     false, g.cancel_seq is not null, g.kept_lost, g.seals::int, g.unattended,
     null::bigint, g.parent_id, g.root_id, g.depth::int, moment + lease, moment, g.bytes, g.tenant, g.context
   from granted g order by g.n;

@@ -101,12 +101,12 @@ end;
 create table noeta._granted (function_name name not null, grantee oid not null);
 insert into noeta._granted (function_name, grantee)
 select p.proname, acl.grantee from pg_proc p, aclexplode(p.proacl) acl
-where p.pronamespace = 'noeta'::regnamespace and p.proname in ('claim', 'next_due', 'resume', 'prune')
+where p.pronamespace = 'noeta'::regnamespace and p.proname in ('claim', 'next_due', 'resume', 'cancel', 'prune')
   and acl.grantee <> p.proowner;
 
 drop function
   noeta.claim(text, text, int, interval, text[]), noeta.next_due(text, text[]), noeta.resume(text, text, jsonb, text),
-  noeta._ended_tree(text, timestamptz), noeta.prune(interval, int);
+  noeta.cancel(text, text, boolean, text), noeta._ended_tree(text, timestamptz), noeta.prune(interval, int);
 
 -- Above this line, write by hand. Below it, `make migration` writes from sql/.
 
@@ -922,12 +922,15 @@ A request that is unknown, withdrawn or past its deadline raises `NT006`, and an
 
 -- sql/inbox/cancel.sql
 create or replace function noeta.cancel(
-  task_id text, reason text default null, turn_only boolean default false, dedupe_key text default null
+  task_id text, reason text default null, turn_only boolean default false, dedupe_key text default null,
+  on_behalf_of text default null
 ) returns bigint
 language plpgsql as $$
 declare
   seq bigint := noeta._send(
-    task_id, jsonb_build_object('type', 'Cancel', 'reason', reason, 'turn_only', turn_only), dedupe_key, true, true
+    task_id,
+    jsonb_build_object('type', 'Cancel', 'reason', reason, 'turn_only', turn_only, 'on_behalf_of', on_behalf_of),
+    dedupe_key, true, true
   );
 begin
   if seq is null and not exists (select from noeta._state t where t.task_id = cancel.task_id) then
@@ -941,12 +944,13 @@ comment on function noeta.cancel is
 'Cancels a task and all its live descendants, closes their requests, and returns the inbox seq, or null if the task has
 ended. From the commit on, none of them can create a child, and no approval starts an effect; each cleans up and ends.
 Once the task has read that cancel, a second one ends its clean-up, though not that of its descendants.
-With `turn_only`, it only asks this one task to stop what it is doing now. `dedupe_key` is as for `deliver`.';
+With `turn_only`, it only asks this one task to stop what it is doing now. `dedupe_key` is as for `deliver`, and
+`on_behalf_of` as for `answer`.';
 
 -- sql/inbox/resume.sql
 create or replace function noeta.resume(
   task_id text, action text default 'retry', data jsonb default null, dedupe_key text default null,
-  activity text default null
+  activity text default null, after_seq bigint default null, on_behalf_of text default null
 ) returns bigint
 language plpgsql as $$
 begin
@@ -955,7 +959,8 @@ begin
     jsonb_build_object(
       'type', 'Say',
       'message', case action when 'result' then 'Go on with the result supplied.' else 'Try again.' end,
-      'resume', jsonb_build_object('action', action, 'data', data, 'activity', activity)
+      'resume', jsonb_build_object('action', action, 'data', data, 'activity', activity, 'after_seq', after_seq),
+      'on_behalf_of', on_behalf_of
     ),
     dedupe_key, true, false
   );
@@ -965,11 +970,15 @@ $$;
 comment on function noeta.resume is
 'Wakes a stopped task with an operator''s choice, and returns the inbox seq: `retry` runs the interrupted activity
 again, and `result` takes `data` as its result. The item is a `Say` with `"resume": {"action", "data"}`. A task that is
-not stopped raises `22023`, so two operators cannot both order a retry. `dedupe_key` is as for `deliver`.
+not stopped raises `22023`, so two operators cannot both order a retry. `dedupe_key` is as for `deliver`, and
+`on_behalf_of` as for `answer`.
 
 `activity` is the name or id of the one to settle, among those in the task''s `in_doubt`. Without it, `retry` settles
 them all, and `result` raises `22023` if there are several. The kernel adds the ids to the item''s `resume`, as
-`settles`. The task stays stopped until the last is settled.';
+`settles`. The task stays stopped until the last is settled.
+
+`after_seq` is the task''s `seq` as the operator saw it. If the task has gone on and stopped again since, the resume
+raises `NT004`, so that a choice about one stop cannot settle the next.';
 
 -- sql/inbox/deliver.sql
 create or replace function noeta.deliver(
@@ -987,10 +996,10 @@ comment on function noeta.deliver is
 
 | Item `type` | Fields | From |
 |---|---|---|
-| `Say` | `message`, `when`, `resume`, `attachments` | anyone |
+| `Say` | `message`, `when`, `resume`, `attachments`; with `resume`, `on_behalf_of` | anyone |
 | `External` | `name`, `data` | anyone |
-| `Answer` | `request_id`, `decision`, `always`, `data`; the kernel adds `answers` for a question | a person |
-| `Cancel` | `reason`, `turn_only`, and a `turn` as for `stop_turn`; the kernel adds `again` to one that ends a clean-up | a person, a parent |
+| `Answer` | `request_id`, `decision`, `always`, `data`, `on_behalf_of`; the kernel adds `answers` for a question | a person |
+| `Cancel` | `reason`, `turn_only`, `on_behalf_of`, and a `turn` as for `stop_turn`; the kernel adds `again` to one that ends a clean-up | a person, a parent |
 | `ChildEnded` | `child_id`, `group`, `status`, `result` or `error`, `usage` | the kernel only |
 | `TimerFired` | `name` (null for a deadline), `text`, `fire_at` | the kernel only |
 
@@ -1081,6 +1090,8 @@ $$;
 -- Checks an item from outside the kernel, and returns it with all its fields.
 create or replace function noeta._check_item(task_id text, item jsonb) returns jsonb
 language plpgsql immutable as $$
+declare
+  fields text[];
 begin
   case item ->> 'type'
   when 'External' then
@@ -1088,7 +1099,11 @@ begin
       || jsonb_build_object('name', noeta._id(task_id, 'a signal''s name', item -> 'name'));
 
   when 'Say' then
-    item := noeta._object(task_id, 'a Say', item, '{type,message,when,resume,attachments}') || jsonb_build_object(
+    fields := '{type,message,when,resume,attachments}';
+    if item -> 'resume' <> 'null' then
+      fields := fields || '{on_behalf_of}';
+    end if;
+    item := noeta._object(task_id, 'a Say', item, fields) || jsonb_build_object(
       'message', noeta._field(task_id, item, 'message', 'string', true),
       'when', coalesce(item ->> 'when', 'next_turn')
     );
@@ -1102,11 +1117,16 @@ begin
     elsif item -> 'resume' = 'null' then
       item := item - 'resume';
     elsif item ? 'resume' then
-      if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data,activity}') ->> 'action', '')
+      if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data,activity,after_seq}') ->> 'action', '')
         not in ('retry', 'result') then
         raise 'task %: action must be retry or result', task_id using errcode = '22023';
       elsif noeta._id(task_id, 'activity', item #> '{resume,activity}', false) is null then
         item := item #- '{resume,activity}';
+      end if;
+      if item #>> '{resume,after_seq}' is null then
+        item := item #- '{resume,after_seq}';
+      else
+        perform noeta._count(task_id, 'after_seq', item #> '{resume,after_seq}');
       end if;
     end if;
 
@@ -1117,16 +1137,13 @@ begin
         'request_id', noeta._id(task_id, 'request_id', item -> 'request_id'),
         'always', coalesce(noeta._field(task_id, item, 'always', 'boolean'), 'false')
       );
-    if noeta._id(task_id, 'on_behalf_of', item -> 'on_behalf_of', false) is null then
-      item := item - 'on_behalf_of';
-    end if;
     if item ->> 'decision' not in ('allow', 'deny') then
       raise 'task %: decision must be allow or deny, not "%"', task_id, left(item ->> 'decision', 100)
         using errcode = '22023';
     end if;
 
   when 'Cancel' then
-    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only,turn}') || jsonb_build_object(
+    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only,turn,on_behalf_of}') || jsonb_build_object(
       'reason', noeta._field(task_id, item, 'reason', 'string'),
       'turn_only', coalesce(noeta._field(task_id, item, 'turn_only', 'boolean'), 'false')
     );
@@ -1144,6 +1161,9 @@ begin
       using errcode = '22023';
   end case;
 
+  if item ? 'on_behalf_of' and noeta._id(task_id, 'on_behalf_of', item -> 'on_behalf_of', false) is null then
+    item := item - 'on_behalf_of';
+  end if;
   return noeta._payload(task_id, 'the item', item);
 end
 $$;
@@ -1327,14 +1347,21 @@ begin
     if item @> '{"decision": "allow"}' and item -> 'data' <> 'null' then
       task := noeta._note_edit(task, item);
     end if;
-  elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
-    raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
-      using errcode = '22023';
-  elsif item ? 'resume' and (task.in_doubt is not null or item -> 'resume' ? 'activity') then
-    settled := noeta._settle_doubt(task, item -> 'resume');
-    item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
-    task.in_doubt := noeta._without(task.in_doubt, settled);
-    perform noeta._tell('requests', '', task.task_id);
+  elsif item ? 'resume' then
+    if task.stopped is null or delivery.sender ? 'task_id' then
+      raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
+        using errcode = '22023';
+    elsif (item #> '{resume,after_seq}')::bigint < task.wait_seq then
+      raise 'task %: it has stopped again since seq %, so look at it first', task.task_id, item #> '{resume,after_seq}'
+        using errcode = 'NT004';
+    end if;
+    item := item #- '{resume,after_seq}';
+    if task.in_doubt is not null or item -> 'resume' ? 'activity' then
+      settled := noeta._settle_doubt(task, item -> 'resume');
+      item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
+      task.in_doubt := noeta._without(task.in_doubt, settled);
+      perform noeta._tell('requests', '', task.task_id);
+    end if;
   elsif item ->> 'name' = 'core/budgets' and delivery.sender ->> 'task_id' = task.parent_id then
     task.protocol := greatest(task.protocol, 2);  -- An agent of 0.1.0 would spend as if it had none.
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then
@@ -6850,11 +6877,12 @@ The text vanishes with the append that finishes its activity, or with the claim.
 "done": true}` then frees its storage, which `sweep` otherwise does.';
 
 -- sql/conversations/stop_turn.sql
-create or replace function noeta.stop_turn(task_id text, turn bigint default null) returns bigint
+create or replace function noeta.stop_turn(task_id text, turn bigint default null, on_behalf_of text default null) returns bigint
 language plpgsql as $$
 declare
   seq bigint := noeta._send(
-    task_id, jsonb_build_object('type', 'Cancel', 'turn_only', true, 'turn', turn), null, true, true
+    task_id, jsonb_build_object('type', 'Cancel', 'turn_only', true, 'turn', turn, 'on_behalf_of', on_behalf_of),
+    null, true, true
   );
 begin
   if seq is null and not exists (select from noeta._state t where t.task_id = stop_turn.task_id) then
@@ -6871,7 +6899,7 @@ message in it: what `say` returned, or 0 for the task''s input.
 If that turn or the task has ended, nothing is sent and the result is null, so a double click cannot stop the next turn.
 If the message is still queued behind another turn, that turn goes on, and the named one ends as soon as it begins. A
 `turn` that names no message raises `22023`. With no `turn`, this is `cancel` with `turn_only`. A workflow
-ignores either.';
+ignores either. `on_behalf_of` is as for `answer`.';
 
 -- sql/conversations/_entries_for.sql
 -- What one event of an agent's log adds to its transcript. Any handler may log these types, as objects of any shape.

@@ -85,3 +85,6 @@ VALUE, MOMENT, LABEL, HISTORY = _Value(), _Moment(), _Label(), _History()
 SECONDS = click.FloatRange(min=0, min_open=True)
 
 task_argument = click.argument("task_id", metavar="TASK")
+
+
+for_option = click.option("--on-behalf-of", metavar="NAME", help="Who asked for it, for the log.")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 import psycopg
 
-from noeta_pg.cli._arguments import task_argument
+from noeta_pg.cli._arguments import for_option, task_argument
 from noeta_pg.cli._database import client_option, dsn_option, tenant_option
 from noeta_pg.cli._filters import filter_options
 from noeta_pg.cli._padding import as_meant
@@ -17,7 +17,6 @@ from noeta_pg.client import BatchResult, Client
 from noeta_pg.client._connections import options
 
 _tasks_argument = click.argument("task_ids", metavar="[TASK]...", nargs=-1)
-_for_option = click.option("--on-behalf-of", metavar="NAME", help="Who asked for it, for the log.")
 _dry_option = click.option("--dry-run", is_flag=True, help="Show what would be done or refused, and change nothing.")
 
 
@@ -25,7 +24,7 @@ _dry_option = click.option("--dry-run", is_flag=True, help="Show what would be d
 @_tasks_argument
 @click.option("--from-step", metavar="STEP", help="Go on from the step of this name or number, not the failed one.")
 @filter_options
-@_for_option
+@for_option
 @_dry_option
 @json_option
 @tenant_option
@@ -56,7 +55,7 @@ def retry(
 @click.command()
 @task_argument
 @click.option("--before-seq", type=click.IntRange(min=2), metavar="SEQ", required=True, help="The first to forget.")
-@_for_option
+@for_option
 @json_option
 @client_option
 def rewind(client: Client, task_id: str, before_seq: int, on_behalf_of: str | None, as_json: bool) -> None:
@@ -77,7 +76,7 @@ def rewind(client: Client, task_id: str, before_seq: int, on_behalf_of: str | No
 @click.option("--before-seq", type=click.IntRange(min=2), metavar="SEQ", help="Copy one task's log before this event.")
 @click.option("--id", "new_task_id", help="With --before-seq, the fork's id. Without it, the id is random.")
 @filter_options
-@_for_option
+@for_option
 @_dry_option
 @json_option
 @tenant_option

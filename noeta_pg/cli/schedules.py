@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from noeta_pg.cli._arguments import VALUE
+from noeta_pg.cli._arguments import VALUE, for_option
 from noeta_pg.cli._database import client_option
 from noeta_pg.cli._terminal import ago, brief, err, json_option, print_json, print_table
 from noeta_pg.client import Client, Schedule
 
 _name_argument = click.argument("schedule_name", metavar="NAME")
-_for_option = click.option("--on-behalf-of", metavar="NAME", help="Who asked for it, for the record.")
 
 
 @click.command()
@@ -57,7 +56,7 @@ def unschedule(client: Client, schedule_name: str) -> None:
 @click.command()
 @_name_argument
 @click.option("--resume", is_flag=True, help="End the pause.")
-@_for_option
+@for_option
 @json_option
 @client_option
 def pause_schedule(client: Client, schedule_name: str, resume: bool, on_behalf_of: str | None, as_json: bool) -> None:
@@ -67,7 +66,7 @@ def pause_schedule(client: Client, schedule_name: str, resume: bool, on_behalf_o
 
 @click.command()
 @_name_argument
-@_for_option
+@for_option
 @client_option
 def run_schedule(client: Client, schedule_name: str, on_behalf_of: str | None) -> None:
     """Start a run of a schedule now, and print its id."""

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from noeta_pg._attachment import Attachment
-from noeta_pg.cli._arguments import HISTORY, LABEL, MOMENT, SECONDS, VALUE, task_argument
+from noeta_pg.cli._arguments import HISTORY, LABEL, MOMENT, SECONDS, VALUE, for_option, task_argument
 from noeta_pg.cli._asking import decision_in, describe_answer
 from noeta_pg.cli._attaching import attach_option
 from noeta_pg.cli._database import client_option
@@ -190,40 +190,48 @@ def answer(
 @click.option("--reason", help="Recorded in the log.")
 @click.option("--turn-only", is_flag=True, help="Stop only an agent's current turn.")
 @_dedupe_option
+@for_option
 @json_option
 @client_option
 def cancel(
-    client: Client, task_id: str, reason: str | None, turn_only: bool, dedupe_key: str | None, as_json: bool
+    client: Client,
+    task_id: str,
+    reason: str | None,
+    turn_only: bool,
+    dedupe_key: str | None,
+    on_behalf_of: str | None,
+    as_json: bool,
 ) -> None:
     """Cancel a task and its descendants."""
-    _report(client.cancel(task_id, reason, turn_only, dedupe_key), as_json)
+    _report(client.cancel(task_id, reason, turn_only, dedupe_key, on_behalf_of=on_behalf_of), as_json)
 
 
 @click.command("stop-turn")
 @task_argument
 @click.argument("turn", type=click.IntRange(min=0), required=False)
+@for_option
 @json_option
 @client_option
-def stop_turn(client: Client, task_id: str, turn: int | None, as_json: bool) -> None:
+def stop_turn(client: Client, task_id: str, turn: int | None, on_behalf_of: str | None, as_json: bool) -> None:
     """Stop an agent's turn: the open one, or TURN, which is the number that `say` printed, or 0 for the input."""
-    _report(client.stop_turn(task_id, turn), as_json, "task" if turn is None else "turn")
+    _report(client.stop_turn(task_id, turn, on_behalf_of=on_behalf_of), as_json, "task" if turn is None else "turn")
 
 
 @click.command()
 @task_argument
 @click.option("--result", metavar="VALUE", help="The interrupted step did take effect: take this as its result.")
 @click.option("--activity", metavar="NAME", help="Settle only the interrupted step that has this name or id.")
+@click.option("--after-seq", type=click.IntRange(min=0), metavar="SEQ", help="Refuse if it has stopped again since.")
 @_dedupe_option
+@for_option
 @json_option
 @client_option
-def resume(
-    client: Client, task_id: str, result: str | None, activity: str | None, dedupe_key: str | None, as_json: bool
-) -> None:
+def resume(client: Client, task_id: str, result: str | None, as_json: bool, **how: Any) -> None:
     """Resume a stopped task, running again what was interrupted."""
     if result is None:
-        _report(client.resume(task_id, dedupe_key=dedupe_key, activity=activity), as_json)
+        _report(client.resume(task_id, **how), as_json)
     else:  # Converted here, because null is a result too.
-        _report(client.resume(task_id, "result", VALUE(result), dedupe_key, activity), as_json)
+        _report(client.resume(task_id, "result", VALUE(result), **how), as_json)
 
 
 @click.command()

@@ -159,41 +159,61 @@ def answer(
 
 
 def cancel(
-    task_id: str, reason: str | None = None, turn_only: bool = False, dedupe_key: str | None = None
+    task_id: str,
+    reason: str | None = None,
+    turn_only: bool = False,
+    dedupe_key: str | None = None,
+    *,
+    on_behalf_of: str | None = None,
 ) -> Plan[int | None]:
     """Cancel a task and its descendants, and return the inbox seq, or None if it has ended."""
     return _value(
-        "noeta.cancel(%s, %s, %s::boolean, %s)",
+        "noeta.cancel(%s, %s, %s::boolean, %s, %s)",
         text("task_id", task_id),
         text("reason", reason),
         flag("turn_only", turn_only),
         text("dedupe_key", dedupe_key),
+        text("on_behalf_of", on_behalf_of),
     )
 
 
-def stop_turn(task_id: str, turn: int | None = None) -> Plan[int | None]:
+def stop_turn(task_id: str, turn: int | None = None, *, on_behalf_of: str | None = None) -> Plan[int | None]:
     """Stop an agent's turn: the one that `say` named, or else whichever is open.
 
     Return the inbox seq, or None if that turn or the task has ended.
     """
-    named = None if turn is None else count("turn", turn)
-    return _value("noeta.stop_turn(%s, %s::bigint)", text("task_id", task_id), named)
+    return _value(
+        "noeta.stop_turn(%s, %s::bigint, %s)",
+        text("task_id", task_id),
+        None if turn is None else count("turn", turn),
+        text("on_behalf_of", on_behalf_of),
+    )
 
 
 def resume(
-    task_id: str, action: str = "retry", data: Json = None, dedupe_key: str | None = None, activity: str | None = None
+    task_id: str,
+    action: str = "retry",
+    data: Json = None,
+    dedupe_key: str | None = None,
+    *,
+    activity: str | None = None,
+    after_seq: int | None = None,
+    on_behalf_of: str | None = None,
 ) -> Plan[int]:
     """Wake a stopped task: "retry" runs what was interrupted again, and "result" takes `data` as its result.
 
-    If the task has several steps `in_doubt`, `activity` is the name or id of the one to settle.
+    If the task has several steps `in_doubt`, `activity` is the name or id of the one to settle. `after_seq` is the
+    task's `seq` as you saw it: if it has stopped again since, this raises LogMoved.
     """
     return _value(
-        "noeta.resume(%s, %s, %s::jsonb, %s, %s)",
+        "noeta.resume(%s, %s, %s::jsonb, %s, %s, %s::bigint, %s)",
         text("task_id", task_id),
         text("action", action),
         payload("the data", data),
         text("dedupe_key", dedupe_key),
         text("activity", activity),
+        None if after_seq is None else count("after_seq", after_seq),
+        text("on_behalf_of", on_behalf_of),
     )
 
 

@@ -50,7 +50,7 @@ def create_app(
     """Return the console, to serve or to mount.
 
     With `token=None` it admits everyone, so mount it behind your own authentication. `user(request)` then names
-    whoever is signed in, and their answers, retries, rewinds and forks are logged under that name. `erasing=True`
+    whoever is signed in, and what they answer, cancel, resume or send back is logged under that name. `erasing=True`
     adds the routes that purge and prune.
 
     `tenant(request)`, which may be async, confines each request to one tenant. If it names none, that is a 403.

@@ -71,24 +71,26 @@ async def signal(console: Console, task_id: TaskId, body: Signal, idempotency_ke
 
 @router.post("/tasks/{task_id}/cancel", dependencies=BOUNDED)
 async def cancel(
-    console: Console, task_id: TaskId, body: Cancel | None = None, idempotency_key: Key = None
+    console: Console, task_id: TaskId, request: Request, body: Cancel | None = None, idempotency_key: Key = None
 ) -> Delivered:
     """Cancel a task and its descendants or, with `turn_only`, stop what it is doing now."""
-    return Delivered(seq=await console.sender.cancel(task_id, **dict(body or {}), dedupe_key=idempotency_key))
+    fields = signed(console, request, body or Cancel())
+    return Delivered(seq=await console.sender.cancel(task_id, **fields, dedupe_key=idempotency_key))
 
 
 @router.post("/tasks/{task_id}/stop_turn", dependencies=BOUNDED)
-async def stop_turn(console: Console, task_id: TaskId, body: StopTurn | None = None) -> Delivered:
+async def stop_turn(console: Console, task_id: TaskId, request: Request, body: StopTurn | None = None) -> Delivered:
     """Stop an agent's turn. Name it, and a repeat cannot stop the next."""
-    return Delivered(seq=await console.sender.stop_turn(task_id, **dict(body or {})))
+    return Delivered(seq=await console.sender.stop_turn(task_id, **signed(console, request, body or StopTurn())))
 
 
 @router.post("/tasks/{task_id}/resume", dependencies=BOUNDED)
 async def resume(
-    console: Console, task_id: TaskId, body: Resume | None = None, idempotency_key: Key = None
+    console: Console, task_id: TaskId, request: Request, body: Resume | None = None, idempotency_key: Key = None
 ) -> Delivered:
     """Wake a stopped task: run what was interrupted again, or take `data` as its result."""
-    return Delivered(seq=await console.sender.resume(task_id, **dict(body or {}), dedupe_key=idempotency_key))
+    fields = signed(console, request, body or Resume())
+    return Delivered(seq=await console.sender.resume(task_id, **fields, dedupe_key=idempotency_key))
 
 
 @router.post("/tasks/{task_id}/answer", response_model=Settled, dependencies=BOUNDED)
@@ -117,4 +119,4 @@ async def call(console: Console, task_id: TaskId, body: Call, idempotency_key: K
 
 def signed(console: Console, request: Request, body: BaseModel) -> dict[str, Any]:
     """Return a body's fields. If the host application names its user, it is on their behalf, whatever it says."""
-    return dict(body) | ({"on_behalf_of": console.user(request)} if console.user else {})
+    return dict(body) | ({"on_behalf_of": console.user(request) or None} if console.user else {})

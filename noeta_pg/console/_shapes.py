@@ -56,16 +56,20 @@ class Answer(_Body):
 class Cancel(_Body):
     reason: str | None = None
     turn_only: bool = False
+    on_behalf_of: _OnBehalfOf = None
 
 
 class StopTurn(_Body):
     turn: int | None = Field(None, description="The `seq` that `say` returned. Without it, whichever turn is open.")
+    on_behalf_of: _OnBehalfOf = None
 
 
 class Resume(_Body):
     action: Literal["retry", "result"] = "retry"
     data: Any = None
     activity: str | None = None
+    after_seq: int | None = Field(None, description="The task's `seq` as it was seen. A later stop is not settled.")
+    on_behalf_of: _OnBehalfOf = None
 
 
 class Call(_Body):

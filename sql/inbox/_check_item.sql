@@ -1,6 +1,8 @@
 -- Checks an item from outside the kernel, and returns it with all its fields.
 create function noeta._check_item(task_id text, item jsonb) returns jsonb
 language plpgsql immutable as $$
+declare
+  fields text[];
 begin
   case item ->> 'type'
   when 'External' then
@@ -8,7 +10,11 @@ begin
       || jsonb_build_object('name', noeta._id(task_id, 'a signal''s name', item -> 'name'));
 
   when 'Say' then
-    item := noeta._object(task_id, 'a Say', item, '{type,message,when,resume,attachments}') || jsonb_build_object(
+    fields := '{type,message,when,resume,attachments}';
+    if item -> 'resume' <> 'null' then
+      fields := fields || '{on_behalf_of}';
+    end if;
+    item := noeta._object(task_id, 'a Say', item, fields) || jsonb_build_object(
       'message', noeta._field(task_id, item, 'message', 'string', true),
       'when', coalesce(item ->> 'when', 'next_turn')
     );
@@ -22,11 +28,16 @@ begin
     elsif item -> 'resume' = 'null' then
       item := item - 'resume';
     elsif item ? 'resume' then
-      if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data,activity}') ->> 'action', '')
+      if coalesce(noeta._object(task_id, 'resume', item -> 'resume', '{action,data,activity,after_seq}') ->> 'action', '')
         not in ('retry', 'result') then
         raise 'task %: action must be retry or result', task_id using errcode = '22023';
       elsif noeta._id(task_id, 'activity', item #> '{resume,activity}', false) is null then
         item := item #- '{resume,activity}';
+      end if;
+      if item #>> '{resume,after_seq}' is null then
+        item := item #- '{resume,after_seq}';
+      else
+        perform noeta._count(task_id, 'after_seq', item #> '{resume,after_seq}');
       end if;
     end if;
 
@@ -37,16 +48,13 @@ begin
         'request_id', noeta._id(task_id, 'request_id', item -> 'request_id'),
         'always', coalesce(noeta._field(task_id, item, 'always', 'boolean'), 'false')
       );
-    if noeta._id(task_id, 'on_behalf_of', item -> 'on_behalf_of', false) is null then
-      item := item - 'on_behalf_of';
-    end if;
     if item ->> 'decision' not in ('allow', 'deny') then
       raise 'task %: decision must be allow or deny, not "%"', task_id, left(item ->> 'decision', 100)
         using errcode = '22023';
     end if;
 
   when 'Cancel' then
-    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only,turn}') || jsonb_build_object(
+    item := noeta._object(task_id, 'a Cancel', item, '{type,reason,turn_only,turn,on_behalf_of}') || jsonb_build_object(
       'reason', noeta._field(task_id, item, 'reason', 'string'),
       'turn_only', coalesce(noeta._field(task_id, item, 'turn_only', 'boolean'), 'false')
     );
@@ -64,6 +72,9 @@ begin
       using errcode = '22023';
   end case;
 
+  if item ? 'on_behalf_of' and noeta._id(task_id, 'on_behalf_of', item -> 'on_behalf_of', false) is null then
+    item := item - 'on_behalf_of';
+  end if;
   return noeta._payload(task_id, 'the item', item);
 end
 $$;

@@ -13,14 +13,21 @@ begin
     if item @> '{"decision": "allow"}' and item -> 'data' <> 'null' then
       task := noeta._note_edit(task, item);
     end if;
-  elsif item ? 'resume' and (task.stopped is null or delivery.sender ? 'task_id') then
-    raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
-      using errcode = '22023';
-  elsif item ? 'resume' and (task.in_doubt is not null or item -> 'resume' ? 'activity') then
-    settled := noeta._settle_doubt(task, item -> 'resume');
-    item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
-    task.in_doubt := noeta._without(task.in_doubt, settled);
-    perform noeta._tell('requests', '', task.task_id);
+  elsif item ? 'resume' then
+    if task.stopped is null or delivery.sender ? 'task_id' then
+      raise 'task %: only a stopped task can be resumed, and only from outside any task', task.task_id
+        using errcode = '22023';
+    elsif (item #> '{resume,after_seq}')::bigint < task.wait_seq then
+      raise 'task %: it has stopped again since seq %, so look at it first', task.task_id, item #> '{resume,after_seq}'
+        using errcode = 'NT004';
+    end if;
+    item := item #- '{resume,after_seq}';
+    if task.in_doubt is not null or item -> 'resume' ? 'activity' then
+      settled := noeta._settle_doubt(task, item -> 'resume');
+      item := jsonb_set(item, '{resume,settles}', to_jsonb(settled));
+      task.in_doubt := noeta._without(task.in_doubt, settled);
+      perform noeta._tell('requests', '', task.task_id);
+    end if;
   elsif item ->> 'name' = 'core/budgets' and delivery.sender ->> 'task_id' = task.parent_id then
     task.protocol := greatest(task.protocol, 2);  -- An agent of 0.1.0 would spend as if it had none.
   elsif task.cancel_seq <= task.taken_seq and noeta._is_full_cancel(item) and not delivery.sender ? 'task_id' then

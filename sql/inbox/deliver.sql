@@ -13,10 +13,10 @@ comment on function noeta.deliver is
 
 | Item `type` | Fields | From |
 |---|---|---|
-| `Say` | `message`, `when`, `resume`, `attachments` | anyone |
+| `Say` | `message`, `when`, `resume`, `attachments`; with `resume`, `on_behalf_of` | anyone |
 | `External` | `name`, `data` | anyone |
-| `Answer` | `request_id`, `decision`, `always`, `data`; the kernel adds `answers` for a question | a person |
-| `Cancel` | `reason`, `turn_only`, and a `turn` as for `stop_turn`; the kernel adds `again` to one that ends a clean-up | a person, a parent |
+| `Answer` | `request_id`, `decision`, `always`, `data`, `on_behalf_of`; the kernel adds `answers` for a question | a person |
+| `Cancel` | `reason`, `turn_only`, `on_behalf_of`, and a `turn` as for `stop_turn`; the kernel adds `again` to one that ends a clean-up | a person, a parent |
 | `ChildEnded` | `child_id`, `group`, `status`, `result` or `error`, `usage` | the kernel only |
 | `TimerFired` | `name` (null for a deadline), `text`, `fire_at` | the kernel only |
 

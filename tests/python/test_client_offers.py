@@ -137,7 +137,8 @@ async def test_signals_go_singly_on_a_schema_that_takes_no_offers(client, db):
 def test_a_busy_connection_prepares_its_verbs_and_outlives_their_functions(dsn, db):
     def replace_cancel(body):
         db.execute("drop function noeta.cancel")
-        db.execute(f"create function noeta.cancel(text, text, boolean, text) returns bigint language sql as $${body}$$")
+        signature = "noeta.cancel(text, text, boolean, text, text)"
+        db.execute(f"create function {signature} returns bigint language sql as $${body}$$")
 
     with Client(dsn) as client:
         replace_cancel("select count(*) from pg_prepared_statements")

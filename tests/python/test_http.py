@@ -506,3 +506,13 @@ async def test_a_stream_comes_in_pages_and_tells_of_a_request_which_can_be_edite
     edit = {"arguments": {"amount": 3}}
     body = {"request_id": request["request_id"], "decision": "allow", "data": edit}
     assert (await http.post("/api/tasks/t/answer", json=body)).json()["data"] == edit
+
+
+async def test_a_cancel_a_stop_and_a_resume_are_logged_under_the_name_of_the_host_applications_user(dsn, db):
+    db.execute("select noeta.start('k', task_id => 't')")
+    db.execute("""select noeta.append('t', epoch, patch => '{"park": {"reason": "r"}}') from noeta.claim('w')""")
+    async with served(create_app(dsn, token=TOKEN, user=lambda _: "Ada"), "/api") as http:
+        assert (await http.post("/tasks/t/resume", json={"after_seq": 1})).json()["error"]["code"] == "NT004"
+        for verb, body in {"resume": {"after_seq": 3}, "stop_turn": None, "cancel": {"on_behalf_of": "Eve"}}.items():
+            assert (await http.post(f"/tasks/t/{verb}", json=body)).status_code == 200
+    assert [row["item"]["on_behalf_of"] for row in db.execute("select item from noeta.inbox")] == ["Ada"] * 3

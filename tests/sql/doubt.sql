@@ -106,6 +106,26 @@ do $$ begin perform noeta.resume('lost'); end $$;
 select has(grab('lost'), '{"cancelled": true}', 'until it is resumed');
 select is_empty($$select * from noeta.check() where task_id <> 'broken'$$, 'all that is sound too');
 
+-- Who did it, and about which stop
+do $$ begin perform running('again'), put('again', '{"park": {"reason": "first"}}'); end $$;
+create temp table seen as select seq from noeta.tasks where task_id = 'again';
+do $$ begin perform noeta.resume('again', after_seq => (select seq from seen), on_behalf_of => 'Ada'); end $$;
+select has(items('again') -> -1, '{"on_behalf_of": "Ada"}', 'a resume says for whom it was made');
+select is(items('again') #> '{-1,resume}', '{"action": "retry", "data": null}', 'and its condition is not stored');
+do $$ begin perform grab('again'), put('again', '{"park": {"reason": "second"}}'); end $$;
+select refuses($$noeta.resume('again', after_seq => (select seq from seen))$$, 'NT004', 'it cannot settle a later stop');
+select refuses($$noeta.resume('again', after_seq => -1)$$, '22023', 'after_seq is a seq');
+select refuses($$noeta.cancel('again', on_behalf_of => '')$$, '22023', 'a name is not empty');
+select refuses(
+  $$noeta.deliver('again', '{"type": "Say", "message": "m", "on_behalf_of": "Ada"}')$$, '22023', 'a message has none'
+);
+do $$ begin
+  perform noeta.stop_turn('again', on_behalf_of => 'Bo'), noeta.cancel('again', on_behalf_of => 'Cy');
+  perform noeta.cancel('again');
+end $$;
+select is(each_of(items('again'), 'on_behalf_of'), 'Ada Bo Cy', 'a cancel and the stop of a turn say who, too');
+select ok(not items('again') -> -1 ? 'on_behalf_of', 'but only if they were told');
+
 -- Protocols
 do $$ begin perform running('new'), put('new', '{"protocol": 2, "release": true}'); end $$;
 select is(grab('new'), null, 'a worker gets no task that is reserved for a later protocol');

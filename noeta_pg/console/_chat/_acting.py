@@ -89,7 +89,7 @@ def act(visit: Visit, intent: Intent, options: dict[str, Any]) -> Plan[Message |
         if len(chat.queued) >= _MOST_QUEUED:  # The transcript lists no more.
             raise LimitExceeded(f"this conversation has {_MOST_QUEUED} messages queued")
         if chat.is_asking and not intent.answers:  # Its sender has typed on, and would wait for good.
-            yield from _verbs.stop_turn(chat.task_id)
+            yield from _verbs.stop_turn(chat.task_id, on_behalf_of=visit.user)
         return (yield from _say(chat, draft))
     yield from chat.read(lambda chat: chat.message(intent.replaces or draft.id))
     message = chat.message(intent.replaces or draft.id)
@@ -115,18 +115,18 @@ def act(visit: Visit, intent: Intent, options: dict[str, Any]) -> Plan[Message |
 def stop(visit: Visit, message_id: str | None) -> Plan[int | None]:
     yield from visit.admit()
     if message_id is None:
-        return (yield from _verbs.stop_turn(visit.task_id))
+        return (yield from _verbs.stop_turn(visit.task_id, on_behalf_of=visit.user))
     chat = yield from Chat(visit.task_id).read(lambda chat: chat.message(message_id))
     if (message := chat.message(message_id)) is None or message.inbox_seq is None:
         raise InvalidArgument("messageId must be the id of a message that was sent to this conversation")
-    return (yield from _verbs.stop_turn(visit.task_id, message.inbox_seq))
+    return (yield from _verbs.stop_turn(visit.task_id, message.inbox_seq, on_behalf_of=visit.user))
 
 
 def _answer(visit: Visit, request: Request, given: Any) -> Plan[object]:
     ids = request.task_id, request.request_id
     if request.kind == "question":
         if given is DISMISSED:
-            return (yield from _verbs.stop_turn(visit.task_id))
+            return (yield from _verbs.stop_turn(visit.task_id, on_behalf_of=visit.user))
         return (yield from _verbs.answer(*ids, data=given, on_behalf_of=visit.user))
     try:
         approval = Approval.model_validate({"approved": False} if given is DISMISSED else given)

@@ -172,13 +172,12 @@ async def test_a_stop_ends_an_effect_that_asks_and_lets_the_worker_go(start):
 
 async def test_always_does_not_answer_a_request_that_opts_out(start):
     async def turn(turn):
-        for key in "abc":
-            await turn.ask({key: APPROVAL}, always=key != "c")
+        return [(await turn.ask({key: APPROVAL}, always=key != "c"))[key].standing for key in "abc"]
 
     run = await start(turn)
     await allow(run, always=True)
     await allow(run)
-    await run.result("t")
+    assert await run.result("t") == [False, True, False]
     assert (await run.types("t")).count("turn/asked") == 2
 
 

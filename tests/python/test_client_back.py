@@ -208,6 +208,35 @@ def test_the_command_line_shows_a_dry_run_and_fails_if_any_is_refused(cli, clien
     assert "has not replied" in cli("call", "b", "add", "--timeout", "0.01", status=1)
 
 
+def test_the_command_line_passes_its_rarer_options_on(cli, client, db):
+    ended(db, "apple")
+    ended(db, "pear")
+    assert [task["task_id"] for task in cli("tasks", "--search", "PEA", "--json")] == ["pear"]
+    assert cli("tasks", "--active-before", "1h", "--json") == []
+    assert 'has a step "x"\n0 retried, 1 refused' in cli("retry", "--tree", "apple", "--from-step", "x", status=1)
+
+    cli("schedule", "daily", "k", "0 9 * * *", "--timezone", "Asia/Tokyo")
+    run = cli("run-schedule", "daily").strip()
+    [daily] = client.schedules()
+    assert (daily.next_run_at.astimezone(UTC).hour, daily.last_task_id) == (0, run)
+    assert daily.last_run_at < daily.next_run_at
+
+    def turn(key, *options):
+        return datetime.fromisoformat(cli("throttle", key, "4", "--per", "86400", *options).strip())
+
+    first, second = turn("costly", "--cost", "4"), turn("costly")
+    assert second - first >= timedelta(days=1)
+    cli("pause-throttle", "paused", "--until", second.isoformat())
+    assert turn("paused") >= second
+    cli("pause-throttle", "paused", "--resume")
+    assert turn("paused", "--waited") < second < turn("paused")
+
+    doubts = [{"id": name, "name": name, "effect": True, "in_doubt_until": "resume"} for name in ("charge", "email")]
+    claimed(db, "stopped")(park={"reason": "effect_in_flight", "text": "cut off", "in_doubt": doubts})
+    cli("resume", "stopped", "--activity", "email", "--result", "sent")
+    assert [each["name"] for each in client.task("stopped").in_doubt] == ["charge"]
+
+
 def test_times_are_read_as_people_type_them(monkeypatch):
     now = datetime(2027, 3, 28, 10, tzinfo=UTC)  # Central European clocks went forward in the night.
     meanings = {

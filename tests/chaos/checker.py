@@ -24,6 +24,7 @@ class Checker:
         self._stories, self._tales, self._mishaps = stories.told, stories.tales, stories.mishaps
         self._postgres_log, self._processes = postgres_log, processes
         self._effects = evidence.all_effects()
+        self._erased = {word for tale in self._tales for word in tale.erased}
 
     def findings(self):
         """Return (invariant, task id or None, detail) for all that is wrong."""
@@ -108,7 +109,8 @@ class Checker:
         """An effect runs again only in a later claim, after a retry was ordered. A transaction never does."""
         runs, retries = defaultdict(list), defaultdict(list)
         for effect in self._effects:
-            runs[effect["task_id"], effect["key"]].append(effect["epoch"])
+            if effect["task_id"] not in self._erased:  # Its orders to retry have gone with it.
+                runs[effect["task_id"], effect["key"]].append(effect["epoch"])
         for task_id, epoch in self._db.execute(_RETRIES):
             retries[task_id].append(epoch)
         for (task_id, key), epochs in runs.items():
@@ -140,9 +142,8 @@ class Checker:
                 broken = [("told", traceback.format_exc())]
             for invariant, detail in tale.broken + broken:
                 yield invariant, tale.name, detail
-        if erased := [word for tale in self._tales for word in tale.erased]:
-            for trace in traces(self._db, erased):
-                yield "erased", None, trace
+        for trace in traces(self._db, self._erased):
+            yield "erased", None, trace
 
     def _tenants(self):
         """No connection kept a tenant for its next user. A tenant's name begins the ids of its roots."""

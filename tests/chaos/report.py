@@ -86,9 +86,11 @@ def verdict(findings):
             click.echo(f"  {task_id}: {detail}" if task_id else f"  {detail}")
 
 
-def progress(seed, since, struck, stories):
+def progress(seed, since, struck, stories, shown):
+    """What the senders have seen to be wrong is shown at once, so that a long run need not be waited for."""
     counts = f"{struck.total():6,} faults {stories.deliveries:9,} deliveries {stories.finished:6,} stories and tales"
-    broken = len(stories.mishaps) + sum(len(tale.broken) for tale in stories.tales)
-    click.echo(
-        f"seed {seed}: {time.monotonic() - since:5.0f} s {counts}" + f", {broken} BROKEN" * bool(broken), err=True
-    )
+    click.echo(f"seed {seed}: {time.monotonic() - since:5.0f} s {counts}", err=True)
+    broken = {*stories.mishaps, *((tale.name, detail) for tale in stories.tales for _, detail in tale.broken)}
+    for name, detail in sorted(broken - shown):
+        click.secho(f"seed {seed}: {name}: {detail}", fg="red", err=True)
+    shown |= broken

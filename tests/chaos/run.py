@@ -1,6 +1,7 @@
 """One run: set up, strike, heal, let the tasks finish."""
 
 import asyncio
+import logging
 import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class Plan:
 
 async def run(plan, server, network, folder):
     """Return the stories, the faults, and the workers' processes, which are dead by then."""
+    logging.getLogger("noeta_pg").setLevel(logging.ERROR)  # The clients would warn of every outage.
     async with AsyncExitStack() as stack:
         app = "tests.chaos.talkers" if plan.tales else "tests.chaos.app"
         nursery = Nursery(folder, libfaketime() if "clock" in plan.sorts else None, [app, "tests.chaos.workflows"])
@@ -82,7 +84,7 @@ async def run(plan, server, network, folder):
 
 
 async def _show_progress(seed, faults, stories):
-    since = time.monotonic()
+    since, shown = time.monotonic(), set()
     while True:
         await asyncio.sleep(30)
-        progress(seed, since, faults.struck, stories)
+        progress(seed, since, faults.struck, stories, shown)

@@ -23,7 +23,7 @@ then left(t.text, {_markdown.MOST_CHARACTERS + 1}) end
 # The live row is read again and again, so it leaves out what may be megabytes long.
 _PENDING = f"""
 t.data || jsonb_build_object(
-  'requests', jsonb_path_query_array(t.data, '$.requests[*].request_id'),
+  'requests', (select coalesce(jsonb_agg(r - 'detail'), '[]') from jsonb_array_elements(t.data -> 'requests') r),
   'queued', (
     select coalesce(jsonb_agg(message || jsonb_build_object(
       'text', left(message ->> 'text', {_QUEUED_CHARACTERS}), 'cut', length(message ->> 'text') > {_QUEUED_CHARACTERS}

@@ -13,7 +13,7 @@ import { attempt, confirmCancel, write } from "./writing.js";
 export function taskPage(parameters, refreshNow) {
   const taskId = parameters.get("id") ?? "";
   const cards = attention(taskId);
-  const chat = conversation(taskId);
+  const chat = conversation(taskId, refreshNow);
   const panels = tabs(
     { Conversation: chat, Log: log(taskId), Inbox: inbox(taskId), Timers: timers() },
     parameters,

@@ -13,7 +13,7 @@ _COPY = """
 insert into copies
 select seed, noeta._new_id(), clock_timestamp() from generate_series(2, %(each)s), unnest(%(seeds)s::text[]) seed
 """
-_CHANGES = {"_task": "'root_id', id, 'created_at', born", "_event": "'at', born"}
+_CHANGES = {"_task": "'root_id', id, 'created_at', born, 'active_at', born", "_event": "'at', born"}
 _COPY_ROWS = """
 insert into noeta.{table}
 select copy.* from copies

@@ -56,6 +56,7 @@ README, INDEX, TUTORIAL, PRODUCTION = (
 MIGRATIONS = DOCS / "alembic-django.md"  # tests/upgrades/test_migration_tools.py runs it.
 EXAMPLE = ROOT / "examples" / "assistant"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
+TOURS = sorted(ROOT.glob("noeta_pg/*/README.md"))
 
 
 def named(page):
@@ -196,7 +197,7 @@ def test_the_production_guides_roles_and_commands_run_a_task_and_shut_down(postg
         assert db.execute("select from noeta.tasks").rowcount == 0
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", EXAMPLE / "README.md"], ids=named)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md", EXAMPLE / "README.md", *TOURS], ids=named)
 def test_relative_links_resolve(page):
     def resolves(link):
         target = page.parent / unquote(link.path) if link.path else page

@@ -62,7 +62,7 @@ def install(target: str | psycopg.Connection[Any]) -> list[str]:
         raise TypeError(
             f"install needs a DSN or a psycopg 3 Connection, not {type(target).__module__}.{type(target).__name__}. "
             "SQLAlchemy's connection has one as `.connection.driver_connection`, and Django's as `.connection`. "
-            "With another driver, or an async one, pass the database's URL as a string."
+            "With another driver, or an async one, pass a DSN."
         )
 
     _require_utf8(target)

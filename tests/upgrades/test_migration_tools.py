@@ -1,6 +1,7 @@
 """The migrations that docs/alembic-django.md shows, run by the real Alembic and Django."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -35,13 +36,17 @@ execute_from_command_line()
 """
 
 
+def quoted(start):
+    [code] = [piece for piece in PAGE.read_text(encoding="utf-8").split("`") if piece.startswith(start)]
+    return code
+
+
 def url_of(dsn, driver):
     return sqlalchemy.URL.create(f"postgresql+{driver}", query=conninfo_to_dict(dsn)).render_as_string()
 
 
-def alembic(dsn, driver="psycopg", instead=""):
+def alembic(dsn, driver="psycopg", revision=SHOWN["the revision"]):
     """The revision before it leaves the transaction with a lock that a build on another connection would wait for."""
-    [include_name] = [piece for piece in PAGE.read_text().split("`") if piece.startswith("include_name=")]
     earlier = """
         do $$ begin
           if to_regclass('noeta._task') is not null then lock noeta._task in row exclusive mode; end if;
@@ -49,15 +54,16 @@ def alembic(dsn, driver="psycopg", instead=""):
     """
     return f"{ALEMBIC}alembic check", {
         "alembic.ini": "[alembic]\nscript_location = .",
-        "env.py": ENV.format(url=url_of(dsn, driver), include_name=include_name),
+        "env.py": ENV.format(url=url_of(dsn, driver), include_name=quoted("include_name=")),
         "versions/1.py": "from alembic import op\nrevision, down_revision = '1', None\n"
         f"def upgrade(): op.execute({earlier!r})",
-        "versions/2.py": f"{SHOWN['the revision']}{instead}revision, down_revision = '2', '1'",
+        "versions/2.py": f"{revision}revision, down_revision = '2', '1'",
     }
 
 
 def alembic_on_psycopg2(dsn):
-    return alembic(dsn, "psycopg2", SHOWN["the revision, for other drivers"])
+    revision = re.sub(r"schema\.install\(.*", quoted("schema.install(os"), SHOWN["the revision"])
+    return alembic(dsn, "psycopg2", f"import os\n{revision}")
 
 
 def django(dsn):
@@ -79,7 +85,8 @@ def test_a_migration_installs_the_schema_and_upgrades_the_first_release_beside_i
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
-        return subprocess.Popen(["bash", "-ec", command], cwd=folder, env={**os.environ, "PATH": search_path(postgres)})
+        env = {**os.environ, "PATH": search_path(postgres), "NOETA_DSN": dsn}
+        return subprocess.Popen(["bash", "-ec", command], cwd=folder, env=env)
 
     with database(postgres) as new, connect(new) as db:
         assert migrate(new, tmp_path / "new").wait(PATIENCE_SECONDS) == 0

@@ -32,7 +32,9 @@ select count(noeta.start('order', queue => 'orders', options => jsonb_build_obje
   'tenant', 'tenant-' || mod(n, 1000), 'labels', jsonb_build_object('customer', 'cust-' || n / 10)
 ))) from generate_series(1, %s) n
 """
-_FAIL = "select count(a.*) from noeta.claim('w', 'orders', 100, options => %s) c, noeta.append(c.task_id, c.epoch, %s, %s) a"
+_FAIL = """
+select count(*) from noeta.claim('w', 'orders', 100, options => %s) c, noeta.append(c.task_id, c.epoch, %s, %s)
+"""
 _SCHEDULE = "select count(noeta.schedule('s' || n, 'noop', '@yearly')) from generate_series(1, %s) n"
 
 

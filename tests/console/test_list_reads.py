@@ -28,7 +28,7 @@ def test_a_label_is_found_however_it_is_typed(db, read):
     start(db, "b", kind="refund", labels={"customer": "cust-553", "order": "287"}, tenant="acme")
     start(db, "c", labels={"customer": "cust-5530", "company": "Acme Corp", "url": "https://x.test/?a=b"})
     start(db, "order:287")
-    start(db, "id=50%")
+    start(db, "id=50%", labels={"said": 'a "b": c'})
     meant = {
         "a b": [
             *["customer=cust-553", " customer = cust-553\n", "customer: cust-553", "customer:cust-553", "order=287"],
@@ -40,7 +40,7 @@ def test_a_label_is_found_however_it_is_typed(db, read):
         "c": ["company=Acme Corp", "company: 'acme corp'", "url=https://x.test/?a=b", "https://x.test", '"Acme Corp"'],
         "a b c": ["customer=cust-553 customer=cust-5530", "cust-553"],
         "a b order:287": ["order:287"],
-        "id=50%": ["id=50%"],
+        "id=50%": ["id=50%", r'{"said":"a \"b\": c"}'],
         "": ["customer=cust-55", "customer=cust-5530 vip=true", "customer=", "'; select 1 --", "a=\0"],
     }
     for expected, spellings in meant.items():
@@ -121,7 +121,9 @@ def test_a_retry_is_refused_to_a_read_only_console_and_a_lesser_role_and_is_sign
         (create_app(as_role(dsn, "lists_approver", "approver"), token=None, user=lambda _: "Ana"), 200),
     ]:
         with TestClient(app) as http:
-            [group] = http.get("/ui/failures").json()["groups"]
+            shown = http.get("/ui/failures").json()
+            assert bool(shown["barred"]) == (status == 403)
+            [group] = shown["groups"]
             body = {"tasks": dict(group["tasks"]), "on_behalf_of": "Someone else"}
             assert http.post("/ui/retry_shown", json=body).status_code == status
     logged = db.execute("select data ->> 'on_behalf_of' as name from noeta.events where type = 'TaskRetried'")

@@ -13,6 +13,7 @@ from noeta_pg.client._plan import Plan, Query, Row
 from noeta_pg.console._context import Console
 from noeta_pg.console._failures import failure
 from noeta_pg.console._lists._form import Filled
+from noeta_pg.console._lists._rights import why_not
 from noeta_pg.console._lists._search import MATCHING, Search, search
 from noeta_pg.console._queries import as_list
 from noeta_pg.console._sending import BOUNDED, signed
@@ -67,6 +68,7 @@ async def failures(console: Console, form: Filled) -> JSONResponse:
             "count": min(len(failed), _MOST_READ),
             "more": len(failed) > _MOST_READ,
             "understood": found.understood,
+            "barred": await why_not(console, "retry_many", "approver"),
             "problems": form.problems,
         }
     )

@@ -6,6 +6,7 @@ from fastapi.responses import JSONResponse
 from noeta_pg.client._plan import Plan, Query, Row
 from noeta_pg.console._context import Console
 from noeta_pg.console._lists._form import Filled, Form
+from noeta_pg.console._lists._rights import why_not
 from noeta_pg.console._queries import as_list
 
 router = APIRouter()
@@ -30,7 +31,8 @@ from (
 
 @router.get("/schedules")
 async def schedule_list(console: Console, form: Filled) -> JSONResponse:
-    return JSONResponse(await console.store.survey(_listed(form)))
+    listed = await console.store.survey(_listed(form))
+    return JSONResponse(listed | {"barred": await why_not(console, "pause_schedule", "sender")})
 
 
 def _listed(form: Form) -> Plan[Row]:

@@ -1,5 +1,6 @@
 """What someone typed and chose, as filters of `noeta.find`."""
 
+import contextlib
 import itertools
 import json
 import math
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from noeta_pg import _json
 from noeta_pg._json import Json
 from noeta_pg.client import _filters, _reads
 from noeta_pg.client._plan import Plan
@@ -18,7 +20,7 @@ _MOST_ALTERNATIVES = 16
 _NAMES = ("kind", "queue", "tenant")
 
 _QUOTES = "\"'\u201c\u201d\u201e\u2018\u2019`"
-_QUOTED = r"""\"[^"]*"|'[^']*'|[\u201c\u201e][^\u201c\u201d]*[\u201c\u201d]|\u2018[^\u2019]*\u2019|`[^`]*`"""
+_QUOTED = r"""\"(?:[^"\\]|\\.)*"|'[^']*'|[\u201c\u201e][^\u201c\u201d]*[\u201c\u201d]|\u2018[^\u2019]*\u2019|`[^`]*`"""
 _KEY = rf"(?:{_QUOTED}|[^\s=:,]+)\s*(?:==?|:)"
 # A value that has no quotes runs up to the next key.
 _TERM = re.compile(rf"(?<![^\s,])(?P<key>{_KEY})\s*(?P<value>{_QUOTED}|.+?(?=[\s,]+{_KEY}|$))", re.DOTALL)
@@ -132,4 +134,7 @@ def _unwrapped(typed: str) -> str:
 
 
 def _unquoted(typed: str) -> str:
+    if typed.startswith('"') and "\\" in typed:
+        with contextlib.suppress(ValueError):
+            return _json.clean(json.loads(typed))
     return typed[1:-1].strip() if re.fullmatch(_QUOTED, typed) else typed

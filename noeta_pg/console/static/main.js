@@ -6,12 +6,15 @@
 import { arrive, floor, here, leave, visit } from "./address.js";
 import { dialogs, dismissAll } from "./dialog.js";
 import { focus, h, mount, render } from "./dom.js";
+import { failuresPage } from "./failures.js";
 import { empty } from "./format.js";
+import { schedulesPage } from "./schedules.js";
 import { follow, link, Refusal, token } from "./server.js";
 import { account, enter, isSignedIn, signedOut, signInForm } from "./signing.js";
 import { guardTaps } from "./taps.js";
 import { taskPage } from "./task.js";
 import { tasksPage } from "./tasks.js";
+import { tenantsPage } from "./tenants.js";
 import { waitingPage } from "./waiting.js";
 
 /** By path. One with a `label` has a link at the top, and any other counts as `under` one that has. */
@@ -19,6 +22,9 @@ const PAGES = {
   "": { make: waitingPage, label: "Waiting for you" },
   tasks: { make: tasksPage, label: "Tasks" },
   task: { make: taskPage, under: "tasks" },
+  failures: { make: failuresPage, label: "Failures" },
+  schedules: { make: schedulesPage, label: "Schedules" },
+  tenants: { make: tenantsPage, label: "Tenants and cost" },
 };
 
 const MOST_KEPT = 8;

@@ -1,109 +1,91 @@
-// The list of tasks. Its filters live in the address, so that a link shares them.
+// The list of tasks.
 
-import { amend } from "./address.js";
+import { href } from "./address.js";
 import { charts } from "./charts.js";
 import { h } from "./dom.js";
 import { badge, brief, duration, empty, nameOf, stateOf, taskHref, when } from "./format.js";
-import { get } from "./server.js";
+import { counted, filters, listing, table, understood } from "./listing.js";
 
-const STATES = {
-  "": {},
-  ...Object.fromEntries(["ready", "running", "waiting"].map((status) => [status, { status }])),
-  stopped: { stopped: true },
-  ...Object.fromEntries(["completed", "failed", "cancelled"].map((outcome) => [outcome, { outcome }])),
-};
+const STATES = ["ready", "running", "waiting", "stopped", "ended", "completed", "failed", "cancelled"];
+const SHARED_WITH_FAILURES = ["search", "kind", "queue", "tenant", "since"];
+const FILTERS = [...SHARED_WITH_FAILURES, "state", "parent_id", "tree"];
+const MOST_PUBLISHED = 3;
 
 export function tasksPage(parameters, refreshNow) {
+  const list = listing("ui/tasks", parameters, refreshNow);
   const figures = charts();
-  let page = null;
-  let typing = null;
-  let rest = { query: null, until: 0 };
+  // These come with a link from a task's page. They stay while they are edited, even if emptied.
+  const relatives = Object.entries({ parent_id: "Children of", tree: "In the tree of" }).filter(([name]) =>
+    parameters.has(name),
+  );
 
-  function change(name, value) {
-    amend(parameters, { cursor: null, [name]: value });
-    clearTimeout(typing);
-    typing = setTimeout(refreshNow, 200);
-  }
-
-  const field = (name, label) =>
-    h("input", {
-      type: "search",
-      name,
-      placeholder: label,
-      "aria-label": label,
-      value: parameters.get(name),
-      oninput: (event) => change(name, event.target.value),
-    });
-  const state = () =>
-    h(
-      "select",
-      {
-        "aria-label": "State",
-        value: parameters.get("state") ?? "",
-        onchange: ({ target }) => change("state", target.value),
-      },
-      Object.keys(STATES).map((value) => h("option", { value }, value || "Any state")),
-    );
-  const filters = () =>
-    h(
-      "div.filters",
-      { role: "search" },
-      field("search", "Search ids, kinds and labels"),
-      state(),
-      field("kind", "Kind"),
-      field("queue", "Queue"),
-      parameters.has("parent_id") && field("parent_id", "Parent"),
-    );
-
-  async function list() {
-    // A search that reads every task is not repeated at each hint.
-    const query = String(parameters);
-    if (query === rest.query && performance.now() < rest.until) return;
-    const began = performance.now();
-    const { state, ...given } = Object.fromEntries([...parameters].map(([name, value]) => [name, value.trim()]));
-    page = await get("api/tasks", { ...given, ...STATES[state], limit: 50 });
-    rest = { query, until: began + Math.max(1000, 20 * (performance.now() - began)) };
+  function found() {
+    const { tasks, count, more, next } = list.reply;
+    if (list.isRefused) return empty("Correct the filter above");
+    if (!count && !FILTERS.some((name) => parameters.has(name))) {
+      return empty("There are no tasks yet", "Start one with noeta-pg start, or from your application.");
+    }
+    const amount = count ? `${more ? "More than " : ""}${counted(count, "task")}` : "No task matches";
+    const failures = href("failures", Object.fromEntries(SHARED_WITH_FAILURES.map((n) => [n, parameters.get(n)])));
+    return [
+      h(
+        "div.tally",
+        h("p", { role: "status" }, h("strong", amount), understood(list.reply.understood)),
+        count > 0 && parameters.get("state") === "failed" && h("a", { href: failures }, "Group by error, and retry"),
+      ),
+      tasks.length > 0 && rows(tasks, list),
+      h(
+        "p.paging",
+        parameters.has("cursor") && h("a.button", { href: list.link() }, "Newest"),
+        next && h("a.button", { href: list.link({ cursor: next }) }, "Older"),
+      ),
+    ];
   }
 
   return {
     title: () => "Tasks",
-    view: () => [h("div.heading", h("h1", "Tasks")), figures.view(), filters(), table(page, parameters)],
-    refresh: () => list().then(() => figures.refresh()),
+    refresh: () => list.refresh().then(() => void figures.refresh()),
+    view: () => [
+      h("div.heading", h("h1", "Tasks")),
+      figures.view(),
+      filters(
+        list.input("search", "Search", "Part of an id, or a label: customer=acme"),
+        list.select("state", "State", [["", "Any"], ...STATES.map((state) => [state, state])]),
+        list.choice("kind", "Kind"),
+        list.choice("queue", "Queue"),
+        list.choice("tenant", "Tenant"),
+        list.input("since", "Since", "02:00, or 2h"),
+        relatives.map(([name, label]) => list.input(name, label, "A task's id")),
+      ),
+      list.results(found()),
+    ],
   };
 }
 
-function table({ tasks, next }, parameters) {
-  if (!tasks.length) {
-    return parameters.size
-      ? empty("No task matches", "Try fewer filters.")
-      : empty("There are no tasks yet", "Start one with noeta-pg start, or from your application.");
-  }
-  const older = new URLSearchParams({ ...Object.fromEntries(parameters), cursor: next });
-  return [
-    h(
-      "table.tasks",
-      h(
-        "thead",
-        h(
-          "tr",
-          ["Task", "State", "Queue", "Started", "Took"].map((label) => h("th", label)),
-        ),
-      ),
-      h(
-        "tbody",
-        tasks.map((task) =>
-          h(
-            "tr",
-            { key: task.task_id },
-            h("td", h("a", { href: taskHref(task.task_id) }, nameOf(task)), h("code.muted", brief(task.task_id, 60))),
-            h("td", badge(stateOf(task))),
-            h("td", brief(task.queue, 30)),
-            h("td", when(task.created_at)),
-            h("td", task.ended_at && duration(Date.parse(task.ended_at) - Date.parse(task.created_at))),
-          ),
-        ),
-      ),
-    ),
-    next && h("p.more", h("a.button", { href: `#/tasks?${older}` }, "Older")),
+function rows(tasks, list) {
+  const took = (task) => task.ended_at && duration(Date.parse(task.ended_at) - Date.parse(task.created_at));
+  const tenant = ({ tenant }) => tenant && h("a", { href: list.link({ tenant }) }, brief(tenant, 30));
+  const columns = [
+    { label: "Task", class: "bare", cell: taskLink },
+    { label: "State", class: "tight", cell: (task) => badge(stateOf(task)) },
+    tasks.some((task) => progress(task)) && { label: "Progress", cell: progress },
+    tasks.some((task) => task.tenant) && { label: "Tenant", cell: tenant },
+    { label: "Queue", cell: (task) => brief(task.queue, 30) },
+    { label: "Started", class: "tight", cell: (task) => when(task.created_at) },
+    { label: "Took", class: "tight", cell: took },
   ];
+  return table("Tasks", columns, tasks, (task) => task.task_id);
+}
+
+function taskLink(task) {
+  return [h("a.subject", { href: taskHref(task.task_id) }, nameOf(task)), h("code.muted", brief(task.task_id, 60))];
+}
+
+/** The first few values that a task has published. The server leaves out a large object. */
+function progress({ published }) {
+  if (published === null) return h("small.muted", "Too long to list");
+  const values = Object.entries(published).map(([name, value]) => `${brief(name, 20)} ${brief(value, 30)}`);
+  const left = values.length - MOST_PUBLISHED;
+  if (left > 0) values.splice(MOST_PUBLISHED, left, `${left} more`);
+  return values.length > 0 && h("small", values.join(" · "));
 }

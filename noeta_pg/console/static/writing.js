@@ -5,7 +5,8 @@ import { h, render } from "./dom.js";
 import { link, name, Refusal, send, session } from "./server.js";
 
 /** The verbs that log who asked for them. */
-const SIGNED = /\/(answer|cancel|stop_turn|resume|retry|rewind|fork|retry_many|fork_many)$/;
+const SIGNED =
+  /\/(answer|cancel|stop_turn|resume|retry|rewind|fork|retry_many|retry_shown|pause_schedule|run_schedule|fork_many)$/;
 
 /** Resolves to the reply. A repeat with the same `key` is made once. */
 export async function write(path, body = {}, { key, method = "POST" } = {}) {

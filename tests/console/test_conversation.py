@@ -153,11 +153,15 @@ def test_a_message_is_forked_and_edited_under_a_name_and_a_failed_edit_is_kept(v
 
 def test_a_long_conversation_is_read_in_pages_and_the_place_is_kept(visit, address, db, client):
     chat = ByHand(db)
-    chat.log(said(chat.say("Count.")), *(replied(f"n{n}") for n in range(1, 250)))
+    chat.log(said(chat.say("Count.")), *(replied(f"n{n}") for n in range(1, 249)))
+    chat.log(replied("n249", thinking="Hm.\n" * 99))
     page = visit(address, "#/task?id=t")
-    texts = page.locator(".entry p")
+    texts = page.locator("div.entry p")
     page.get_by_label("Message", exact=True).focus()
     expect(texts.last).to_be_in_viewport()
+    page.locator(".thinking summary").click()
+    expect(page.locator(".thinking p")).to_be_visible()
+    expect(page.locator(".thinking summary")).to_be_in_viewport()
     for label, first, last in [("Earlier", "n50", "n149"), ("First", "Count.", "n99"), ("Later", "n100", "n199")]:
         button(page.locator(".chat"), label).press("Enter")
         expect(texts.first).to_have_text(first)

@@ -27,7 +27,8 @@ script = Scripted(
     ["Sorry to hear that. Let me look at the order.", call("look_up", order=4127)],
     call("Agent", prompt="Has this customer had refunds before?"),
     [
-        "It is under warranty, so I will ask for a full refund.",
+        "| Item | Status | Paid |\n|---|---|--:|\n| Kettle | Delivered | $79.50 |\n\n"
+        "It is **under warranty**, so I will ask for a full refund.",
         call("refund", order=4127, amount=79.5, reason="It leaks"),
     ],
     "The refund is on its way.",

@@ -9,6 +9,9 @@ import { newKey, session, taskPath } from "./server.js";
 import { transcript } from "./transcript.js";
 import { attempt, write } from "./writing.js";
 
+/** For each scrolling element, how far the conversation had come when it was last drawn. */
+const followed = new WeakMap();
+
 export function conversation(taskId, refreshNow) {
   const read = transcript(taskId);
   const describe = entries(taskId, actions);
@@ -94,16 +97,26 @@ export function conversation(taskId, refreshNow) {
     );
   }
 
+  /** Only news moves the page to its end. What the reader unfolds must stay where it is. */
+  function scrolling({ bounds, entries }, { text, data }) {
+    const attributes = scroller(placeOf(bounds), { followsEnd: bounds?.after_seq === undefined });
+    const news = [entries.at(-1)?.seq, text.length, data.thinking.length, data.queued.length, data.retry_at].join();
+    const after = (element) => {
+      if (followed.get(element) !== news) attributes.after(element);
+      followed.set(element, news);
+    };
+    return { ...attributes, after };
+  }
+
   function view() {
     const { page, live } = read;
-    const scrolling = scroller(placeOf(page.bounds), { followsEnd: page.bounds?.after_seq === undefined });
     const isBlank = !(page.entries.length || live.text || live.data.thinking || live.data.queued.length);
     return h(
       "div.chat",
       (page.hasEarlier || page.bounds) && pager(page),
       h(
         "div.conversation",
-        { ...scrolling, tabindex: 0, "aria-label": "The conversation" },
+        { ...scrolling(page, live), tabindex: 0, "aria-label": "The conversation" },
         isBlank && h("p.muted.nothing", "Nothing has been said yet."),
         h("div", { role: "log" }, describe.logged(page, live.data)),
         // A task that keeps no transcript logs no message, so it is done with one once it has taken it.

@@ -96,7 +96,7 @@ export function entries(taskId, actions) {
       if (role === "tool") return tool(seq, null, entry);
       if (role !== "assistant") return remark(entry);
       return [
-        thinking(seq, data.thinking, "Thought"),
+        thinking(seq, data.thinking, "Thought:"),
         entry.text !== "" && h("div.entry.assistant", written(entry)),
         data.calls.map((call, n) => tool([seq, n], call, results.get(call), status(call))),
         entry.text !== "" && actions(entry),
@@ -122,7 +122,7 @@ export function entries(taskId, actions) {
         files(each.attachments),
       );
     return [
-      thinking("live", live.data.thinking, "Thinking"),
+      thinking("live", live.data.thinking, "Thinking:"),
       live.text !== "" && h("div.entry.assistant.live", written(live)),
       retry_at && h("p.entry.note.muted", "Waiting after a failure or for a rate limit. Next try: ", when(retry_at)),
       queued.map(waiting),

@@ -65,7 +65,9 @@ def test_a_group_of_failures_is_retried_exactly_as_shown_and_each_refusal_is_rep
     start(db, "order-", count=103, input={"currency": "EUR"})
     fail(db, error)
     start(db, "parcel-", count=3)
-    fail(db, error | {"step": "ship"})
+    saga = [{"op": 0, "name": "ship", "error": error}, {"op": 1, "name": "refund", "result": None}]
+    steps = [{"type": "StepFinished", "data": {"on": "step", **step}} for step in saga]
+    finish(db, *steps, end={"outcome": "failed", "error": error | {"step": "ship"}, "fault": {"calls": 1, "ops": [0]}})
     page = visit(address, "#/failures?since=1h")
     group = page.get_by_role("region", name="KeyError in step charge")
     group.get_by_text("An example").click()
@@ -89,6 +91,10 @@ def test_a_group_of_failures_is_retried_exactly_as_shown_and_each_refusal_is_rep
     field(page, "Select the 3 below").check()
     field(page, "Select parcel-2").uncheck()
     button(page, "Retry 2 selected").click()
+    agree(page, "Retry 2 tasks")
+    expect(report).to_contain_text(re.compile('Retried 0 of 2 tasks.*parcel-1: .*it ran step "refund"'))
+    button(report, "Retry 2 from a step…").press("Enter")
+    field(page, "The step's name").fill(" ship ")
     agree(page, "Retry 2 tasks")
     expect(page.locator("tbody tr")).to_have_text([re.compile("parcel-2")])
     failed = db.execute("select task_id from noeta.tasks where outcome = 'failed'")

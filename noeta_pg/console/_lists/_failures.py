@@ -17,7 +17,7 @@ from noeta_pg.console._lists._rights import why_not
 from noeta_pg.console._lists._search import MATCHING, Search, search
 from noeta_pg.console._queries import as_list
 from noeta_pg.console._sending import BOUNDED, signed
-from noeta_pg.console._shapes import _Body, _OnBehalfOf
+from noeta_pg.console._shapes import Retry
 
 router = APIRouter()
 
@@ -36,10 +36,9 @@ order by t.ended_at desc, t.task_id limit %s::bigint
 _SEQS = "select task_id, seq from noeta.tasks where task_id = any(%s::text[])"
 
 
-class RetryShown(_Body):
+class RetryShown(Retry):
     #: Each task's id, and its seq when it was shown. They are few enough for one transaction.
     tasks: dict[str, int] = Field(max_length=100)
-    on_behalf_of: _OnBehalfOf = None
 
 
 @router.get("/failures")
@@ -77,7 +76,7 @@ async def failures(console: Console, form: Filled) -> JSONResponse:
 @router.post("/retry_shown", dependencies=BOUNDED)
 async def retry_shown(console: Console, body: RetryShown, request: Request) -> list[dict[str, Any]]:
     """Retry the tasks that are still as they were shown, and return a row for each of the rest that says why not."""
-    return await console.sender.read(_retry_unchanged(body.tasks, signed(console, request, body)["on_behalf_of"]))
+    return await console.sender.read(_retry_unchanged(**signed(console, request, body)))
 
 
 def _failed(found: Search, most: int) -> Plan[list[Row]]:
@@ -96,16 +95,16 @@ def _described(key: str, tasks: list[Row]) -> dict[str, Any]:
     }
 
 
-def _retry_unchanged(shown: dict[str, int], on_behalf_of: str | None) -> Plan[list[dict[str, Any]]]:
+def _retry_unchanged(tasks: dict[str, int], from_step: str | None, on_behalf_of: str | None) -> Plan[list[Row]]:
     """Someone else may have retried a task meanwhile, and it may have failed again in a way that nobody has seen."""
-    rows = yield Query(_SEQS, [[text("a task's id", task_id) for task_id in shown]])
-    changed = [row["task_id"] for row in rows if row["seq"] != shown.get(row["task_id"])]
-    results = yield from _back.retry_many([each for each in shown if each not in changed], on_behalf_of=on_behalf_of)
+    rows = yield Query(_SEQS, [[text("a task's id", task_id) for task_id in tasks]])
+    changed = [row["task_id"] for row in rows if row["seq"] != tasks.get(row["task_id"])]
+    unchanged = [task_id for task_id in tasks if task_id not in changed]
+    results = yield from _back.retry_many(unchanged, from_step, on_behalf_of=on_behalf_of)
+    refusals: list[tuple[str, str | None, str]]
+    refusals = [(task_id, None, "it has been retried since it was shown") for task_id in changed]
+    refusals += [(each.task_id, each.error_code, each.error) for each in results if each.error]
     return [
-        *({"task_id": each, "error": "it has been retried since it was shown"} for each in changed),
-        *(
-            {"task_id": each.task_id, "error": each.error.removeprefix(f"task {each.task_id}: ")}
-            for each in results
-            if each.error
-        ),
+        {"task_id": task_id, "code": code, "error": error.removeprefix(f"task {task_id}: ")}
+        for task_id, code, error in refusals
     ]

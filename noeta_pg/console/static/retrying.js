@@ -1,6 +1,6 @@
 // Retries many tasks, and says what became of each.
 
-import { confirm } from "./dialog.js";
+import { ask, confirm } from "./dialog.js";
 import { focus, h, render } from "./dom.js";
 import { brief, taskHref } from "./format.js";
 import { counted } from "./listing.js";
@@ -8,6 +8,8 @@ import { write } from "./writing.js";
 
 /** The most that the server takes at once. */
 const BATCH = 100;
+/** The code of the refusals that naming a step may overcome, as when a saga has undone its earlier steps. */
+const AS_ASKED = "22023";
 
 export function retrying(finished) {
   let report = null;
@@ -22,14 +24,30 @@ export function retrying(finished) {
         "Each goes on from where it failed, so what that step did before failing may be done twice. That cannot be taken back.",
       ),
     ];
-    if (!(await confirm(`Retry ${amount}?`, warning, `Retry ${amount}`))) return;
+    if (await confirm(`Retry ${amount}?`, warning, `Retry ${amount}`)) await send(tasks, cause);
+  }
 
-    report = { cause, total: tasks.length, sent: 0, refusals: [], busy: true };
+  async function runFromStep(tasks, cause) {
+    const amount = counted(tasks.length, "task");
+    let step = "";
+    const oninput = ({ target }) => {
+      step = target.value;
+    };
+    const body = () => [
+      h("p", "The step that you name runs again, and so does all that began after it. That cannot be taken back."),
+      h("label.field", "The step's name", h("input", { oninput, required: true, pattern: ".*\\S.*" })),
+    ];
+    const question = { title: `Retry ${amount} from a step?`, body, yes: `Retry ${amount}`, danger: true };
+    if (await ask(question)) await send(tasks, cause, step.trim());
+  }
+
+  async function send(tasks, cause, from_step = null) {
+    report = { cause, tasks, sent: 0, refusals: [], busy: true };
     focus(".retry-report");
     try {
       while (report.sent < tasks.length) {
         const batch = tasks.slice(report.sent, report.sent + BATCH);
-        report.refusals.push(...(await write("ui/retry_shown", { tasks: Object.fromEntries(batch) })));
+        report.refusals.push(...(await write("ui/retry_shown", { tasks: Object.fromEntries(batch), from_step })));
         report.sent += batch.length;
         render();
       }
@@ -43,7 +61,14 @@ export function retrying(finished) {
 
   function view() {
     if (!report) return null;
-    const { cause, total, sent, refusals, busy, error } = report;
+    const { cause, tasks, sent, refusals, busy, error } = report;
+    const total = tasks.length;
+    const curable = new Set(refusals.filter(({ code }) => code === AS_ASKED).map(({ task_id }) => task_id));
+    const fromStep = () =>
+      runFromStep(
+        tasks.filter(([id]) => curable.has(id)),
+        cause,
+      );
     const done = `${(sent - refusals.length).toLocaleString()} of ${counted(total, "task")}`;
     const inDoubt = error?.isOutage ? Math.min(BATCH, total - sent) : 0;
     const unsent = total - sent - inDoubt;
@@ -64,6 +89,9 @@ export function retrying(finished) {
         h("p.problem", `${refusals.length.toLocaleString()} refused:`),
         h("ul", { tabindex: 0 }, refusals.map(refusal)),
       ],
+      !busy &&
+        curable.size > 0 &&
+        h("div.actions", h("button", { onclick: fromStep }, `Retry ${curable.size.toLocaleString()} from a step…`)),
     );
   }
 

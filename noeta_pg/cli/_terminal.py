@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -13,25 +12,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from noeta_pg._gists import brief as brief
+from noeta_pg._gists import plain as plain
+
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-
-# Control characters but for tab and newline, those that reorder text, and lone surrogates.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    """Spell out the characters that a terminal would obey."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
-
-
-def brief(value: Any, width: int = 200) -> str:
-    """Return a text, or any other value as JSON, on one line."""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    line = plain(text[: width + 1]).replace("\n", "\\n").replace("\t", "\\t")
-    return line if len(text) <= width else line[: width - 1] + "…"
 
 
 def whole(value: Any) -> str:

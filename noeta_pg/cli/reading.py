@@ -7,11 +7,12 @@ from typing import Any
 import click
 from rich.text import Text
 
+from noeta_pg._gists import describe_error, describe_wait
 from noeta_pg.cli._arguments import task_argument
 from noeta_pg.cli._asking import describe_request
 from noeta_pg.cli._database import client_option
 from noeta_pg.cli._filters import filter_options
-from noeta_pg.cli._log import describe_error, describe_wait, print_event
+from noeta_pg.cli._log import print_event
 from noeta_pg.cli._terminal import ago, brief, err, json_option, out, print_json, print_table, whole
 from noeta_pg.client import Client, Request, Task
 

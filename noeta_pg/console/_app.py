@@ -23,6 +23,7 @@ from noeta_pg.console import (
     _schedules,
     _sending,
     _streams,
+    _task,
     _throttles,
 )
 from noeta_pg.console._chat import _routes as _chat
@@ -64,6 +65,7 @@ def create_app(
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
     app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     app.include_router(_conversation.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
+    app.include_router(_task.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     app.include_router(_lists.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default
 

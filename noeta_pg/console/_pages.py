@@ -10,15 +10,12 @@ from sse_starlette import EventSourceResponse
 
 from noeta_pg.client._arguments import text
 from noeta_pg.client._filters import IN_TREE
-from noeta_pg.client._reads import no_such_task
 from noeta_pg.console._context import Console, JsonText
 from noeta_pg.console._queries import SUMMARY, as_list
-from noeta_pg.console._reading import Seq
 
 router = APIRouter()
 
 _CARDS = 100
-_ROWS = 100
 
 
 # These reads are repeated, so they leave out what may be megabytes long. A page asks the API for that, once.
@@ -62,60 +59,6 @@ select json_build_object(
 )::text from (values (%s, %s::timestamptz)) card (id, since)
 """
 
-# The way up to the root, and the first children of each task on it. Wider or deeper parts are a click away.
-_FAMILY = as_list(f"""
-with recursive line as (
-  select task_id, parent_id from noeta.tasks where task_id = task.task_id
-  union all
-  select t.* from line, lateral (select task_id, parent_id from noeta.tasks where task_id = line.parent_id offset 0) t
-), near as (
-  select task_id from line
-  union
-  select c.task_id from line, lateral (select task_id from noeta.tasks where parent_id = line.task_id limit 30) c
-)
-select {SUMMARY}, (select count(*) from noeta.tasks c where c.parent_id = tasks.task_id) as children
-from noeta.tasks where task_id = any(array(select task_id from near)) order by created_at
-""")
-
-# The events at which a task passes from one state to another: the first of each claim, and each hand-back.
-_TURNS = as_list("""
-select at, type, previous_at, waits_on from (
-  select seq, at, type, epoch, lag(epoch) over log as previous_epoch, lag(type) over log as previous_type,
-    lag(at) over log as previous_at,
-    case
-      when type <> 'Waiting' then null
-      when lag(type = 'core/notice' and data ->> 'origin' = 'system') over log
-        and data @> '{"on": "message", "only": true}' then '["stopped"]'
-      else jsonb_path_query_array(data, '$.of[*].on') || jsonb_path_query_array(data, '$.on ? (@ != "any")')
-    end as waits_on
-  from noeta.events
-  where task_id = task.task_id and seq > task.seq - 2000
-    and (seq = 1 or at >= task.created_at)  -- A fork's past is older than the fork.
-  window log as (order by seq)
-) e
-where epoch is distinct from previous_epoch or 'Waiting' in (type, previous_type)
-  or type in ('TaskEnded', 'TaskRetried', 'TaskForked')
-order by seq
-""")
-_TIMERS = as_list(f"select name, fire_at, text from noeta.timers where task_id = task.task_id order by 2 limit {_ROWS}")
-_ARMS = as_list("""
-select arm -> 'on' as "on", jsonb_path_query_array(arm, '$.ids[0 to 9]') as ids, arm -> 'until' as until
-from jsonb_array_elements(jsonb_path_query_array(wait, '$.of[*]') || wait) arm where jsonb_typeof(arm) = 'object'
-""")
-_STATE = f"{SUMMARY}, holder, ready_at, inbox_seq, inbox_read_seq, priority, concurrency_key, {_ARMS} as arms"
-_TASK = f"""
-select coalesce((
-  select json_build_object(
-    'task', task, 'family', {_FAMILY}, 'turns', {_TURNS}, 'timers', {_TIMERS}, 'now', now()
-  )::text
-  from (select {_STATE} from noeta.tasks where task_id = %s) task
-), '')
-"""
-_INBOX = as_list(f"""
-select seq, at, item, sender, wake, taken from noeta.inbox
-where task_id = %s and seq > %s::bigint order by seq limit {_ROWS}
-""")
-
 
 @router.get("/session")
 async def session(console: Console, request: Request) -> dict[str, Any]:
@@ -149,15 +92,3 @@ async def fate(console: Console, task_id: str, since: datetime, request_id: str 
     if request_id is None:
         return JsonText(await console.store.value(_STOP_FATE, *card))
     return JsonText(await console.store.value(_REQUEST_FATE, *card, text("request_id", request_id)))
-
-
-@router.get("/task")
-async def task(console: Console, task_id: str) -> JsonText:
-    if not (found := await console.store.value(_TASK, text("task_id", task_id))):
-        raise no_such_task(task_id)
-    return JsonText(found)
-
-
-@router.get("/inbox")
-async def inbox(console: Console, task_id: str, after_seq: Seq = 0) -> JsonText:
-    return JsonText(await console.store.value(f"select {_INBOX}::text", text("task_id", task_id), after_seq))

@@ -295,8 +295,8 @@ async def test_http_passes_the_verbs_on_in_the_name_of_its_user(dsn, db):
                     )
         assert types.count("TaskEnded") == 2
         assert (await http.get("/tasks/c")).json()["published"] == {"n": 1}
-        page = await http.get(http.base_url.copy_with(path="/ui/task"), params={"task_id": "c"})
-        assert "TaskRetried" in [turn["type"] for turn in page.json()["turns"]]
+        page = await http.get(http.base_url.copy_with(path="/ui/task/history"), params={"task_id": "c"})
+        assert "TaskRetried" in [mark["type"] for mark in page.json()["marks"]]
 
         await post("/tasks", kind="counter", input=1, task_id="n")
         await post("/tasks/n/call", 504, name="add", data=2, timeout=0)

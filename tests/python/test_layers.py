@@ -10,7 +10,7 @@ PACKAGE = Path(noeta_pg.__file__).parent
 
 # A part may import from earlier rows only. "__init__" is the package's own public names.
 LAYERS = [
-    {"_forks", "_items", "_moments", "_names", "_repeatable", "_orms"},
+    {"_forks", "_gists", "_items", "_moments", "_names", "_repeatable", "_orms"},
     {"_threads"},
     {"errors", "_files", "_steps"},
     {"_attachment", "_durations", "_json", "_dsn", "_migration"},

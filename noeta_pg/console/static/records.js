@@ -1,42 +1,39 @@
 // The raw log, inbox and timers.
 
 import { h } from "./dom.js";
+import { tracebackOf } from "./failure.js";
 import { badge, block, brief, clock, senderOf, when } from "./format.js";
 import { fold } from "./memory.js";
-import { get, taskPath } from "./server.js";
+import { get, parse, session, taskPath } from "./server.js";
+import { attempt } from "./writing.js";
 
 const PAGE = 100;
 
-export function log(taskId) {
-  return numbered({
-    length: (task) => task.seq,
-    read: (after_seq) => get(taskPath(taskId, "events"), { after_seq, limit: PAGE }),
-    draw: ({ seq, at, type, data }) => row(["event", taskId, seq], { seq, at, type }, data, data),
+const count = (number) => number.toLocaleString();
+
+export function log(taskId, parameters, go, back) {
+  return numbered(taskId, parameters, go, {
+    noun: "event",
+    parameter: "seq",
+    length: ({ task }) => task.seq,
+    read: (after_seq) => get("ui/task/log", { task_id: taskId, after_seq }),
+    readWhole: async (seq) => (await get(taskPath(taskId, "events"), { after_seq: seq - 1, limit: 1 }))[0]?.data,
+    below: ({ seq }, data) => [
+      typeof data?.error?.traceback === "string" && tracebackOf(data.error.traceback, [taskId, "log", seq]),
+      seq > 1 && !session.read_only && h("div.actions", back.forkBeforeButton(seq)),
+    ],
   });
 }
 
-export function inbox(taskId) {
-  const list = numbered({
-    length: (task) => task.inbox_seq,
-    read: (after_seq) => get("ui/inbox", { task_id: taskId, after_seq }),
-    nothing: "Nothing has been delivered.",
-    draw(delivered) {
-      const { type, ...fields } = delivered.item;
-      const mark = !delivered.taken && badge("ready", "unread");
-      const whole = { ...fields, from: senderOf(delivered) };
-      return row(["item", taskId, delivered.seq], { ...delivered, type, mark }, fields, whole);
-    },
+export function inbox(taskId, parameters, go) {
+  return numbered(taskId, parameters, go, {
+    noun: "item",
+    parameter: "item",
+    length: ({ inbox_seq }) => inbox_seq,
+    read: (after_seq) => get("ui/task/inbox", { task_id: taskId, after_seq }),
+    readWhole: (seq) => get("ui/task/item", { task_id: taskId, seq }),
+    below: ({ sender }, item) => h("p.muted", `From ${senderOf({ item, sender })}`),
   });
-
-  async function refresh(seen) {
-    const unread = list.rows().find(({ taken }) => !taken);
-    for (const { seq, taken } of unread ? await get("ui/inbox", { task_id: taskId, after_seq: unread.seq - 1 }) : []) {
-      Object.assign(list.rows().find((each) => each.seq === seq) ?? {}, { taken });
-    }
-    await list.refresh(seen);
-  }
-
-  return { refresh, view: list.view };
 }
 
 export function timers() {
@@ -46,61 +43,103 @@ export function timers() {
   function view({ task, timers }) {
     const deadlines = task.arms.flatMap(({ until }) => (until ? { name: "The wait's deadline", fire_at: until } : []));
     const all = [...deadlines, ...timers];
-    return h("div.records", all.length ? all.map(line) : h("p.muted.nothing", "No timer is set."));
+    const unlisted = timers[0]?.total - timers.length;
+    return h(
+      "div.records",
+      all.length ? all.map(line) : h("p.muted.nothing", "No timer is set."),
+      unlisted > 0 && h("p.muted", `${count(unlisted)} later timers are not shown.`),
+    );
   }
 
   return { refresh() {}, view };
 }
 
-function row(key, { seq, at, type, mark }, summary, whole) {
-  const name = h("span", h("strong", brief(type, 40)), mark);
-  return fold("details", key, [h("span.muted", seq), clock(at), name, h("code.muted", brief(summary))], () =>
-    block(whole),
-  );
+/** A page of a list that is numbered from 1. The address says where it begins. If not, it follows the list's end. */
+function numbered(taskId, parameters, go, { noun, parameter, length, read, readWhole, below }) {
+  const [jumping, opening] = [attempt(), attempt()];
+  const wholes = new Map();
+  let page = null;
+
+  const show = (seq) => go({ [parameter]: seq });
+
+  async function refresh(seen) {
+    const total = length(seen);
+    const asked = Number(parameters.get(parameter)?.match(/^\d+$/)?.[0] ?? Number.NaN);
+    const from = Math.max(1, Number.isNaN(asked) ? total - PAGE + 1 : Math.min(asked, total));
+    const isComplete = page?.from === from && (page.rows.length === PAGE || page.total === total);
+    const rows = isComplete && !page.rows.some(isUnread) ? page.rows : await read(from - 1);
+    page = { from, asked, total, rows };
+  }
+
+  function jump(event) {
+    event.preventDefault();
+    const typed = event.target.elements.seq.value.normalize("NFKC").trim();
+    const seq = /^#?\d+([\s,.'’_]\d{3})*$/.test(typed) ? Number(typed.replace(/\D/g, "")) : 0;
+    return jumping.run(() => {
+      if (seq < 1 || seq > page.total) throw new Error(`Give a number from 1 to ${count(page.total)}.`);
+      show(seq);
+    });
+  }
+
+  function pager({ from, asked, total, rows }) {
+    const [first, last] = [rows[0]?.seq ?? from, rows.at(-1)?.seq ?? total];
+    // What came before a restart may have been pruned, and then only the start is earlier.
+    const earlier = first > from ? 1 : Math.max(1, from - PAGE);
+    const move = (label, seq, isThere) =>
+      h("button", { "aria-disabled": isThere && "true", onclick: () => isThere || show(seq) }, label);
+    const field = { name: "seq", inputmode: "numeric", autocomplete: "off", placeholder: `Go to ${noun}` };
+    return h(
+      "div.stepper",
+      h("span.muted", `${count(first)} to ${count(last)} of ${count(total)}`),
+      h(
+        "form.actions",
+        { onsubmit: jump },
+        h("input", { ...field, "aria-label": field.placeholder }),
+        h("button", "Go"),
+      ),
+      h(
+        "div.actions",
+        move("Start", 1, from === 1),
+        move("Earlier", earlier, from === 1),
+        move("Later", last + 1, last >= total),
+        move("End", null, Number.isNaN(asked)),
+      ),
+    );
+  }
+
+  function contents(record) {
+    const { seq, is_whole } = record;
+    const data = wholes.has(seq) ? wholes.get(seq) : parse(record.data);
+    const onclick = () => opening.run(async () => wholes.set(seq, await readWhole(seq)));
+    const rest = !is_whole &&
+      !wholes.has(seq) && [h("button.rest", { onclick }, "Cut short. Load all of it"), opening.view()];
+    return h("div.contents", block(data), rest, below(record, data));
+  }
+
+  function row(record, index, rows) {
+    const { seq, at, type, gist } = record;
+    const pruned = seq - (rows[index - 1]?.seq ?? page.from - 1) - 1;
+    const name = h("span", h("strong", brief(type, 40)), isUnread(record) && badge("ready", "unread"));
+    const summary = [h("span.muted", seq), clock(at), name, h("code.muted", gist)];
+    return h(
+      "div",
+      { key: seq },
+      pruned > 0 && h("p.muted", `${count(pruned)} before this ${pruned === 1 ? "was" : "were"} pruned.`),
+      fold("details.record", [noun, taskId, seq], summary, () => contents(record)),
+    );
+  }
+
+  function view() {
+    if (!page) return h("p.muted.nothing", "Loading…");
+    if (!page.rows.length && page.from === 1)
+      return h("p.muted.nothing", page.total ? "All was pruned." : "Nothing has been delivered.");
+    const isPaged = page.total > PAGE || page.from > 1;
+    return h("div.records", isPaged && [pager(page), jumping.view()], page.rows.map(row));
+  }
+
+  return { refresh, view };
 }
 
-/** The last page of a list that is numbered from 1, which grows at its end, and backwards on request. */
-function numbered({ length, read, draw, nothing }) {
-  let rows = [];
-  let first = null;
-  let last = null;
-
-  async function showEarlier() {
-    const before = first;
-    const readFrom = async (after) => (await read(after)).filter(({ seq }) => seq <= before);
-    let from = Math.max(0, before - PAGE);
-    let page;
-    try {
-      page = await readFrom(from);
-      // What came before a restart has been pruned, so skip to the little that is left of it.
-      const left = page.length || from === 0 ? null : await readFrom(0);
-      if (left && left.length < PAGE) [from, page] = [0, left];
-    } catch {
-      return; // The page's own refresh reports the trouble.
-    }
-    if (first !== before) return;
-    rows.unshift(...page);
-    first = from;
-  }
-
-  async function refresh({ task }) {
-    if (last === null || length(task) > last + PAGE) {
-      rows = [];
-      first = last = Math.max(0, length(task) - PAGE);
-    }
-    if (length(task) > last) {
-      const page = await read(last);
-      rows.push(...page);
-      last = page.at(-1)?.seq ?? last;
-    }
-  }
-
-  const view = () =>
-    h(
-      "div.records",
-      first > 0 && h("button.quiet", { onclick: showEarlier }, "Show earlier"),
-      last === 0 && h("p.muted.nothing", nothing),
-      rows.map(draw),
-    );
-  return { refresh, view, rows: () => rows };
+function isUnread({ taken }) {
+  return taken === false;
 }

@@ -3,10 +3,15 @@
 import { amend } from "./address.js";
 import { attention } from "./attention.js";
 import { conversation } from "./conversation.js";
+import { details } from "./details.js";
 import { focus, h } from "./dom.js";
-import { badge, block, brief, facts, nameOf, stateOf, taskHref, text, when } from "./format.js";
+import { failure } from "./failure.js";
+import { family } from "./family.js";
+import { nameOf, text } from "./format.js";
+import { goingBack } from "./going-back.js";
 import { inbox, log, timers } from "./records.js";
-import { get, session, taskPath } from "./server.js";
+import { get, request, session, taskPath } from "./server.js";
+import { standing, taskBadge, taskLink } from "./standing.js";
 import { timeline } from "./timeline.js";
 import { attempt, confirmCancel, write } from "./writing.js";
 
@@ -14,111 +19,109 @@ export function taskPage(parameters, refreshNow) {
   const taskId = parameters.get("id") ?? "";
   const cards = attention(taskId);
   const chat = conversation(taskId, refreshNow);
-  const panels = tabs(
-    { Conversation: chat, Log: log(taskId), Inbox: inbox(taskId), Timers: timers() },
-    parameters,
-    refreshNow,
-  );
+  const back = goingBack(taskId, refreshNow);
+  const go = (changes) => {
+    amend(parameters, changes);
+    refreshNow();
+  };
+  const records = { Log: log(taskId, parameters, go, back), Inbox: inbox(taskId, parameters, go), Timers: timers() };
+  const panels = tabs({ Conversation: chat, ...records }, parameters, go);
   const cancelling = attempt();
+  const readFamily = paced((task_id) => get("ui/task/family", { task_id }));
+  // Its times have more digits than `get` takes for a number.
+  const readHistory = paced(async (through_seq) => {
+    return (await request("ui/task/history", { task_id: taskId, through_seq })).json();
+  });
   let seen = null;
-  let whole = null;
 
-  async function cancel(turn_only) {
-    if (!turn_only && !(await confirmCancel())) return;
-    await cancelling.run(() => write(taskPath(taskId, "cancel"), { turn_only }));
+  async function cancel() {
+    if (!(await confirmCancel())) return;
+    await cancelling.run(() => write(taskPath(taskId, "cancel")));
     refreshNow();
   }
 
   async function refresh() {
     const latest = await get("ui/task", { task_id: taskId });
-    // The input and the result may be large, and change only when the task ends.
-    if (whole?.ended_at !== latest.task.ended_at) whole = await get(taskPath(taskId));
-    await Promise.all([cards.refresh(), panels.refresh(latest)]);
-    seen = latest;
+    const { task } = latest;
+    // The input and the result may be large, and change only when the task restarts or ends.
+    const life = `${task.known.log_from} ${task.ended_at}`;
+    const [whole, kin, history] = await Promise.all([
+      seen?.life === life ? seen.whole : get(taskPath(taskId)),
+      readFamily(taskId, task.ended_at),
+      readHistory(parameters.get("through")?.match(/^\d{1,15}$/)?.[0], task.ended_at),
+      cards.refresh(),
+      panels.refresh(latest),
+    ]);
+    seen = { ...latest, life, whole, kin, history };
   }
 
-  function view() {
-    const tree = h("section.card", h("h2", "Tree"), branch(seen.family, null, taskId));
-    return [
-      h("div.heading", drawHeading(seen.task, chat.isChat(), cancel)),
-      cancelling.view(),
-      cards.view(),
-      h("section.card", timeline(seen)),
-      h("div.split", panels.view(seen), h("aside", h("section.card", drawFacts(seen.task, whole)), tree)),
-    ];
+  function showEvent(seq) {
+    go({ tab: "log", seq });
+    focus('[role="tab"][aria-selected="true"]');
   }
 
-  return { refresh, view, title: () => nameOf(seen.task), taskId };
-}
-
-function drawHeading(task, hasTurns, cancel) {
-  const live = task.status !== "ended" && !task.cancelled && !session.read_only;
-  return [
-    h("div", h("h1", nameOf(task), " ", badge(stateOf(task))), h("code.muted", text(task.task_id))),
-    live &&
-      h(
-        "div.actions",
-        hasTurns && h("button", { onclick: () => cancel(true), title: "The conversation is kept" }, "Stop turn"),
-        h("button.danger", { onclick: () => cancel(false) }, "Cancel task"),
-      ),
-  ];
-}
-
-function drawFacts(task, { input, result, error }) {
-  const arms = task.arms.filter(({ on }) => on !== "any").map(({ on, ids }) => brief([on, ...ids].join(" "), 80));
-  const value = (data) => data != null && block(data);
-  return [
-    h("h2", "Details"),
-    facts([
-      ["kind", text(task.kind)],
-      ["queue", text(task.queue)],
-      ["started", when(task.created_at)],
-      ["ended", task.ended_at && when(task.ended_at)],
-      ["worker", task.holder && text(task.holder)],
-      ["waits for", arms.length > 0 && arms.join(", or ")],
-      ["due", task.status === "waiting" && task.ready_at && when(task.ready_at)],
-      ["priority", task.priority !== 0 && String(task.priority)],
-      ["key", task.concurrency_key && text(task.concurrency_key)],
-      ...Object.entries(task.labels)
-        .filter(([key]) => key !== "title")
-        .map(([key, label]) => [text(key), brief(label)]),
-      ["input", value(input)],
-      ["result", value(result)],
-      ["error", value(error?.message ?? error)],
-    ]),
-  ];
-}
-
-function branch(family, parentId, current) {
-  const childrenOf = (id) => family.filter((task) => task.parent_id === id);
-
-  function member(task) {
-    const { task_id } = task;
-    const link = { href: taskHref(task_id), title: text(task_id), "aria-current": task_id === current && "page" };
-    const unseen = task.children - childrenOf(task_id).length;
-    const all = `#/tasks?${new URLSearchParams({ parent_id: task_id })}`;
+  function heading({ task, ancestors, now }) {
+    const isLive = task.status !== "ended" && !task.cancelled;
+    const path = ancestors.map((above) => [taskLink(above), " › "]);
     return h(
-      "li",
-      h("div", h("a", link, nameOf(task)), badge(stateOf(task))),
-      branch(family, task_id, current),
-      unseen > 0 && h("a.muted.below", { href: all }, `${unseen.toLocaleString()} more below`),
+      "div.heading",
+      h(
+        "div",
+        path.length > 0 && h("p.ancestors.muted", path),
+        h("h1", nameOf(task), " ", taskBadge(task, now)),
+        h("code.muted", text(task.task_id)),
+      ),
+      !session.read_only &&
+        h(
+          "div.actions",
+          !hasFailed(task) && !chat.isChat() && back.forkButton(task),
+          isLive && h("button.danger", { onclick: cancel }, "Cancel task"),
+        ),
     );
   }
 
-  const members = childrenOf(parentId);
-  return members.length > 0 && h("ul.tree", members.map(member));
+  const view = () => [
+    heading(seen),
+    cancelling.view(),
+    !hasFailed(seen.task) && back.view(),
+    h(
+      "div.task",
+      hasFailed(seen.task) ? failure(seen, back, chat.isChat()) : standing(seen),
+      cards.view(),
+      family(seen),
+      timeline(seen.history, showEvent, (through) => go({ through })),
+      h("div.split", details(seen, hasFailed(seen.task)), panels.view(seen)),
+    ),
+  ];
+  return { refresh, view, title: () => nameOf(seen.task), taskId };
+}
+
+function hasFailed({ outcome }) {
+  return outcome === "failed" || outcome === "cancelled";
+}
+
+/** A read that may be slow gets a tenth of the time, however often the task changes. New arguments do not wait. */
+function paced(read) {
+  let last = null;
+  return async (...given) => {
+    const [asked, began] = [JSON.stringify(given), performance.now()];
+    if (last?.asked !== asked || began > last.restsUntil) {
+      const value = await read(...given);
+      last = { asked, value, restsUntil: began + 10 * (performance.now() - began) };
+    }
+    return last.value;
+  };
 }
 
 /** Each panel is {refresh(seen), view(seen)}. A task opens at its conversation if it has one, or else at its log. */
-function tabs(panels, parameters, refreshNow) {
+function tabs(panels, parameters, go) {
   const names = Object.keys(panels);
   let usual = null;
   const current = () => names.find((name) => name.toLowerCase() === parameters.get("tab")) ?? usual;
 
   function choose(name) {
-    amend(parameters, { tab: name.toLowerCase() });
+    go({ tab: name.toLowerCase() });
     focus('[role="tab"][aria-selected="true"]', { preventScroll: true });
-    refreshNow();
   }
 
   function onkeydown({ key }) {

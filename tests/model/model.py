@@ -28,6 +28,7 @@ class Item:
     sets_free: bool = True  # No activity was left that awaits a resume, nor any in doubt if this is one.
     dedupe_key: str | None = None
     handed_over: bool = False
+    for_later: bool = False  # Of a Cancel: it names a turn that is queued behind another.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Schedule:
     look_at: int
     owed: list[int] = field(default_factory=list)
     last: str | None = None
+    paused: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,11 @@ class Task:
     has_key: bool = False
     joined: tuple[int, Options] | None = None  # Its inbox's length at the first start it was given; the last's options.
     scheduled_for: int | None = None
+    # What it remembers of its conversation: a message's inbox seq, a turn's outcome, "rewound" or "retried".
+    entries: list[int | str] = field(default_factory=list)
+    heard: int = 0  # No message up to this inbox seq is still queued.
+    born_at_entry: int = 0  # How many entries its parent had.
+    stirred_at: int = 0  # When its log or inbox last grew. The model is told, since it has no log.
 
     @property
     def takes_place(self):
@@ -137,6 +144,22 @@ class Task:
     @property
     def awaits_resume(self):
         return "resume" in self.in_doubt.values()
+
+    @property
+    def queued(self):
+        return [seq for seq, item in enumerate(self.inbox, 1) if seq > self.heard and item.type == "Say"]
+
+    def open_turn(self, entries=None):
+        """The names of the turn that is open after these entries, which is empty if there is none."""
+        names, last = [], []
+        for entry in self.entries if entries is None else entries:
+            if entry == "retried":
+                names = last
+            elif isinstance(entry, str):
+                names, last = [], [] if entry == "answered" else names or last
+            else:
+                names = [*names, entry]
+        return names
 
     def report_of(self, child):
         """The seq of the item that tells of a child's end, unless that is void."""
@@ -236,7 +259,8 @@ class Model:
         options = replace(options, tenant=options.tenant or self.scope)
         if self.scope not in (None, options.tenant):
             raise Refused("42501")
-        if holder := self.key_holder(options.tenant, options.unique_key):
+        holder = self.key_holder(options.tenant, options.unique_key)
+        if holder and (id == holder.id or id not in self.tasks):
             holder.joined = (holder.joined[0] if holder.joined else len(holder.inbox), options)
             return holder.id
         if id in self.tasks:
@@ -259,6 +283,11 @@ class Model:
             del self.tasks[each.id]
         return len(tree)
 
+    def purge_many(self, filters):
+        if not filters:
+            raise Refused("22023")
+        return sum(self.purge(task.id) for task in self._roots(filters))
+
     def schedule(self, options, overlap, catch_up):
         first = self.now // 60 * 60 + 60
         self.plan = Schedule(options, overlap, catch_up, first, first)
@@ -267,19 +296,31 @@ class Model:
     def fire(self):
         """Start the schedule's runs that are due, and count them."""
         plan, before = self.plan, self.ids_made
-        if plan.look_at > self.now:
+        if plan.paused or plan.look_at > self.now:
             return 0
         due = range(plan.next_at, self.now + 1, 60)
         if not (self._blocker() and plan.next_at > self.now - 60):
             plan.owed = [*plan.owed, *due][-plan.catch_up :]
         plan.next_at += 60 * len(due)
         while plan.owed and not self._blocker():
-            plan.last = self.start(self._new_id(), plan.options)
-            self.tasks[plan.last].scheduled_for, self.tasks[plan.last].labels = plan.owed.pop(0), {"schedule": "s"}
+            self._run(plan.owed.pop(0))
         plan.look_at = plan.next_at
         if plan.owed:
             plan.look_at = min(plan.next_at, self.now + min(max((self.now - self._blocker().created_at) / 10, 1), 60))
         return self.ids_made - before
+
+    def pause_schedule(self, paused):
+        plan = self.plan
+        if plan.paused != paused:
+            plan.paused, plan.owed = paused, []
+            plan.next_at = plan.look_at = self.now // 60 * 60 + 60
+        return None if paused else plan.next_at
+
+    def run_schedule(self):
+        if not self._blocker():
+            self._run(self.now)
+            self.plan.look_at = self.now if self.plan.owed else self.plan.look_at
+        return self.plan.last
 
     def throttle(self, cost, waited):
         if not waited and (turn := self._reserve(self.turns, cost)) > self.now:
@@ -332,6 +373,33 @@ class Model:
     def cancel(self, id, full):
         return self.send(id, Item("Cancel", full=full), missing_ok=bool(self.visible(id)))
 
+    def stop_turn(self, id, turn):
+        task = self.tasks[id]
+        if task.outcome:
+            return None
+        if turn in task.open_turn():
+            return self.cancel(id, False)
+        if turn in task.queued:
+            is_behind = task.open_turn() or any(task.inbox[seq - 1].wake for seq in task.queued if seq < turn)
+            return self.send(id, Item("Cancel", for_later=bool(is_behind)))
+        if turn > len(task.inbox) or task.inbox[turn - 1].type != "Say":
+            raise Refused("22023")
+        return None
+
+    def rewind(self, id, message):
+        """Forget the message with this inbox seq, and all that came after."""
+        task = self.tasks[id]
+        if task.outcome or task.cancelled_at or message not in task.entries:
+            raise Refused("NT002" if task.outcome else "22023")
+        place = task.entries.index(message)
+        for child in self.children(task):
+            if child.born_at_entry > place and not child.cancelled_at:
+                self.send(child.id, Item("Cancel", full=True, from_task=True), missing_ok=True)
+        task.entries[place:], task.heard, task.read = ["rewound"], len(task.inbox), task.taken
+        task.in_flight, task.in_doubt, task.interrupted, task.seals = {}, {}, False, 0
+        task.close_requests(len(task.inbox))
+        self._recall(task)
+
     def label(self, id, labels):
         if not self.visible(id):
             raise Refused("NT001")
@@ -339,9 +407,11 @@ class Model:
 
     def retry(self, id):
         task = self.visible(id)
+        if task and task.entries and not (task.outcome or task.cancelled_at):
+            return self._retry_turn(task)
         if task is None or task.parent or task.outcome not in ("failed", "cancelled"):
             raise Refused("22023" if task else "NT001")
-        self._retry(task)
+        return self._retry(task)
 
     def fork(self, id, past, new_id):
         """`past` is a copy of the task, as it was when its log ended at the point."""
@@ -357,11 +427,11 @@ class Model:
         fork.restarts, fork.trimmed = copy.copy(past.restarts), len(past.restarts)
         return new_id
 
-    def prune(self, age):
+    def prune(self, age, filters, idle):
         """Return whether there was anything to do."""
         cutoff = self.now - age
-        done = [self._delete(task, cutoff) for task in list(self.tasks.values()) if task.parent is None]
-        for task in list(self.tasks.values()):
+        done = [self._delete(task, cutoff, idle and self._is_idle(task, cutoff)) for task in self._roots(filters)]
+        for task in [task for root in self._roots(filters) for task in self.tree(root)]:
             if (old := sum(at <= cutoff for at, _ in task.restarts)) > task.trimmed:
                 task.trimmed, read = old, set(range(1, task.restarts[old - 1][1] + 1))
                 heard = [child for child in self.children(task) if task.report_of(child) in read]
@@ -439,6 +509,9 @@ class Model:
             task.seals = task.seals if begin else 0
         if begin or finish:
             task.status = "running"
+        if entry := how.pop("entry", None):
+            task.entries.append(entry)
+            task.heard = task.heard if isinstance(entry, str) else entry
         if child:
             self._spawn(task, *child)
         if timer:
@@ -465,6 +538,19 @@ class Model:
 
     def _create(self, id, **fields):
         return self.tasks.setdefault(id, Task(id, created_at=self.now, active_at=self.now, **fields))
+
+    def _roots(self, filters):
+        wanted = {name: value for name, value in filters.items() if name != "labels"}
+        return [
+            task
+            for task in self.tasks.values()
+            if not task.parent and all(getattr(task, name) == value for name, value in wanted.items())
+            if filters.get("labels", {}).items() <= task.labels.items()
+        ]
+
+    def _run(self, time):
+        self.plan.last = self.start(self._new_id(), self.plan.options)
+        self.tasks[self.plan.last].scheduled_for, self.tasks[self.plan.last].labels = time, {"schedule": "s"}
 
     def _arm(self, task):
         task.timeout_at = task.timeout and (task.start_at or self.now) + task.timeout
@@ -512,7 +598,7 @@ class Model:
         return {
             "unread": bool(task.unread),
             "woken": self.is_woken(task),
-            "cancel_pending": any(item.type == "Cancel" for _, item in task.unread),
+            "cancel_pending": any(item.type == "Cancel" and not item.for_later for _, item in task.unread),
         }
 
     def _inputs(self, task, after):
@@ -572,7 +658,8 @@ class Model:
         if not detached and id not in self.tasks and task.report_of(Task(id)):
             raise Refused("22023")
         family = {} if detached else {"parent": task.id, "group": group, "unattended": task.unattended}
-        child = self._create(id, tenant=task.tenant, scheduled_for=task.scheduled_for, **family)
+        family |= {"tenant": task.tenant, "scheduled_for": task.scheduled_for, "born_at_entry": len(task.entries)}
+        child = self._create(id, **family)
         if child.tenant != task.tenant or not (detached or child.parent == task.id):
             raise Refused("22023")
 
@@ -606,9 +693,30 @@ class Model:
         for child in sorted((child for child in children if child.outcome), key=lambda child: child.ended_at):
             self._report(child)
 
-    def _delete(self, top, cutoff):
+    def _retry_turn(self, task):
+        if task.open_turn() or task.in_doubt or not task.open_turn([*task.entries, "retried"]):
+            raise Refused("22023")
+        task.interrupted |= any(task.in_flight.values())
+        task.in_flight = task.in_flight if task.interrupted else {}
+        if task.unread:
+            self._take(task)
+        task.entries.append("retried")
+        self._recall(task)
+
+    def _recall(self, task):
+        task.status, task.active_at, task.wait, task.stopped, task.stopped_at = "ready", self.now, None, None, None
+        task.drop_claim()
+
+    def _is_idle(self, task, cutoff):
+        """Only a message could make anything happen in it, and nothing has since the cutoff."""
+        if task.status != "waiting" or task.lease or task.stopped or task.due is not None or task.timers:
+            return False
+        asks = any(request.closed_at is None for request in task.requests.values())
+        return (task.idle or task.wait.arms == (("message", ()),)) and not asks and task.stirred_at <= cutoff
+
+    def _delete(self, top, cutoff, is_idle=False):
         tree = self.tree(top)
-        if not all(task.outcome and task.ended_at <= cutoff for task in tree):
+        if not all(task.outcome and task.ended_at <= cutoff for task in tree[is_idle:]):
             return False
         for task in tree:
             del self.tasks[task.id]

@@ -31,6 +31,10 @@ START = datetime(2030, 1, 1, tzinfo=UTC)
 SHOWN = """
 select
   t.task_id, t.status, t.outcome, t.stopped, t.cancelled, t.lease_until, t.inbox_seq, t.inbox_read_seq, t.epoch,
+  greatest(
+    (select max(e.at) from noeta.events e where e.task_id = t.task_id),
+    (select max(i.at) from noeta.inbox i where i.task_id = t.task_id)
+  ) as stirred_at,
   t.seq, t.labels, t.parent_id, t.queue, t.tenant, t.active_at, t.timeout_at,
   (t.context ->> 'scheduled_for')::timestamptz as scheduled_for,
   exists (select from noeta._unique u where u.task_id = t.task_id) as has_key,
@@ -56,6 +60,7 @@ $$
 #: What some history must get done, or the rules for it prove nothing.
 DEEDS = ("retry", "fork", "label", "trim", "restart", "close_inbox", "detached", "NT009", "NT010")
 DEEDS += ("hidden", "across", "hand_over", "timed_out", "kept_out", "caught_up", "put_off", "paged", "purged_alive")
+DEEDS += ("paused", "ordered", "purged_many", "spared", "pruned_idle", "stop_turn", "for_later", "rewind", "retry_turn")
 
 IDS = ("a", "b", "c", "d", "e")
 CHILD = ("task_id", "group", "detached", "must_be_new")
@@ -216,12 +221,12 @@ class Kernel(RuleBasedStateMachine):
         """As a rule this would crowd out the work, and so would the tasks that it adds: it purges most of them."""
         before = set(self.model.tasks)
         uses = [self.confine, self.cross, self.debounce, self.time_out, self.contend, self.run_schedule, self.throttle]
-        self.dice.choice(uses)()
+        self.dice.choice([*uses, self.time_out, self.run_schedule, self.converse, self.converse, self.retire])()
         self.agree()
         self.find()
         for id in self.those(lambda task: task.id not in before and self.chance(0.9)):
             self.purge(id)
-        if self.chance(0.1):
+        if self.model.tasks and self.chance(0.1):
             self.purge(self.pick(self.model.children))
         if not self.model.tasks:
             self.start()
@@ -316,6 +321,13 @@ class Kernel(RuleBasedStateMachine):
         self.both(lambda m: moment(m.schedule(options, **how)), query, Jsonb(options_json(options) | how))
         for _ in range(3):
             self.move_clock(self.dice.choice([10, 60, 130, 130]))
+            if self.chance(0.7 if self.model.plan.paused else 0.2):
+                pause, query = not self.model.plan.paused or self.chance(0.2), "pause_schedule('s', %s, %s)"
+                self.both(lambda m, pause=pause: moment(m.pause_schedule(pause)), query, pause, options.tenant)
+                self.done["paused"] += pause
+            if self.chance(0.3):
+                self.done["ordered"] += self.both(Model.run_schedule, "run_schedule('s', %s)", options.tenant)
+                self.agree()
             made = self.model.ids_made
             self.both(Model.fire, "tick('clock')")
             self.done["caught_up"] += self.model.ids_made - made > 1
@@ -325,6 +337,76 @@ class Kernel(RuleBasedStateMachine):
                 self.agree()
                 self.finish(self.model.plan.last)
         self.db.execute("select noeta.unschedule('s', %s)", [options.tenant])
+
+    def retire(self):
+        """Of three tasks, two end and one rests. Then some are pruned, or purged, by their tenant or labels."""
+        for patch in ({"end": "completed"}, {"end": "failed"}, {"wait": Wait((("input", ()),))}):
+            self.claim_one(id := self.start_another(start_at=None, unique_key=None, timeout=None, hold=None))
+            self.agree()
+            self.apply(id, False, self.epochs[id][-1], patch | {"if_drained": False} if "end" in patch else patch)
+            self.label(id)
+            self.agree()
+        self.move_clock(self.dice.choice([10, 20]))
+        if self.chance(0.7):
+            self.purge_many()
+        self.prune(choosy=1, idle=0.5)
+        self.agree()
+        if self.chance(0.6):
+            self.prune(choosy=0, idle=1)
+
+    def converse(self):
+        """A conversation, which is purged afterwards: the other rules know nothing of turns."""
+        id = self.start_another(start_at=None, unique_key=None, timeout=None, hold=None, unattended=False)
+        seqs = {}  # Of each message that has joined: by its seq in the inbox, its seq in the log.
+        for n in range(14):
+            task = self.model.tasks[id]
+            if len(task.queued) < 2:
+                wake = self.chance(0.8)
+                self.both(lambda m, wake=wake: m.send(id, Item("Say", wake=wake)), "say(%s, 'm', wake => %s)", id, wake)
+            if self.chance(0.7):
+                self.speak(id, seqs, n)
+            task, act = self.model.tasks[id], self.dice.choice(["stop", "stop", "rewind", "retry", "retry", "crash"])
+            if act == "stop":
+                turn = self.dice.choice([*task.open_turn(), *task.queued, self.dice.randint(1, len(task.inbox) + 1)])
+                self.done["stop_turn"] += self.both(lambda m, t=turn: m.stop_turn(id, t), "stop_turn(%s, %s)", id, turn)
+                self.done["for_later"] += self.model.tasks[id].inbox[-1].for_later
+            elif act == "rewind" and seqs:
+                message, seq = self.dice.choice(list(seqs.items())[-3:])
+                self.done["rewind"] += self.both(
+                    lambda m, at=message: m.rewind(id, at) or ANY, "rewind(%s, %s)", id, seq
+                )
+            elif act == "retry":
+                self.done["retry_turn"] += self.both(lambda m: m.retry(id) or ANY, "retry(%s)", id)
+            elif act == "crash":
+                self.move_clock(30)
+            self.agree()
+        self.purge(id)
+
+    def speak(self, id, seqs, n):
+        """The holder lets the next message join, or ends the turn. With that it may spawn, begin an effect or wait."""
+        self.claim_one(id)
+        self.agree()
+        if self.chance(0.8):
+            self.both(lambda m: m.take(id, False), "take(%s, %s)", id, self.epochs[id][-1])
+        task = self.model.tasks[id]
+        joining = [seq for seq in task.queued if seq <= task.taken][:1]
+        if task.open_turn() and (not joining or self.chance(0.7)):
+            entry = self.dice.choice(["answered", "failed", "interrupted"])
+            event = {"type": "TurnEnded", "data": {"outcome": entry}}
+        elif joining:
+            event = {"type": "MessageAdded", "data": {"inbox_seq": (entry := joining[0])}}
+        else:
+            return
+        wait = Wait((self.dice.choice([("input", ()), ("approval", (f"approval-{n}",))]),))
+        child, begin = (f"{id}-{n}", None, False, False), (str(n), True, False, "message")
+        patch = self.dice.choice([{}, {"wait": wait}, {"wait": wait}, {"child": child}, {"begin": begin}])
+        spawned = [{"type": "ChildSpawned", "data": {"child_id": child[0]}}] * ("child" in patch)
+        arguments = id, self.epochs[id][-1], Jsonb([event, *spawned]), Jsonb(patch_json(**patch))
+        made = self.both(lambda m: m.append(id, False, entry=entry, **patch), "append(%s, %s, %s, %s)", *arguments)
+        if made and event["type"] == "MessageAdded":
+            query = "select max(seq) from noeta.events where task_id = %s and type = 'MessageAdded'"
+            seqs[entry] = self.db.execute(query, [id]).fetchone()["max"]
+        self.agree()
 
     def throttle(self):
         for _ in range(5):
@@ -350,15 +432,30 @@ class Kernel(RuleBasedStateMachine):
         assert found == self.model.find(order_by, **filters), (filters, order_by)
         self.done["paged"] += len(found) > 2
 
+    def filters(self, *names):
+        like = self.model.tasks[self.pick(lambda task: not task.parent and (task.labels or task.tenant))]
+        return {name: value for name in names if (value := getattr(like, name)) and self.chance(0.75)}
+
     def purge(self, id):
-        note(f"at {self.model.now}: purge {id}")
+        self.erase(lambda m: m.purge(id), "purge(%s, %s)", id)
+
+    def purge_many(self):
+        filters, count = self.filters("tenant", "labels"), len(self.model.tasks)
+        self.erase(lambda m: m.purge_many(filters), "purge_many(%s, %s)", Jsonb(filters))
+        self.done["purged_many"] += 0 < len(self.model.tasks) < count
+        if not self.model.tasks:
+            self.start()
+            self.agree()
+
+    def erase(self, in_model, query, what):
+        note(f"at {self.model.now}: {query} of {getattr(what, 'obj', what)}")
         before, rows, deleted = dict(self.model.tasks), self.dice.choice([3, 1000]), 0
         try:
-            expected = self.model.purge(id)
+            expected = in_model(self.model)
         except Refused as refusal:
             expected = refusal.args[0]
         try:
-            while not (batch := self.db.execute("select * from noeta.purge(%s, %s)", [id, rows]).fetchone())["done"]:
+            while not (batch := self.db.execute(f"select * from noeta.{query}", [what, rows]).fetchone())["done"]:
                 deleted += batch["deleted"]
             deleted += batch["deleted"]
         except psycopg.Error as error:
@@ -405,8 +502,8 @@ class Kernel(RuleBasedStateMachine):
         item = Item("Say", resume=True, settles=activity)
         self.both(lambda m: m.send(id, item), "resume(%s, activity => %s)", id, activity)
 
-    def label(self):
-        id, labels = self.dice.choice(IDS), {self.dice.choice("kl"): self.dice.randrange(3)}
+    def label(self, id=None):
+        id, labels = id or self.dice.choice(IDS), {self.dice.choice("kl"): self.dice.randrange(3)}
         self.done["label"] += self.both(lambda m: m.label(id, labels) or ANY, "label(%s, %s)", id, Jsonb(labels))
 
     @rule()
@@ -460,12 +557,16 @@ class Kernel(RuleBasedStateMachine):
             # It has the original's epoch.
             self.epochs[new_id] = self.epochs[id][-1:]
 
-    def prune(self):
+    def prune(self, choosy=0.3, idle=0.2):
         age = self.dice.choice([0, 0, 20])
         trimmed = {task.id: task.trimmed for task in self.model.tasks.values()}
-        note(f"at {self.model.now}: prune {age}")
-        count = self.db.execute("select noeta.prune(%s)", [timedelta(seconds=age)]).fetchone()["prune"]
-        assert bool(count) == self.model.prune(age)
+        filters, idle = self.filters("tenant", "labels", "outcome") if self.chance(choosy) else {}, self.chance(idle)
+        note(f"at {self.model.now}: prune {age}, {filters}, idle: {idle}")
+        alive, query = self.those(lambda task: not task.outcome), "select noeta.prune(%s, 1000, %s, %s)"
+        count = self.db.execute(query, [timedelta(seconds=age), Jsonb(filters), idle]).fetchone()["prune"]
+        assert bool(count) == self.model.prune(age, filters, idle)
+        self.done["pruned_idle"] += bool(alive - self.model.tasks.keys())
+        self.done["spared"] += bool(filters) and copy.deepcopy(self.model).prune(age, {}, idle)
         self.done["trim"] += len(self.those(lambda task: task.trimmed > trimmed[task.id] and not task.outcome))
         for id in set(trimmed) - set(self.model.tasks):
             del self.epochs[id], self.pasts[id]
@@ -490,7 +591,7 @@ class Kernel(RuleBasedStateMachine):
                 self.agree()
         if self.chance(0.15):
             self.label()
-        if self.chance(0.15):
+        if self.chance(0.2):
             self.use_limits()
             self.agree()
 
@@ -620,6 +721,9 @@ class Kernel(RuleBasedStateMachine):
             epochs, epoch = self.epochs.setdefault(id, [0]), row.pop("epoch")
             if epoch > epochs[-1]:
                 epochs.append(epoch)
+            stirred_at = (row.pop("stirred_at") - START).total_seconds()
+            if id in self.model.tasks:
+                self.model.tasks[id].stirred_at = stirred_at
             row["claims"] = len(epochs) - 1
             if (seq := row.pop("seq")) not in self.pasts.setdefault(id, {}):
                 self.pasts[id][seq] = copy.deepcopy(self.model.tasks.get(id))
@@ -661,7 +765,7 @@ def test_the_kernel_does_what_its_model_does(db):
     db.execute(CLOCK.read_text())
     db.execute(NEW_ID)
     chosen = settings(
-        max_examples=36 * EFFORT,
+        max_examples=30 * EFFORT,
         stateful_step_count=50,
         derandomize=EFFORT == 1,
         database=None,

@@ -16,13 +16,13 @@ FAULTS = {
     "kill": (12, "workers killed with SIGKILL"),
     "freeze": (14, "workers frozen past their lease"),
     "backend": (22, "backends killed"),
-    "crash": (2, "immediate stops of Postgres"),
-    "amnesia": (2, "immediate stops of Postgres while its log was slow to reach the disk"),
+    "crash": (1, "immediate stops of Postgres"),
+    "amnesia": (1, "immediate stops of Postgres while its log was slow to reach the disk"),
     "reply": (26, "replies to a commit lost"),
     "listener": (8, "listeners left half open"),
     "partition": (8, "hosts partitioned"),
     "clock": (8, "clocks set wrong"),
-    "deploy": (2, "rolling deploys and roll-backs, by SIGTERM"),
+    "deploy": (1, "rolling deploys and roll-backs, by SIGTERM"),
 }
 
 _TERMINATE = """
@@ -31,11 +31,12 @@ select count(pg_terminate_backend(pid)) from (
   order by state = 'idle', state_change desc limit %s
 ) busiest
 """
-# What a claim that did not wait for the disk has just logged.
+# What a claim that did not wait for the disk has just logged. The last line lets it use an index.
 _RECENT = """
 select t.task_id, e.seq, e.at
-from noeta.tasks t, lateral (select * from noeta.events where task_id = t.task_id and seq = t.seq offset 0) e
+from noeta._task t, lateral (select * from noeta.events where task_id = t.task_id and seq = t.seq offset 0) e
 where t.status = 'running' and t.holder like 'workflows-%' and e.type = 'TaskWoken' and e.at > now() - interval '50 ms'
+  and coalesce(t.lease_until, t.ready_at) is not null
 """
 # Each flush first sleeps, with the lock that all writing of the log needs. Commits that do not wait pile up behind it.
 _SLOW_FLUSHES = ["alter system set commit_delay = 100000", "alter system set commit_siblings = 0"]

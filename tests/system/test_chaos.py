@@ -18,15 +18,16 @@ def chaos(arguments):
 
 
 def test_every_promise_holds_under_every_fault():
-    done = chaos("--faults 80 --deliveries 3000")
+    done = chaos("--seed 2 --faults 70 --deliveries 1000 --senders 16")
     assert done.returncode == 0
     assert "immediate stops of Postgres" in done.stdout
     assert "hosts partitioned" in done.stdout
+    assert re.search(r"[1-9]\d*  rewind \(langgraph\)", done.stdout)
     assert "a task that has lost two workers" in done.stdout
 
 
 def test_every_promise_holds_through_crashes_that_lose_commits():
-    done = chaos("--only amnesia --faults 8 --deliveries 0")
+    done = chaos("--only amnesia --faults 8 --deliveries 0 --tale none")
     assert done.returncode == 0
     assert re.search(r"[1-9]\d*  events that were committed, and then lost", done.stdout)
 

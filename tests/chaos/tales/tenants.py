@@ -25,13 +25,13 @@ class Tenants(Tale):
             await self.is_refused(verb, self.theirs, *arguments)
         await self.is_refused(stays.label, own, {"story": "taken"})
         for client, tenant in [(stays, staying), (leaves, leaving)]:
-            self.expect("confined", "it listed", {task.tenant for task in await persist(client.tasks)}, {tenant})
+            self.expect("confined", "it found", {task.tenant for task in (await persist(client.find)).tasks}, {tenant})
 
         await persist(leaves.signal, own, "leave", "asked", "leave")
         self.expect("confined", "its task returned", await persist(leaves.result, own), ["asked", "refused"])
         await persist(leaves.schedule, self.name, "beat", "0 0 1 1 *")
         await restless_tree(self, leaves, f"{leaving}-tree")
-        doomed = [task.task_id for task in await persist(leaves.tasks)]
+        doomed = [task.task_id for task in (await persist(leaves.find)).tasks]
         await persist(self.client.purge_many, tenant=leaving)
         self.erased += [leaving, *doomed]
 

@@ -116,7 +116,8 @@ class Scribe(Tale):
         turns = [[("user", f"page {n}"), ("assistant", f"copy of page {n}"), ("turn_end", None)] for n in rounds]
         if (found := db.execute(said, [self.task_id]).fetchall()) != [*itertools.chain(*turns), ("task_end", None)]:
             yield "seen_once", f"its transcript is {found}"
-        if not self.rounds <= spent["tokens"] <= (calls := len(evidence.notes[self.task_id, "copy"])):
+        calls = len(evidence.notes[self.task_id, "copy"])
+        if not self.rounds <= spent["tokens"] <= calls:
             yield "counted", f"it spent {spent} in {calls} calls"
 
         stamps = [note["stamp"] for note in evidence.notes[self.task_id, "stamp"]]

@@ -15,8 +15,10 @@ class Outage(Tale):
 
     async def tell(self):
         self.ids = await self.start("refund", 3, 2)
-        for task_id, line in itertools.product(self.ids, range(2)):
-            await persist(self.client.signal, task_id, "line", line, f"line {line}")
+        for task_id in self.ids:  # Both at once, since it may fail as soon as it has one.
+            items = [{"type": "External", "name": "line", "data": n} for n in range(2)]
+            batch = [{"task_id": task_id, "item": item, "dedupe_key": str(item["data"])} for item in items]
+            await persist(self.client.deliver_many, batch)
         await self.all_ended()
         for task_id in self.ids:
             ledger.open_for(self.folder, task_id)

@@ -101,6 +101,18 @@ def test_a_group_of_failures_is_retried_exactly_as_shown_and_each_refusal_is_rep
     assert {row["task_id"] for row in failed} == {"order-1", "late", "parcel-2"}
     assert db.execute("select from noeta.events where data ->> 'on_behalf_of' = 'Ada'").rowcount == 103
 
+    start(db, "parent-", queue="parents", count=2)
+    finish(db, queue="parents", children=[{"kind": "k", "queue": "children"}] * 2, wait={"on": "message", "only": True})
+    fail(db, error | {"step": "pack"}, queue="children")
+    db.execute("select noeta.say('parent-1', 'Give up.')")
+    fail(db, {"type": "ChildFailed"}, queue="parents")
+    page.goto(f"{address}#/failures?step=pack")
+    expect(page.get_by_role("region", name="KeyError in step pack")).to_contain_text("4 child tasks")
+    button(page, "Retry 1 failed root").press("Enter")
+    agree(page, "Retry 1 task")
+    expect(report).to_contain_text("Retried 1 of 1 task")
+    assert db.execute("select from noeta.events where (task_id, type) = ('parent-1', 'TaskRetried')").rowcount
+
 
 def test_schedules_are_searched_paused_and_run_and_tenants_show_their_costs_and_lead_to_their_work(visit, address, db):
     db.execute("select noeta.schedule('sync-' || n, 'k', '@yearly') from generate_series(1, 60) n")

@@ -26,7 +26,8 @@ _GROUPS = 20
 _ROWS = 100
 
 _FAILED = as_list(f"""
-select t.task_id, t.seq, t.kind, t.tenant, t.ended_at, t.root_id, t.parent_id is not null as is_child, e.*
+select t.task_id, t.seq, t.kind, t.tenant, t.ended_at, t.root_id, t.parent_id is not null as is_child, e.*,
+  (select seq from noeta.tasks r where r.task_id = t.root_id and r.outcome = 'failed') as root_seq
 from ({MATCHING}) matching, lateral (
   select task_id, seq, kind, tenant, ended_at, root_id, parent_id, {failure("tasks")} as failure from noeta.tasks
   where task_id = matching.task_id offset 0
@@ -85,6 +86,8 @@ def _failed(found: Search, most: int) -> Plan[list[Row]]:
 
 
 def _described(key: str, tasks: list[Row]) -> dict[str, Any]:
+    # A child is retried with its root, which may not have failed.
+    roots = {task["root_id"]: task["root_seq"] for task in tasks if task["is_child"] and task["root_seq"]}
     return {
         "key": key,
         "latest": tasks[0],
@@ -92,6 +95,7 @@ def _described(key: str, tasks: list[Row]) -> dict[str, Any]:
         "kinds": sorted({task["kind"] for task in tasks}),
         "messages": len({task["message"] for task in tasks}),
         "tasks": [(task["task_id"], task["seq"]) for task in tasks],
+        "roots": list(roots.items()),
     }
 
 

@@ -1,6 +1,7 @@
 // Failed tasks, grouped by what went wrong. One group can be opened, to choose among its tasks.
 
 import { h, render } from "./dom.js";
+import { tracebackOf } from "./failure.js";
 import { block, brief, empty, facts, taskHref, when } from "./format.js";
 import { counted, filters, listing, pager, table, understood } from "./listing.js";
 import { fold } from "./memory.js";
@@ -20,10 +21,14 @@ export function failuresPage(parameters, refreshNow) {
   });
   const mayRetry = (group) => !list.reply.barred && !group.latest.is_child;
   const retryButton = (group, tasks, label) =>
-    h("button", { disabled: retry.busy || !tasks.length, onclick: () => retry.run(tasks, titleOf(group)) }, label);
+    h(
+      "button",
+      { disabled: retry.busy || !tasks.length, onclick: () => retry.run(tasks, titleOf(group), group.latest.is_child) },
+      label,
+    );
 
   function card(group) {
-    const { key, latest, tasks, kinds, messages } = group;
+    const { key, latest, tasks, roots, kinds, messages } = group;
     const others = kinds.length > MOST_KINDS ? ` and ${counted(kinds.length - MOST_KINDS, "other kind")}` : "";
     const named = kinds.slice(0, MOST_KINDS).map((kind) => brief(kind, 40));
     return h(
@@ -42,11 +47,18 @@ export function failuresPage(parameters, refreshNow) {
         messages > 1 && ` · the latest of ${messages.toLocaleString()} different messages`,
       ),
       fold("details", ["failure", key], "An example's input and traceback", () => example(group)),
-      latest.is_child && h("p.muted", "A child is retried with its root. If that failed too, it is in another group."),
+      latest.is_child &&
+        h(
+          "p.muted",
+          `A child is retried with its root, ${roots.length ? "if that failed too" : "and none of these has failed"}.`,
+        ),
       h(
         "div.actions",
         mayRetry(group) &&
           retryButton(group, tasks, tasks.length > 1 ? `Retry all ${tasks.length.toLocaleString()}` : "Retry"),
+        roots.length > 0 &&
+          !list.reply.barred &&
+          retryButton(group, roots, `Retry ${counted(roots.length, "failed root")}`),
         !parameters.has("group") && h("a.button", { href: list.link({ group: key }) }, "List the tasks"),
       ),
     );
@@ -159,7 +171,9 @@ function examples() {
     return facts([
       ["Task", h("a", { href: taskHref(task.task_id) }, brief(task.task_id, 100))],
       ["Input", block(task.input)],
-      traceback ? ["Traceback", block(traceback)] : ["Error", block(task.error ?? "It has been retried meanwhile.")],
+      typeof traceback === "string"
+        ? ["Traceback", tracebackOf(traceback, [task.task_id, task.seq])]
+        : ["Error", block(task.error ?? "It has been retried meanwhile.")],
     ]);
   };
 }

@@ -15,10 +15,10 @@ export function retrying(finished) {
   let report = null;
 
   /** `tasks` are pairs of an id and a seq, as they were shown. No task that fails later is among them. */
-  async function run(tasks, cause) {
+  async function run(tasks, cause, inChildren) {
     const amount = counted(tasks.length, "task");
     const warning = [
-      h("p", `${tasks.length === 1 ? "It" : "They"} failed with `, h("strong", cause), "."),
+      h("p", "The error was ", h("strong", cause), inChildren && " in a child", "."),
       h(
         "p",
         "Each goes on from where it failed, so what that step did before failing may be done twice. That cannot be taken back.",

@@ -7,6 +7,8 @@ import { get } from "./server.js";
 
 const PLACES = { cursor: null, page: null };
 const TYPING_MS = 250;
+/** A read may have been slow only because the database was away. */
+const LONGEST_REST_MS = 20_000;
 
 /** A read that may be slow, and so rests for twenty times as long as it took, unless it is asked something new. */
 function resting(path, leastMs) {
@@ -21,7 +23,7 @@ function resting(path, leastMs) {
       const mine = { until: 0 };
       rest = mine;
       Object.assign(reader, { reply: await get(path, parameters), asked });
-      mine.until = began + Math.max(leastMs, Math.min(20 * (performance.now() - began), 60_000));
+      mine.until = began + Math.max(leastMs, Math.min(20 * (performance.now() - began), LONGEST_REST_MS));
     },
     expire() {
       rest = null;

@@ -23,6 +23,9 @@ READS = {
     "schedules": "ui/schedules",
     "a search of schedules": "ui/schedules?search=needle",
     "a task's page": "ui/task?task_id={task_id}",
+    "a task's family": "ui/task/family?task_id={task_id}",
+    "a task's history": "ui/task/history?task_id={task_id}",
+    "a task's log": "ui/task/log?task_id={task_id}",
 }
 # Viewers share these, so only the first to ask waits.
 SHARED_READS = {"the charts": "ui/charts", "the filters' choices": "ui/choices", "tenants and cost": "ui/tenants"}

@@ -17,7 +17,7 @@ export function charts() {
   return { refresh: figures.refresh, view: () => h("div.charts", card(depth), card(rate)) };
 }
 
-export function legend(...entries) {
+function legend(...entries) {
   return h(
     "p.legend.muted",
     entries.map(([state, label]) => h("span", h("i", { "data-state": state }), label ?? state)),

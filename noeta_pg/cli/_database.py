@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,7 +10,7 @@ import click
 from noeta_pg import embedded
 from noeta_pg._dsn import cleaned, parse, resolve
 from noeta_pg.cli._padding import as_meant
-from noeta_pg.cli._terminal import err
+from noeta_pg.cli._terminal import err, plain
 from noeta_pg.client import Client, _tenants
 from noeta_pg.errors import InvalidArgument
 
@@ -25,6 +26,16 @@ def checked(ctx: click.Context, param: click.Parameter | None, dsn: str | None) 
     return dsn
 
 
+def start_embedded() -> str:
+    """Say when it is new, since a command that is run from the wrong folder finds none of the user's tasks."""
+    folder = Path(".noeta").absolute()
+    is_new = not folder.exists()
+    dsn = embedded.start(folder)
+    if is_new:
+        err.print(f"Made a new, empty database in {plain(str(folder))}. Each folder has its own.", style="yellow")
+    return dsn
+
+
 def dsn_option(command: Callable[..., Any]) -> Callable[..., Any]:
     """Give a command `--dsn`, and call it with a `dsn` that is ready to use."""
 
@@ -33,7 +44,7 @@ def dsn_option(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_dsn(dsn: str | None, **arguments: Any) -> Any:
         found = checked(click.get_current_context(), None, resolve(dsn))
         if found is None:
-            found = embedded.start()
+            found = start_embedded()
             err.print("Using the embedded Postgres in .noeta/", style="dim")
         return command(dsn=found, **arguments)
 

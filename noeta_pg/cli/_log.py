@@ -1,4 +1,6 @@
-"""Events, a line each, for people."""
+"""Events, a line each, and tracebacks, for people."""
+
+import re
 
 from rich.text import Text
 
@@ -12,6 +14,14 @@ _STYLES = {
     **dict.fromkeys(["StepAttemptAbandoned", "Refused"], "red"),
     **dict.fromkeys(["TaskEnded", "TaskRetried", "TaskRewound", "TaskForked", "TaskRestarted"], "bold"),
 }
+# Frames in a row, each with its source lines, in whichever copy of the package the worker ran.
+_OUR_FRAMES = re.compile(r'(?:^  File "[^"\n]*[/\\]noeta_pg[/\\][^"\n]*", line .*\n(?:    .*\n)*)+', re.MULTILINE)
+
+
+def their_frames(traceback: str) -> str:
+    """Fold away noeta-pg's own frames, unless the traceback has no others."""
+    folded = _OUR_FRAMES.sub("  [noeta-pg's own frames: `show --json` has them]\n", traceback)
+    return folded if '\n  File "' in folded else traceback
 
 
 def print_event(event: LogEvent) -> None:

@@ -4,8 +4,9 @@ from typing import Any
 
 from rich.console import Console
 
+from noeta_pg._gists import describe_error
 from noeta_pg.cli._attaching import names_of
-from noeta_pg.cli._terminal import brief, err, plain
+from noeta_pg.cli._terminal import brief, err, plain, whole
 from noeta_pg.client import TranscriptEntry
 
 
@@ -52,7 +53,9 @@ class Transcript:
             case "notice":
                 err.print(plain(text), style="yellow")
             case "turn_end" if data.get("outcome") == "failed":
-                err.print(f"The turn failed: {plain(text)}", style="red")
+                error = data.get("error")  # What a bug says, such as a KeyError's key, means little without its class.
+                is_bug = isinstance(error, dict) and error.get("code") == "unexpected_error"
+                err.print(f"The turn failed: {whole(describe_error(error) if is_bug else text)}", style="red")
             case "rewind":
                 self._printed = self.unfinished = ""
                 err.print(

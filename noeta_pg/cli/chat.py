@@ -80,5 +80,6 @@ def _attached(client: Client, app: App, kind: str | None, task_id: str | None) -
         [kind] = main
     if kind is None or kind not in agents:
         problem = "Say which agent to talk to" if kind is None else f"The app has no agent {kind!r}"
-        raise click.UsageError(f"{problem}. It has: {', '.join(agents)}." if agents else "The app has no agents.")
+        none = "The app has no agents. For a workflow, use `noeta-pg run`."
+        raise click.UsageError(f"{problem}. It has: {', '.join(agents)}." if agents else none)
     return client.task(client.start(kind, None, task_id))

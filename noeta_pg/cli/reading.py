@@ -12,7 +12,7 @@ from noeta_pg.cli._arguments import task_argument
 from noeta_pg.cli._asking import describe_request
 from noeta_pg.cli._database import client_option
 from noeta_pg.cli._filters import filter_options
-from noeta_pg.cli._log import print_event
+from noeta_pg.cli._log import print_event, their_frames
 from noeta_pg.cli._terminal import ago, brief, err, json_option, out, print_json, print_table, whole
 from noeta_pg.client import Client, Request, Task
 
@@ -85,12 +85,12 @@ def show(client: Client, task_id: str, as_json: bool) -> None:
         "times out": task.timeout_at
         and f"{task.timeout_at.astimezone():%Y-%m-%d %H:%M:%S %Z} ({ago(task.timeout_at)})",
         "holder": task.holder,
-        "waits for": task.wait and describe_wait(task.wait),
+        "waits for": _awaited(task),
         "notice": task.notice,
         "published": task.published or None,
         "input": task.input,
         "result": task.result,
-        "error": task.error.get("traceback", task.error) if isinstance(task.error, dict) else task.error,
+        "error": _error(task.error),
     }
     rows: list[tuple[str, str | Text]] = [(key, whole(value)) for key, value in facts.items() if value is not None]
     rows.insert(1, ("status", _state(task)))
@@ -129,8 +129,23 @@ def requests(client: Client, tree: str | None, as_json: bool) -> None:
 def tail(client: Client, task_id: str, after: int, follow: bool, as_json: bool) -> None:
     """Print a task's log as it grows. With --json, one event a line."""
     with contextlib.suppress(KeyboardInterrupt):
+        if follow and not as_json and (task := client.task(task_id)).status == "ready":
+            err.print(f"Waiting for {whole(_awaited(task))}.", style="dim")
         for event in client.watch(task_id, after) if follow else client.events(task_id, after):
             (print_json if as_json else print_event)(event)
+
+
+def _awaited(task: Task) -> str | None:
+    if task.status == "ready":
+        return f"a worker that has the kind {task.kind!r}, on the queue {task.queue!r}"
+    if task.stopped:
+        return "a worker whose code fits" if task.stopped == "code_changed" else "`noeta-pg resume`, or `cancel`"
+    return describe_wait(task.wait) if task.wait else None
+
+
+def _error(error: Any) -> Any:
+    traceback = error.get("traceback") if isinstance(error, dict) else None
+    return their_frames(whole(traceback)).rstrip() if traceback else error
 
 
 def _print_requests(found: list[Request]) -> None:

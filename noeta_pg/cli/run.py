@@ -16,7 +16,7 @@ from noeta_pg.cli._arguments import VALUE
 from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, put_while_open, resume_hint
 from noeta_pg.cli._database import dsn_option, tenant_option
 from noeta_pg.cli._keyboard import Keyboard
-from noeta_pg.cli._log import print_event
+from noeta_pg.cli._log import print_event, their_frames
 from noeta_pg.cli._padding import as_meant
 from noeta_pg.cli._terminal import brief, err, json_option, out, plain, print_json, whole
 from noeta_pg.cli.worker import log_to_stderr
@@ -56,7 +56,7 @@ def run(
         raise SystemExit(130)
     if task.outcome != "completed":
         if isinstance(task.error, dict) and task.error.get("traceback") and not as_json:
-            err.print(whole(task.error["traceback"]).rstrip(), style="dim")
+            err.print(their_frames(whole(task.error["traceback"])).rstrip(), style="dim")
         raise TaskFailed(task.task_id, task.outcome or "", task.error)
     if task.result is not None and not as_json:
         out.print(whole(task.result))

@@ -9,6 +9,7 @@ from noeta_pg.cli._arguments import VALUE, for_option
 from noeta_pg.cli._database import client_option
 from noeta_pg.cli._terminal import ago, brief, err, json_option, print_json, print_table
 from noeta_pg.client import Client, Schedule
+from noeta_pg.errors import NoSuchTask
 
 _name_argument = click.argument("schedule_name", metavar="NAME")
 
@@ -50,7 +51,7 @@ def schedule(client: Client, schedule_name: str, as_json: bool, **arguments: Any
 def unschedule(client: Client, schedule_name: str) -> None:
     """Delete a schedule. Runs that have started go on."""
     if not client.unschedule(schedule_name):
-        raise click.ClickException(f"schedule {brief(schedule_name)}: no such schedule")
+        raise _missing(client, schedule_name)
 
 
 @click.command()
@@ -61,7 +62,10 @@ def unschedule(client: Client, schedule_name: str) -> None:
 @client_option
 def pause_schedule(client: Client, schedule_name: str, resume: bool, on_behalf_of: str | None, as_json: bool) -> None:
     """Pause a schedule, or resume it."""
-    _print_next(client.pause_schedule(schedule_name, not resume, on_behalf_of=on_behalf_of), as_json)
+    try:
+        _print_next(client.pause_schedule(schedule_name, not resume, on_behalf_of=on_behalf_of), as_json)
+    except NoSuchTask:
+        raise _missing(client, schedule_name) from None
 
 
 @click.command()
@@ -70,7 +74,17 @@ def pause_schedule(client: Client, schedule_name: str, resume: bool, on_behalf_o
 @client_option
 def run_schedule(client: Client, schedule_name: str, on_behalf_of: str | None) -> None:
     """Start a run of a schedule now, and print its id."""
-    click.echo(brief(client.run_schedule(schedule_name, on_behalf_of=on_behalf_of), 512))
+    try:
+        click.echo(brief(client.run_schedule(schedule_name, on_behalf_of=on_behalf_of), 512))
+    except NoSuchTask:
+        raise _missing(client, schedule_name) from None
+
+
+def _missing(client: Client, name: str) -> click.ClickException:
+    """Without --tenant, `schedules` lists the tenants' schedules too, but a name alone does not reach them."""
+    is_a_tenants = any(each.name == name and each.tenant for each in client.schedules())
+    hint = ". A tenant has one of that name: add --tenant NAME." if is_a_tenants else ""
+    return click.ClickException(f"schedule {brief(name, 512)}: no such schedule{hint}")
 
 
 def _row(each: Schedule) -> list[str]:

@@ -1,5 +1,6 @@
 """The commands that start a task or deliver to one."""
 
+import contextlib
 from datetime import datetime
 from typing import Any
 
@@ -10,8 +11,9 @@ from noeta_pg.cli._arguments import HISTORY, LABEL, MOMENT, SECONDS, VALUE, for_
 from noeta_pg.cli._asking import decision_in, describe_answer
 from noeta_pg.cli._attaching import attach_option
 from noeta_pg.cli._database import client_option
-from noeta_pg.cli._terminal import brief, json_option, print_json, whole
+from noeta_pg.cli._terminal import brief, err, json_option, print_json, whole
 from noeta_pg.client import Client
+from noeta_pg.errors import NoSuchTask
 
 _dedupe_option = click.option("--dedupe-key", help="A second delivery with this key changes nothing.")
 _wake_option = click.option("--wake/--no-wake", default=True, help="Whether this is worth waking the task for.")
@@ -67,7 +69,12 @@ def start(
     # An empty one of these is a mistake, for the kernel to refuse.
     exact = {"unique_key": unique_key, "timeout": timeout, "context": context}
     options |= {key: value for key, value in exact.items() if value is not None}
+    earlier = None
+    with contextlib.suppress(NoSuchTask):
+        earlier = client.task(task_id) if task_id else None
     task_id = client.start(kind, input, task_id, queue, options, history=history)
+    if earlier:
+        err.print(f"Nothing was started: a task has this id already, and is {earlier.outcome or earlier.status}.")
     if as_json:
         print_json({"task_id": task_id})
     else:

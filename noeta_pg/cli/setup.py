@@ -6,7 +6,7 @@ import click
 
 from noeta_pg import _extension, schema
 from noeta_pg import embedded as server
-from noeta_pg.cli._database import dsn_option
+from noeta_pg.cli._database import dsn_option, start_embedded
 from noeta_pg.cli._terminal import json_option, print_json
 
 
@@ -50,7 +50,7 @@ def embedded() -> None:
 @embedded.command()
 def dsn() -> None:
     """Start it if need be, and print its DSN: psql "$(noeta-pg embedded dsn)"."""
-    click.echo(server.start())
+    click.echo(start_embedded())
 
 
 @embedded.command()

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ from noeta_pg.cli._attaching import files_in
 from tests.support import connect, psql
 from tests.support.by_hand import ByHand
 from tests.support.by_hand import approval as tool_approval
+from tests.support.processes import NOETA_PG
 
 
 @pytest.fixture
@@ -159,6 +161,53 @@ def test_tasks_are_listed_by_state(cli, hand_back):
         assert [task["task_id"] for task in cli("tasks", "--status", state, "--json")] == ids
     assert "KeyError: 'x'" in cli("tasks").splitlines()[1]
     assert cli("show", "asks", "--json")["requests"][0]["detail"] == {"prompt": "Pay?"}
+
+
+def test_show_and_tail_say_what_a_ready_or_stopped_task_needs(cli, client, hand_back, monkeypatch):
+    client.start("refnd", task_id="typo")
+    monkeypatch.setattr(Client, "watch", Client.events)  # No worker will come.
+    for command in "show", "tail":
+        assert "a worker that has the kind 'refnd', on the queue 'default'" in cli(command, "typo")
+    hand_back("halted", park={"reason": "unsure", "text": "?"})
+    assert "waits for  `noeta-pg resume`" in cli("show", "halted")
+
+
+def test_show_folds_our_own_frames_and_never_leaves_an_error_blank(cli, hand_back):
+    ours = '  File "/venv/noeta_pg/_steps.py", line 8, in call\n    return function()\n           ^^^^^^^^^^\n'
+    theirs = '  File "/srv/shop.py", line 3, in ship\n    raise KeyError\n'
+    for name, frames in {"mixed": ours + ours + theirs + ours, "ours": ours, "redacted": None}.items():
+        traceback = f"Traceback:\n{frames}KeyError: sku\n" if frames else ""
+        hand_back(
+            name, end={"outcome": "failed", "error": {"type": "KeyError", "message": "sku", "traceback": traceback}}
+        )
+    shown = cli("show", "mixed")
+    assert [shown.count(text) for text in ("own frames", "shop.py", "raise KeyError", "function()")] == [2, 1, 1, 0]
+    assert "_steps.py" in cli("show", "mixed", "--json")["error"]["traceback"]
+    assert "_steps.py" in cli("show", "ours")
+    assert "sku" in cli("show", "redacted").partition("TaskCreated")[0]
+
+
+def test_starting_an_id_again_says_that_nothing_was_started(cli):
+    assert cli("start", "job", "--id", "t") == "t\n"
+    assert "Nothing was started" in cli("start", "job", "31", "--id", "t")
+    assert cli("start", "job", "--id", "t", "--json") == {"task_id": "t"}
+
+
+def test_a_tenants_schedule_named_without_its_tenant_asks_for_one(cli):
+    cli("schedule", "digest", "job", "0 8 * * *", "--tenant", "acme")
+    for command in "run-schedule", "pause-schedule", "unschedule":
+        assert "add --tenant" in cli(command, "digest", status=1)
+        assert cli(command, "digest", "--tenant", "zenith", status=1) == "Error: schedule digest: no such schedule\n"
+
+
+def test_a_turn_that_a_bug_failed_names_the_class_of_the_error(dsn, tmp_path):
+    (tmp_path / "buggy.py").write_text(
+        "from noeta_pg import App\nfrom noeta_pg.agent import Agent\n"
+        "app = App()\napp.add(Agent('a', model='test', instructions=lambda ctx: ctx.context['user']))"
+    )
+    command = [NOETA_PG, "chat", tmp_path / "buggy.py", "--dsn", dsn]
+    piped = subprocess.run(command, input="Hello", capture_output=True, text=True, timeout=60)
+    assert "The turn failed: KeyError: 'user'" in piped.stderr
 
 
 def test_tail_prints_the_log_after_a_seq(cli, hand_back):

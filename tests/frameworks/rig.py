@@ -2,7 +2,7 @@
 
 A rig is a module `rig_NAME.py` beside this one, which defines:
 
-    TITLE = "LangGraph"                       # its column in docs/frameworks.md
+    TITLE = "LangGraph"                       # its name in docs/frameworks.md
     UNSUPPORTED = {"questions": "Because…"}   # a key of FEATURES, and a sentence for the docs
     def build(spec: Spec) -> Handler          # an agent as the framework's docs would write it, made durable
 
@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-#: The rows of the table in docs/frameworks.md.
+#: The features listed in docs/frameworks.md.
 FEATURES = {
     "turns": "Turns, and messages queued behind one",
     "one_run": "One run, whose answer is the task's result",

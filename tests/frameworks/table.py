@@ -1,7 +1,7 @@
-"""`python -m tests.frameworks.table` rewrites the table in docs/frameworks.md.
+"""`python -m tests.frameworks.table` rewrites the list of features in docs/frameworks.md.
 
-A cell says yes unless the rig declares otherwise. The suite holds it to either: a test of a feature must pass where the
-cell says yes, and must fail where it says no.
+A framework has a feature unless its rig declares otherwise. The suite holds it to either: a test of the feature must
+pass, or must fail where the list names an exception.
 """
 
 import re
@@ -14,16 +14,10 @@ _TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end of table -->)", re.DOT
 
 
 def rewritten():
-    columns = [rigs.load(name) for name in rigs.names()]
-    rows, reasons = [["Feature", *(rig.TITLE for rig in columns)]], []
+    every, lines = [rigs.load(name) for name in rigs.names()], []
     for feature, title in rigs.FEATURES.items():
-        rows.append([title])
-        for rig in columns:
-            if feature in rig.UNSUPPORTED:
-                reasons.append(f"{len(reasons) + 1}. {rig.UNSUPPORTED[feature]}")
-            rows[-1].append(f"no ({len(reasons)})" if feature in rig.UNSUPPORTED else "yes")
-    head, *body = [f"| {' | '.join(row)} |" for row in rows]
-    lines = [head, "|---" * len(rows[0]) + "|", *body, "", *reasons]
+        lacking = [f". Not {rig.TITLE}: {rig.UNSUPPORTED[feature]}" for rig in every if feature in rig.UNSUPPORTED]
+        lines.append(f"- {title}{''.join(lacking)}")
     return _TABLE.sub(lambda _: "\n".join(lines).rstrip() + "\n\n", PAGE.read_text(encoding="utf-8"))
 
 

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import importlib
 import os
-import secrets
 import socket
 from typing import Any
 
@@ -12,6 +11,7 @@ import click
 import psycopg
 
 from noeta_pg import schema
+from noeta_pg.cli import _tokens
 from noeta_pg.cli._database import checked, dsn_option, tenant_option
 from noeta_pg.cli._terminal import out
 
@@ -27,6 +27,17 @@ class _NeedsExtra(click.Command):
         except ImportError:
             raise click.ClickException("console needs an extra: install noeta-pg[console]") from None
         return super().invoke(ctx)
+
+
+def _own_token(port: int, *console: object) -> tuple[str, str]:
+    """Return a token, and a line that says how long it lasts."""
+    if not port:  # At its next start it will have another address, which no browser knows.
+        return _tokens.new(), "It lasts until the console stops."
+    try:
+        token, path = _tokens.kept(port, *console)
+    except (OSError, RuntimeError) as error:  # RuntimeError: the user has no home.
+        return _tokens.new(), f"It lasts until the console stops, since it cannot be kept: {error}"
+    return token, f"To get a new one, delete {path} and start again."
 
 
 @click.command(cls=_NeedsExtra)
@@ -48,7 +59,7 @@ def console(
 ) -> None:
     """Serve the web console and the HTTP API.
 
-    They need a token: NOETA_CONSOLE_TOKEN, or else a new one, which is printed.
+    They need a token: NOETA_CONSOLE_TOKEN, or else one that is printed, and kept in a file for the next start.
     """
     import uvicorn
     from starlette.middleware.trustedhost import TrustedHostMiddleware
@@ -57,8 +68,9 @@ def console(
 
     with psycopg.connect(dsn, autocommit=True) as conn:
         schema.check(conn)
+        database = conn.info.host, conn.info.port, conn.info.dbname, conn.info.user, conn.info.options
     chosen = os.environ.get("NOETA_CONSOLE_TOKEN", "").strip()
-    token = chosen or secrets.token_urlsafe(24)
+    token, keeping = (chosen, "") if chosen else _own_token(port, host, database, tenant, read_only)
     tenant_of = None if tenant is None else lambda _: tenant
     app = create_app(dsn, token=token, read_only=read_only, tenant=tenant_of, listen_dsn=listen_dsn)
 
@@ -74,7 +86,7 @@ def console(
     if chosen:
         out.print(f"The console is at {address}\nIts token is in NOETA_CONSOLE_TOKEN.")
     else:
-        out.print(f"The console is at {address}#token={token}\nIts token is {token}")
+        out.print(f"The console is at {address}#token={token}\nIts token is {token}\n{keeping}")
 
     # A page whose own name has been pointed at this address would otherwise count as the same site.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=[*_LOOPBACK, name, *allow_host], www_redirect=False)

@@ -25,6 +25,7 @@ from noeta_pg.console import (
     _streams,
     _task,
     _throttles,
+    _waiting,
 )
 from noeta_pg.console._chat import _routes as _chat
 from noeta_pg.console._chat._visit import OptionsOf, Policy, UserOf, require_user
@@ -63,10 +64,8 @@ def create_app(
     parts = [_chat, _reading, _streams, _sending, _attachments, _back, _schedules, _throttles]
     for part in [*parts, _erasing] if erasing else parts:
         app.include_router(part.router, prefix="/api", dependencies=guarded, responses=_errors.DESCRIBED)
-    app.include_router(_pages.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
-    app.include_router(_conversation.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
-    app.include_router(_task.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
-    app.include_router(_lists.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
+    for part in (_pages, _waiting, _conversation, _task, _lists):
+        app.include_router(part.router, prefix="/ui", dependencies=guarded, include_in_schema=False)
     files, not_found = StaticFiles(directory=Path(__file__).with_name("static"), html=True), app.router.default
 
     async def unrouted(scope: Scope, receive: Receive, send: Send) -> None:

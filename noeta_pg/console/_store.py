@@ -70,14 +70,14 @@ class Store(AsyncClient):
                 await self._read_into(shared, query, *arguments)
             return shared.value
 
-    async def fresh_value(self, query: str) -> str:
+    async def fresh_value(self, query: str, *arguments: object) -> str:
         """Never older than the call. It rests between reads, and all who ask meanwhile share the next one."""
         asked = time.monotonic()
-        async with (shared := self._share(query)).lock:
+        async with (shared := self._share(query, *arguments)).lock:
             if shared.began <= asked:
                 rest = min(max(0.1, 5 * shared.took), 5)
                 await asyncio.sleep(max(0, shared.began + rest - time.monotonic()))
-                await self._read_into(shared, query)
+                await self._read_into(shared, query, *arguments)
             return shared.value
 
     def _share(self, query: str, *arguments: object) -> _Shared:

@@ -127,7 +127,8 @@ ROUTES = {
     "POST /api/tasks/{task_id}/stop_turn": [{}, {"turn": 1}],
     "POST /api/fork_many": [{"before_step": "pay", "kind": "k"}, {"before_step": "pay", "task_ids": ["{task_id}"]}],
     "POST /api/retry_many": [{"kind": "k"}, {"task_ids": ["{task_id}"]}],
-    "GET /ui/attention": [{}, {"tree": "{task_id}"}],
+    "GET /ui/attention": [{}, {"tree": "{task_id}"}, {"tenant": "secret"}, {"search": "secret"}],
+    "GET /ui/card": [{"task_id": "{task_id}", "request_id": "r"}],
     "GET /ui/charts": [{}],
     "GET /ui/conversation": [{"task_id": "{task_id}"}],
     "GET /ui/choices": [{}],
@@ -136,7 +137,10 @@ ROUTES = {
     "GET /ui/tasks": [{}, {"tenant": "secret"}, {"search": "ALL: Yes"}, {"tree": "{task_id}"}],
     "GET /ui/tenants": [{}, {"tenant": "secret"}],
     "POST /ui/retry_shown": [{"tasks": {"{task_id}": 3}}],
-    "GET /ui/fate": [{"task_id": "{task_id}", "since": "2000-01-01T00:00:00Z"}],
+    "GET /ui/fate": [
+        {"task_id": "{task_id}", "since": "2000-01-01T00:00:00Z", "seq": 0, "inbox_seq": 0, **request}
+        for request in ({}, {"request_id": "r"})
+    ],
     "GET /ui/session": [{}],
     "GET /ui/task": [{"task_id": "{task_id}"}],
     "GET /ui/task/family": [{"task_id": "{task_id}"}],

@@ -1,151 +1,82 @@
-// A card for each open request and stopped task.
+// A page of cards, one for each open request and stopped task.
 //
-// A card that has been settled keeps its place and size, and new ones go below. Otherwise another request's Allow could
-// slide under the pointer just as someone clicks.
+// A card that has been settled keeps its place and size, and new ones go below, if there is room. Otherwise another
+// request's Allow could slide under the pointer just as someone clicks.
 
-import { focus, h } from "./dom.js";
-import { badge, brief, nameOf, senderOf, taskHref, when } from "./format.js";
-import { approvalForm, questionForm, stoppedForm } from "./forms.js";
-import { get, session, taskPath } from "./server.js";
-import { attempt, write } from "./writing.js";
+import { href } from "./address.js";
+import { card, keyOf } from "./card.js";
+import { h } from "./dom.js";
+import { get } from "./server.js";
 
-const FORMS = { approval: approvalForm, question: questionForm, stopped: stoppedForm };
+const IN_A_TREE = 10;
 
-// Settled cards count too, or a page left open on a busy system would grow, and read, without end.
-const MOST_CARDS = 250;
-
-export function attention(tree) {
-  const cards = new Map();
-  let total = 0;
-
-  function clearSettled() {
-    for (const [key, each] of cards) if (each.isSettled()) cards.delete(key);
-  }
-
-  /** Resolves to how many are open. */
-  async function refresh() {
-    const found = await get("ui/attention", { tree });
-    const listed = new Map([...found.requests, ...found.stopped].map((subject) => [keyOf(subject), subject]));
-
-    for (const [key, subject] of listed) {
-      if (cards.has(key) || cards.size >= MOST_CARDS) continue;
-      const whole = subject.is_large ? await withDetail(subject) : subject;
-      if (whole) cards.set(key, card(whole));
-    }
-    // One that is missing may only have been pushed off the list by an older one.
-    await Promise.all([...cards].map(([key, each]) => listed.has(key) || each.check()));
-    total = found.total;
-    return total;
-  }
-
-  function view() {
-    const open = [...cards.values()].filter((each) => !each.isSettled()).length;
-    return h(
-      "div",
+/** `asking()` returns the parameters of the read. When they change, the cards are dealt afresh. */
+export function deck(asking, limit) {
+  let cards = new Map();
+  let asked = null;
+  let wantsClearing = false;
+  const state = {
+    reply: null,
+    refresh,
+    view: () =>
       h(
         "div.cards",
-        [...cards.values()].map((each) => each.view()),
+        all().map((each) => each.view(state.reply.may_decide)),
       ),
-      total > open &&
-        h("p.muted.more", `${(total - open).toLocaleString()} more will appear as these are settled and cleared.`),
-      open < cards.size && h("button.clear", { onclick: clearSettled }, "Clear what is settled"),
-    );
+    open: () => all().filter((each) => !each.isSettled()).length,
+    settled: () => cards.size - state.open(),
+    /** How many are not shown that would be, if the page were read afresh. */
+    unseen: () => state.reply.cards.filter((entry) => !cards.has(keyOf(entry))).length,
+    /** Where the next page begins, if there is one. */
+    next() {
+      const end = all()
+        .map(({ place }) => place)
+        .sort()
+        .at(-1);
+      return cards.size >= limit && state.reply.last > end ? end : null;
+    },
+    /** It takes effect at the next refresh, all at once. */
+    clear() {
+      wantsClearing = true;
+    },
+  };
+  const all = () => [...cards.values()];
+
+  async function refresh() {
+    const parameters = { ...asking(), limit };
+    const isAfresh = wantsClearing || JSON.stringify(parameters) !== asked;
+    const reply = await get("ui/attention", parameters);
+    const listed = new Map(reply.cards.map((entry) => [keyOf(entry), entry]));
+    const kept = new Map(isAfresh ? [] : cards);
+    const coming = [...listed].filter(([key]) => !kept.has(key)).slice(0, limit - kept.size);
+    const come = await Promise.all(coming.map(async ([key, entry]) => [key, cards.get(key) ?? (await card(entry))]));
+    cards = new Map([...kept, ...come.filter(([, each]) => each)]);
+    asked = JSON.stringify(parameters);
+    if (isAfresh) wantsClearing = false;
+    state.reply = reply;
+    // One that is not listed may only have been pushed off the list by another.
+    await Promise.all([...cards].map(([key, each]) => each.update(listed.get(key))));
   }
 
-  return { refresh, view };
+  return state;
 }
 
-function keyOf({ task_id, request_id, since }) {
-  return JSON.stringify([task_id, request_id, since]);
-}
+/** The cards of a task and its descendants, for its own page. */
+export function attention(tree) {
+  const cards = deck(() => ({ tree }), IN_A_TREE);
 
-async function withDetail(subject) {
-  const requests = await get("api/requests", { task_id: subject.task_id, limit: 1000 });
-  const found = requests.find((request) => keyOf({ ...request, since: request.opened_at }) === keyOf(subject));
-  return found && { ...subject, detail: found.detail };
-}
-
-let made = 0;
-
-function card(subject) {
-  const { task_id, request_id, since } = subject;
-  const kind = request_id ? subject.kind : "stopped";
-  const id = `card-${made++}`;
-  const acting = attempt();
-  const fate = () => get("ui/fate", { task_id, request_id, since });
-  let closed = null;
-  let result = null; // "won" or "late", once that is known.
-
-  async function act(verb, read) {
-    await acting.run(async () => {
-      const body = { ...read(), ...(verb === "answer" && { request_id }) };
-      try {
-        // The card may be stale, and a choice about one stop or request must not settle the task's next.
-        const won = (await fate()).open && (await write(taskPath(task_id, verb), body)).won !== false;
-        result = won ? "won" : "late";
-        await readFate();
-      } catch (error) {
-        if (error.status === 409 || error.status === 422) await readFate("late").catch(() => {});
-        if (!closed) throw error;
-      }
-    });
-    if (closed) focus(`#${id} .outcome`, { preventScroll: true });
-  }
-
-  async function readFate(ifClosed = null) {
-    const found = await fate();
-    if (found.open || closed) return;
-    result ??= ifClosed;
-    closed = found;
-  }
-
-  /** While an answer is in flight, only its reply can say who was first. */
-  async function check() {
-    if (!closed && !acting.busy) await readFate();
+  function clear() {
+    cards.clear();
+    return cards.refresh().catch(() => {}); // The page's own refresh reports the trouble.
   }
 
   function view() {
-    const form = FORMS[kind](subject, act, keyOf(subject));
-    const outcome = closed && [
-      result === "late" && h("strong", "Too late. "),
-      describe(closed.delivered, result === "won"),
-    ];
-    const footer = h(
-      "div.footer",
-      h("div.actions", form.buttons),
-      h("p.outcome", { role: "status", tabindex: -1 }, outcome),
-    );
-    return h(
-      "article.card",
-      { id, key: id, class: closed && "settled" },
-      h(
-        "header",
-        badge(kind),
-        h("a", { href: taskHref(task_id) }, request_id ? brief(subject.task_name, 120) : nameOf(subject)),
-        h("code.muted", brief(task_id, 40)),
-        h("span.muted.push", when(since), subject.until && [" · expires ", when(subject.until)]),
-      ),
-      form.subject,
-      h("fieldset", { disabled: session.read_only || Boolean(closed) }, form.fields, footer),
-      acting.view(),
-    );
+    const { total } = cards.reply;
+    const all = h("a", { href: href("", { tree }) }, `See all ${total.toLocaleString()} that wait in this tree`);
+    const clearing = h("button", { onclick: clear }, "Clear what is settled");
+    const more = [total > cards.open() && all, cards.settled() > 0 && clearing];
+    return h("div", cards.view(), more.some(Boolean) && h("p.deck-end", more));
   }
 
-  return { view, check, isSettled: () => Boolean(closed) };
-}
-
-function describe(delivered, mine) {
-  if (!delivered) return "No longer open: it expired or was withdrawn, or its task stopped or ended.";
-  const { item } = delivered;
-  const answers = Object.values(item.answers ?? {}).map(({ selected, other }) => [...selected, other].filter(Boolean));
-  const detail = answers.length ? answers.map((each) => each.join(", ")).join("; ") : item.data;
-  const who = h("strong", mine ? "you" : brief(senderOf(delivered), 60));
-  return [deedOf(item), " by ", who, ", ", when(delivered.at), detail != null && `: ${brief(detail, 80)}`];
-}
-
-function deedOf({ type, decision, always, turn_only }) {
-  if (type === "Say") return "Resumed";
-  if (type === "Cancel") return turn_only ? "Its turn was stopped" : "Cancelled";
-  if (decision === "allow") return always ? "Always allowed" : "Allowed";
-  return decision === "deny" ? "Denied" : "Answered";
+  return { refresh: cards.refresh, view };
 }

@@ -87,6 +87,7 @@ async function refresh(mine) {
   while (mine.stale && mine === current) {
     mine.stale = false;
     const began = performance.now();
+    mine.readAt = began;
     try {
       await patiently(mine.page.refresh());
       mine.hasRead = true;
@@ -170,6 +171,8 @@ function view() {
 mount(document.body, view);
 guardTaps();
 setInterval(render, 5000); // For times such as "2 min ago".
+// Hints come every two seconds, unless the database has frozen under them.
+setInterval(() => !document.hidden && performance.now() - current?.readAt > SLOW_MS && refresh(current), 1000);
 addEventListener("hashchange", open);
 addEventListener("storage", ({ key }) => (key === token.key ? followOtherTab() : render()));
 document.addEventListener("visibilitychange", listen);

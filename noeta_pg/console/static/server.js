@@ -17,8 +17,8 @@ export class Refusal extends Error {
   }
 }
 
-function unreachable() {
-  throw new Refusal(0, UNREACHABLE);
+function unreachable(error) {
+  throw new Refusal(0, error.name === "TimeoutError" ? "The database has not answered for a minute." : UNREACHABLE);
 }
 
 function stored(name) {
@@ -91,6 +91,7 @@ export async function follow(taskId, signal, changed, lost) {
     } catch (error) {
       clearTimeout(watchdog);
       if (signal.aborted) return;
+      if (silence.signal.aborted) continue; // The page's own reads find out what is wrong.
       lost(error instanceof Refusal ? error : new Refusal(0, UNREACHABLE));
       await new Promise((resolve) => setTimeout(resolve, 1000));
     }

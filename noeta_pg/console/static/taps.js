@@ -1,5 +1,9 @@
-// The second half of a double tap must not press whatever the first half has brought under the finger.
+// A click counts only for what the person saw. The second half of a double tap must not press whatever the first half
+// has brought under the finger, and a card's buttons take no click just after the card has come or moved.
 
+import { render } from "./dom.js";
+
+const SETTLING_MS = 500;
 const CONTROLS = "button, a";
 const DOUBLE_TAP = { ms: 500, pixels: 30 };
 
@@ -13,10 +17,31 @@ function isStray({ clientX: x, clientY: y, timeStamp, target }) {
   return !(was && x >= was.left - 1 && x <= was.right + 1 && y >= was.top - 1 && y <= was.bottom + 1);
 }
 
+/** Give `after` to a card, and `attributes()` to each of its rows of buttons. */
+export function steadiness() {
+  let place = null;
+  let settling = null;
+  let isSteady = false;
+
+  function after(element) {
+    if (element === place?.element && element.offsetTop === place.top) return;
+    place = { element, top: element.offsetTop };
+    if (isSteady) render();
+    isSteady = false;
+    clearTimeout(settling);
+    settling = setTimeout(() => {
+      isSteady = true;
+      render();
+    }, SETTLING_MS);
+  }
+
+  return { after, attributes: () => ({ role: "group", "aria-disabled": !isSteady && "true" }) };
+}
+
 export function guardTaps() {
   const onclick = (event) => {
     if (!event.detail) return; // It is the keyboard's.
-    if (isStray(event)) {
+    if (isStray(event) || event.target.closest(".actions[aria-disabled]")) {
       event.preventDefault();
       return event.stopPropagation();
     }

@@ -10,25 +10,40 @@ const SIGNED =
 
 /** Resolves to the reply. A repeat with the same `key` is made once. */
 export async function write(path, body = {}, { key, method = "POST" } = {}) {
-  if (!session.names_user && !name.get() && !(await askName())) {
-    throw new Refusal(400, "Nothing was sent, since it needs your name.");
-  }
+  await ensureName();
   const signature = SIGNED.test(path) && !session.names_user && { on_behalf_of: name.get() };
   return send(method, path, { ...body, ...signature }, key);
 }
 
+/** The name that this tab last knew of. Another may change it while the top of this one is out of sight. */
+let known = name.get();
+
+export async function ensureName() {
+  if (session.names_user) return;
+  const isChanged = known !== "" && known !== name.get();
+  if ((!name.get() || isChanged) && !(await askName())) {
+    throw new Refusal(400, "Nothing was sent, since it needs your name.");
+  }
+  known = name.get();
+}
+
 export async function askName() {
+  const isChanged = known !== "" && name.get() !== "" && known !== name.get();
   let typed = name.get();
   const oninput = ({ target }) => {
     typed = target.value;
   };
   const field = { value: typed, oninput, required: true, pattern: ".*\\S.*", maxlength: 100, autocomplete: "name" };
   const body = () => [
+    isChanged && h("p", `Another tab has changed the name from ${known} to ${name.get()}.`),
     h("p", "What you decide is logged under this name, in every tab of this browser, until you sign out."),
     h("label.field", "Your name", h("input", field)),
   ];
   const agreed = await ask({ title: "Who is deciding?", body, yes: "Use this name" });
-  if (agreed) name.set(typed.trim().replace(/\s+/g, " "));
+  if (agreed) {
+    known = typed.trim().replace(/\s+/g, " ");
+    name.set(known);
+  }
   return agreed;
 }
 

@@ -60,7 +60,7 @@ class Cancel(_Body):
 
 
 class StopTurn(_Body):
-    turn: int | None = Field(None, description="The `seq` that `say` returned. Without it, whichever turn is open.")
+    turn: int | None = Field(default=None, description="The `seq` that `say` returned. Without it, the open turn.")
     on_behalf_of: _OnBehalfOf = None
 
 
@@ -68,7 +68,7 @@ class Resume(_Body):
     action: Literal["retry", "result"] = "retry"
     data: Any = None
     activity: str | None = None
-    after_seq: int | None = Field(None, description="The task's `seq` as it was seen. A later stop is not settled.")
+    after_seq: int | None = Field(default=None, description="The `seq` that you saw. A later stop is not settled.")
     on_behalf_of: _OnBehalfOf = None
 
 

@@ -236,6 +236,12 @@ def test_whoever_is_second_is_told_who_was_first_and_no_button_moves(visit, addr
     button(cut_off, "Allow").first.click()
     expect(cut_off.get_by_text("Too late. Denied by Bo")).to_be_visible()
 
+    cut_off.route("**/answer", lambda route: route.abort())
+    button(card(cut_off, "b"), "Allow").press("Enter")
+    expect(card(cut_off, "b").get_by_role("alert")).to_contain_text("cannot be reached")
+    cut_off.unroute("**/ui/attention*")
+    expect(card(cut_off, "b").get_by_role("alert")).to_contain_text("The connection is back")
+
 
 def test_an_answer_whose_reply_comes_after_the_news_of_it_is_still_ones_own(visit, address, db):
     hand_back(db, "t", wait=approval())

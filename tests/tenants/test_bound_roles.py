@@ -8,7 +8,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from noeta_pg import AccessDenied, Client
-from noeta_pg.console import _pages, _queries
+from noeta_pg.console import _queries
+from noeta_pg.console._task import _records, _state
 from noeta_pg.console._waiting import _card, _fate, _open
 from tests.support import as_superuser, connect, psql
 from tests.support.roles import as_role
@@ -87,12 +88,12 @@ def test_reads_of_one_task_stay_indexed_behind_the_barriers(db, hidden, bound):
             "events": lambda: client.events(task),
             "tree": lambda: client.tasks(tree=task),
             "requests": lambda: client.requests(tree=task),
-            "page": lambda: conn.execute(_pages._TASK, [task]),
+            "page": lambda: conn.execute(*next(_state.read(task))[:2]),
             "attention": lambda: conn.execute(*_open.listed(_open.Asked())),
             "request's fate": lambda: conn.execute(_fate.REQUEST_FATE, [task, 0, 0, "r", since]),
             "stop's fate": lambda: conn.execute(_fate.STOP_FATE, [task, 0, 0, None, since]),
             "card": lambda: conn.execute(_card.CARD, ["r", task]),
-            "inbox": lambda: conn.execute(f"select {_pages._INBOX}", [task, 0]),
+            "inbox": lambda: conn.execute(*next(_records.inbox(task, 0))[:2]),
             "transcript": lambda: conn.execute(*next(_queries.transcript(task, 0, {"pending": True}))[:2]),
         }
         rows = {}

@@ -43,11 +43,14 @@ export function brief(value, most = 160) {
 
 /** The long texts that have been asked for whole, each by its length and its start. */
 const expanded = new Set();
+/** The JSON of large values, which is not to be written again at each key that is pressed. */
+const long = new WeakMap();
 
 /** An element with a value's text. A browser takes seconds to lay megabytes out, so the rest waits for a click. */
 export function prose(tag, value, attributes = {}) {
-  const whole = typeof value === "string" ? value : text(value);
+  const whole = typeof value === "string" ? value : (long.get(value) ?? text(value));
   if (whole.length <= MOST_CHARACTERS) return h(tag, attributes, text(whole));
+  if (typeof value === "object") long.set(value, whole);
   const mark = `${whole.length} ${whole.slice(0, 200)}`;
   if (expanded.has(mark)) return h("div", h(tag, attributes, text(whole)));
   const label = `Cut short. Show all ${whole.length.toLocaleString()} characters`;

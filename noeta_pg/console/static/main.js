@@ -110,7 +110,7 @@ async function patiently(reading) {
   const slow = setTimeout(lose, SLOW_MS, "The database is slow to answer, so this page may be out of date.");
   try {
     await reading;
-    Object.assign(link, { trouble: "", backAt: performance.now() });
+    link.trouble = "";
   } finally {
     clearTimeout(slow);
   }

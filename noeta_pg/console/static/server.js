@@ -29,8 +29,8 @@ function stored(name) {
 export const token = stored("token");
 export const name = stored("name");
 export const session = {};
-/** What is wrong with the way to the database, if anything, and when a read last failed and last succeeded. */
-export const link = { trouble: "", lostAt: 0, backAt: 0 };
+/** What is wrong with the way to the database, if anything, and when something last was. */
+export const link = { trouble: "", lostAt: 0 };
 
 export async function request(path, parameters, options = {}, secret = token.get()) {
   const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value != null && value !== ""));

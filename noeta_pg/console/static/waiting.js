@@ -62,7 +62,7 @@ export function waitingPage(parameters, refreshNow) {
     return h("input", {
       type: "search",
       "aria-label": "Search",
-      placeholder: "Search prompts, arguments, inputs and ids",
+      placeholder: "Search prompts, arguments, ids",
       maxlength: MOST_TYPED,
       value: asking().search,
       oninput: ({ target }) => change({ search: target.value }, TYPING_MS),

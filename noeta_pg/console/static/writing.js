@@ -50,7 +50,8 @@ export async function askName() {
 /** The state of a button's work. `run(work)` does one at a time, and `view()` says why the last one failed. */
 export function attempt() {
   let failure = null;
-  let failedAt = 0;
+  /** An outage that was noticed after this time is the one that made the work fail. */
+  let soundAt = 0;
   const state = {
     busy: false,
     /** Resolves to what `work` does, or to undefined if that fails. Throw an Error to refuse what was typed. */
@@ -61,14 +62,14 @@ export function attempt() {
       try {
         return await work();
       } catch (error) {
-        [failure, failedAt] = [error, performance.now()];
+        [failure, soundAt] = [error, link.trouble ? 0 : performance.now()];
       } finally {
         state.busy = false;
         render();
       }
     },
     get problem() {
-      const isOver = failure?.isOutage && link.lostAt > 0 && link.backAt > Math.max(failedAt, link.lostAt);
+      const isOver = failure?.isOutage && link.lostAt > soundAt && !link.trouble;
       return isOver ? "The connection is back. If this has not taken effect, try again." : failure?.message;
     },
     view: () => h("p.problem", { role: "alert", tabindex: -1 }, state.problem),

@@ -35,7 +35,7 @@ class Tab:
     def click(self, selector, text=""):
         def clicked():
             try:
-                self.find(selector, text).click()
+                self.find(f"{selector}:not([aria-disabled=true] *)", text).click()
             except (errors.StaleElementException, errors.ElementClickInterceptedException):
                 return False
             return True

@@ -21,7 +21,7 @@ export async function edit(taskId, entry) {
   const draft = remembered(["edit", taskId, entry.seq], entry.text ?? "");
   const files = filesOf(entry);
   const body = () => [
-    h("textarea.edit", { ...bound(draft), rows: 5, required: !files.length, "aria-label": "The new message" }),
+    h("textarea.reword", { ...bound(draft), rows: 5, required: !files.length, "aria-label": "The new message" }),
     files.length > 0 && h("p.muted", "Its attachments are sent again."),
     h("p", `The conversation forgets the old message ${FORGETS}`),
   ];

@@ -1,6 +1,5 @@
 """Tasks that go wrong, for the page of one task."""
 
-import json
 from datetime import timedelta
 
 from noeta_pg import App, Retry
@@ -11,7 +10,7 @@ done = []
 
 
 def convert(order):
-    return json.loads("{}", object_hook=lambda _: rates)[order["currency"]] * order["amount"]
+    return rates[order["currency"]] * order["amount"]
 
 
 @app.workflow

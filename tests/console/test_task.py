@@ -1,5 +1,6 @@
 """The page of one task."""
 
+import json
 import re
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -110,6 +111,17 @@ def test_a_task_says_what_holds_it_up(visit, address, client, db, worker):
         client.start("k", task_id=task_id, queue="keyed", options={"concurrency": {"key": "printer", "limit": 1}})
     db.execute("select from noeta.claim('doomed', 'keyed', lease => '1 h')")
 
+    client.start("old", task_id="misfit", queue="deploy")
+    for code in ["first", "second"]:
+        db.execute(
+            "select from noeta.claim('w', 'deploy', kinds => '{old}', options => %s)", [json.dumps({"code": code})]
+        )
+    park = json.dumps({"park": {"reason": "code_changed", "text": "It does not fit.", "code": "first"}})
+    db.execute("update noeta._worker set until = 'infinity' where queue = 'deploy'")
+    db.execute("select noeta.append(task_id, epoch, '[]', %s) from noeta.tasks where task_id = 'misfit'", [park])
+    db.execute("select noeta.schedule('nightly', 'report', '@yearly')")
+    scheduled = db.execute("select noeta.run_schedule('nightly') as id").fetchone()["id"]
+
     page = visit(address, "#/task?id=batch")
     children = region(page, "Children")
     expect(children).to_contain_text("30 children2 waiting28 completed")
@@ -121,11 +133,15 @@ def test_a_task_says_what_holds_it_up(visit, address, client, db, worker):
     children.get_by_role("link", name="ledger-7").click()
     expect(page.locator(".ancestors").get_by_role("link")).to_have_text(["batch", "line"])
 
+    open_task(page, scheduled)
+    expect(page.get_by_role("link", name="nightly")).to_have_attribute("href", "#/schedules?search=nightly")
+
     open_task(page, "mistyped")
     button(page, "Cancel task").click()
     agree(page, "Cancel task")
     for task_id, why in {
         "mistyped": "Cancelled by Ada .*No worker of the queue default has the kind mistyped",
+        "misfit": "Its log did not fit the code of the worker that tried it",
         "throttled": "It is held back by a throttle",
         "patient": "convert failed, and is tried again in .* KeyError: 'XYZ'",
         "second": "held back by its concurrency key printer, whose limit of 1 is taken by first",

@@ -131,3 +131,30 @@ def test_a_task_that_is_not_taken_is_told_of_its_workers_and_its_key(db, read):
     start(db, "acme's", "k", concurrency={"key": "one", "limit": 1})
     query = "select noeta._circumstances('b') as others, noeta._circumstances('acme''s') -> 'key_holders' as holders"
     assert db.execute(query).fetchone() in ({"others": None, "holders": []}, {"others": None, "holders": None})
+
+
+def test_a_timeline_begins_where_the_tasks_own_kept_past_does(db, read):
+    start(db, "t")
+    claim(db, "t")
+    append(db, "t", *({"type": "StepFinished", "data": {"op": op, "on": "step", "name": "s"}} for op in range(3)))
+    db.execute("select noeta.fork('t', 4, 'fork')")
+    forked = read("history", "fork")
+    assert (forked["stretch"]["first"], list(forked["timeline"]["totals"])) == (4, ["ready"])
+    assert forked["barred"] == "this console's database role lacks approver access"
+    assert [step["op"] for step in read("steps", "fork")["steps"]] == [1, 0]
+
+    append(db, "t", restart={"input": 1})
+    db.execute("select noeta.prune('0 s')")
+    restarted = read("history", "t")
+    assert (restarted["stretch"]["oldest"], [mark["type"] for mark in restarted["marks"]]) == (5, ["TaskRestarted"])
+    assert ([event["seq"] for event in read("log", "t")], read("steps", "t")["steps"]) == ([1, 5], [])
+
+
+def test_the_time_after_a_rewind_is_spent_ready_and_not_in_the_old_wait(db, read):
+    start(db, "t")
+    claim(db, "t")
+    append(db, "t", {"type": "MessageAdded", "data": {"text": "hello"}}, wait={"on": "input"})
+    db.execute("select noeta.say('t', 'unread', wake => false)")
+    db.execute("select noeta.rewind('t', 2)")
+    spans = read("history", "t")["timeline"]["spans"]
+    assert [span["state"] for span in spans] == ["ready", "running", "waiting", "ready"]

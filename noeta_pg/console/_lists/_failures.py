@@ -13,9 +13,9 @@ from noeta_pg.client._plan import Plan, Query, Row
 from noeta_pg.console._context import Console
 from noeta_pg.console._failures import failure
 from noeta_pg.console._lists._form import Filled
-from noeta_pg.console._lists._rights import why_not
 from noeta_pg.console._lists._search import MATCHING, Search, search
 from noeta_pg.console._queries import as_list
+from noeta_pg.console._rights import why_not
 from noeta_pg.console._sending import BOUNDED, signed
 from noeta_pg.console._shapes import Retry
 

@@ -6,8 +6,8 @@ from fastapi.responses import JSONResponse
 from noeta_pg.client._plan import Plan, Query, Row
 from noeta_pg.console._context import Console
 from noeta_pg.console._lists._form import Filled, Form
-from noeta_pg.console._lists._rights import why_not
 from noeta_pg.console._queries import as_list
+from noeta_pg.console._rights import why_not
 
 router = APIRouter()
 

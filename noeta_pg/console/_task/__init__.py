@@ -6,6 +6,7 @@ from fastapi import APIRouter
 
 from noeta_pg.console._context import Console, JsonText
 from noeta_pg.console._reading import Seq
+from noeta_pg.console._rights import why_not
 from noeta_pg.console._task import _family, _history, _records, _state
 
 router = APIRouter(prefix="/task")
@@ -23,7 +24,8 @@ async def family(console: Console, task_id: str) -> JsonText:
 
 @router.get("/history")
 async def history(console: Console, task_id: str, through_seq: Seq | None = None) -> dict[str, Any]:
-    return await console.store.survey(_history.read(task_id, through_seq))
+    found = await console.store.survey(_history.read(task_id, through_seq))
+    return found | {"barred": await why_not(console, "retry", "approver")}
 
 
 @router.get("/steps")

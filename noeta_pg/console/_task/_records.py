@@ -20,15 +20,16 @@ def _is_small(value: str) -> str:
 
 def _abridged(value: str, depth: int = 2) -> str:
     """An expression for a JSON value with its large parts cut short, so that its names and outcomes still show."""
-    fields = f"""(
-      select jsonb_object_agg(left(key, 100), {_abridged(f"field{depth}", depth - 1) if depth else "null"})
-      from (select * from jsonb_each({value}) limit 20) fields (key, field{depth})
-    )"""
+    other = """'"…"'::jsonb"""
+    if depth:
+        other = f"""case when jsonb_typeof({value}) <> 'object' then {other} else (
+          select jsonb_object_agg(left(key, 100), {_abridged(f"field{depth}", depth - 1)})
+          from (select * from jsonb_each({value}) limit 20) fields (key, field{depth})
+        ) end"""
     return f"""case
       when {_is_small(value)} then {value}
       when jsonb_typeof({value}) = 'string' then to_jsonb(left({value} #>> '{{}}', 300) || '…')
-      {f"when jsonb_typeof({value}) = 'object' then {fields}" if depth else ""}
-      else '"…"'
+      else {other}
     end"""
 
 
@@ -38,7 +39,7 @@ def _data(value: str) -> str:
 
 _INBOX = f"""
 select seq, at, item ->> 'type' as type, {_data("item")}, sender, taken from noeta.inbox
-where task_id = %s and seq > %s::bigint order by seq limit {_PAGE}
+where task_id = %s and seq > %s::bigint and seq <= %s::bigint order by seq limit {_PAGE}
 """
 
 # A retry makes void the operations from its `from_op` on.
@@ -63,7 +64,10 @@ def log(task_id: str, after_seq: int) -> Plan[str]:
 
 
 def inbox(task_id: str, after_seq: int) -> Plan[str]:
-    rows = yield Query(_INBOX, [text("task_id", task_id), after_seq])
+    # Once the views are security barriers, a limit alone reads all the rest. But pruning may have left gaps.
+    for last_seq in (after_seq + _PAGE, 2**63 - 1):
+        if len(rows := (yield Query(_INBOX, [text("task_id", task_id), after_seq, last_seq]))) == _PAGE:
+            break
     return _page([(row, _gist_of_item(json.loads(row["data"]))) for row in rows])
 
 

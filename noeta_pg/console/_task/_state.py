@@ -7,9 +7,6 @@ from noeta_pg.console._queries import SUMMARY, as_list
 
 _MOST_TIMERS = 100
 
-#: Of an event `e`: it is small enough to look into many like it.
-IS_SMALL = "pg_column_size(e.data) < 50000"
-
 
 def arms(wait: str) -> str:
     """An expression for a wait's simple waits as a JSON array."""
@@ -20,7 +17,8 @@ def pause(event: str) -> str:
     """An expression for the pause that an event announces, if it does: `{why, what, until, error}`."""
     data = f"{event}.data"
     return f"""case
-      when {event}.type not in ('StepFinished', 'ModelFailed', 'DepsFailed', 'ModelDelayed') or not {IS_SMALL} then null
+      when {event}.type not in ('StepFinished', 'ModelFailed', 'DepsFailed', 'ModelDelayed') then null
+      when pg_column_size({data}) > 100000 then null
       when {event}.type = 'ModelDelayed'
         then json_build_object('why', 'throttle', 'what', left({data} ->> 'key', 200), 'until', {data} ->> 'until')
       when {data} ->> 'name' = 'throttle' and {data} -> 'result' ? 'is_turn'
@@ -35,7 +33,11 @@ def pause(event: str) -> str:
 _ARMS = as_list(f"""
 select arm ->> 'on' as "on", arm -> 'until' as until, jsonb_path_query_array(arm, '$.ids[0 to 4]') as ids,
   jsonb_array_length(jsonb_path_query_array(arm, '$.ids[*]')) as count
-from jsonb_array_elements({arms("t.wait")}) arm where arm ->> 'on' not in ('children', 'group') or arm ? 'until'
+from jsonb_array_elements({arms("t.wait")}) arm
+where arm ->> 'on' not in ('children', 'group') or arm ? 'until'
+union all
+select 'children', null, '[]', 0
+where {arms("t.wait")} @? '$[*] ? ((@.on == "children" || @.on == "group") && !exists(@.until))'
 """)
 _PAUSES = f"""(
   select coalesce(json_agg(pause order by e.seq desc), '[]')

@@ -4,7 +4,6 @@ import { href } from "./address.js";
 import { h } from "./dom.js";
 import { block, brief, facts, prose, text } from "./format.js";
 import { fold } from "./memory.js";
-import { session } from "./server.js";
 import { cancelledBy, idLink, taskLink } from "./standing.js";
 
 /** A frame of a Python traceback, with the lines that quote its source. */
@@ -20,7 +19,7 @@ export function failure({ task, whole, kin, ancestors }, back, isChat) {
   return h(
     "section.card.ending",
     { "data-state": task.outcome, "aria-label": "Why it ended" },
-    h("header", h("h2", title), !session.read_only && h("div.actions.push", actions(task, ancestors[0], back, isChat))),
+    h("header", h("h2", title), h("div.actions.push", actions(task, ancestors[0], back, isChat))),
     back.view(),
     task.cancel && h("p", cancelledBy(task.cancel, task)),
     isRecord && !(task.cancel && message === (task.cancel.reason ?? "no reason given")) && prose("p.reason", message),
@@ -39,7 +38,8 @@ export function failure({ task, whole, kin, ancestors }, back, isChat) {
 }
 
 function actions(task, root, back, isChat) {
-  if (!root) return [back.retryButton(task), !isChat && [back.retryFromButton(task), back.forkButton(task)]];
+  if (!root)
+    return back.note() || [back.retryButton(task), !isChat && [back.retryFromButton(task), back.forkButton(task)]];
   const canRetry = root.outcome === "failed" || root.outcome === "cancelled";
   const note = canRetry ? "A child is retried with its root, " : "A child is retried only if its root fails: ";
   return [h("span.muted", note, taskLink(root)), !isChat && back.forkButton(task)];

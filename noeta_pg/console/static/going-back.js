@@ -9,7 +9,8 @@ import { attempt, write } from "./writing.js";
 const FORK_WARNING =
   "A new task gets this one's past up to that point, and goes on from there. Its steps run for real, with idempotency keys of their own, so their effects happen again. This task is left as it is.";
 
-export function goingBack(taskId, refreshNow) {
+/** `barred()` is why this console can do neither, if it cannot. */
+export function goingBack(taskId, refreshNow, barred) {
   const work = attempt();
   const readSteps = () => work.run(() => get("ui/task/steps", { task_id: taskId }));
 
@@ -54,8 +55,9 @@ export function goingBack(taskId, refreshNow) {
   }
 
   // Not disabled while busy: a dialog gives the keyboard back to the button that opened it.
-  const button = (label, onclick) => h("button", { onclick }, label);
+  const button = (label, onclick) => !barred() && h("button", { onclick }, label);
   return {
+    note: () => barred() && h("span.muted", `It cannot be retried here: ${barred()}.`),
     retryButton: (task) => button("Retry", () => retry(task)),
     retryFromButton: (task) => button("Retry from a step…", () => retryFrom(task)),
     forkButton: (task) => button("Fork…", () => fork(task)),

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { tracebackOf } from "./failure.js";
 import { badge, block, brief, clock, senderOf, when } from "./format.js";
 import { fold } from "./memory.js";
-import { get, parse, session, taskPath } from "./server.js";
+import { get, parse, taskPath } from "./server.js";
 import { attempt } from "./writing.js";
 
 const PAGE = 100;
@@ -20,7 +20,7 @@ export function log(taskId, parameters, go, back) {
     readWhole: async (seq) => (await get(taskPath(taskId, "events"), { after_seq: seq - 1, limit: 1 }))[0]?.data,
     below: ({ seq }, data) => [
       typeof data?.error?.traceback === "string" && tracebackOf(data.error.traceback, [taskId, "log", seq]),
-      seq > 1 && !session.read_only && h("div.actions", back.forkBeforeButton(seq)),
+      seq > 1 && h("div.actions", back.forkBeforeButton(seq)),
     ],
   });
 }

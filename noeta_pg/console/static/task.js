@@ -19,7 +19,7 @@ export function taskPage(parameters, refreshNow) {
   const taskId = parameters.get("id") ?? "";
   const cards = attention(taskId);
   const chat = conversation(taskId, refreshNow);
-  const back = goingBack(taskId, refreshNow);
+  const back = goingBack(taskId, refreshNow, () => seen.history.barred);
   const go = (changes) => {
     amend(parameters, changes);
     refreshNow();
@@ -86,8 +86,9 @@ export function taskPage(parameters, refreshNow) {
     !hasFailed(seen.task) && back.view(),
     h(
       "div.task",
-      hasFailed(seen.task) ? failure(seen, back, chat.isChat()) : standing(seen),
+      hasFailed(seen.task) && failure(seen, back, chat.isChat()),
       cards.view(),
+      standing(seen), // It changes often, and above the cards it would move their buttons.
       family(seen),
       timeline(seen.history, showEvent, (through) => go({ through })),
       h("div.split", details(seen, hasFailed(seen.task)), panels.view(seen)),

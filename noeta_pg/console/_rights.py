@@ -1,4 +1,4 @@
-"""Whether a list should offer a button. The database and the guard are what refuse a write."""
+"""Whether a page should offer a button. The database and the guard are what refuse a write."""
 
 from noeta_pg.console._context import Context
 

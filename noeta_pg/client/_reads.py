@@ -29,15 +29,18 @@ order by f.ordinality
 
 # One statement, so that the task's state and its events are of the same moment.
 # Once the views are security barriers, a limit alone would sort all the rest of the log. So the seqs are bounded too,
-# unless the one gap that a log can have, after its first event, lies ahead.
+# unless the one gap that a log can have, after its first event, lies ahead. The bound is worked out apart, since a
+# condition with a subquery does not pass a barrier.
 _LOG = """
 select {columns}, case when task.status = 'ended' then task.seq end as last_seq
-from noeta.tasks task left join lateral (
-  select * from noeta.events
-  where task_id = task.task_id and seq > %(after)s::bigint and seq <= coalesce((
+from noeta.tasks task cross join lateral (
+  select coalesce((
     select greatest(%(after)s::bigint, 0) + least(%(limit)s::bigint, task.seq) from noeta.events
     where task_id = task.task_id and seq = greatest(least(%(after)s::bigint, task.seq) + 1, 2)
-  ), task.seq)
+  ), task.seq) as through_seq
+  offset 0
+) bound left join lateral (
+  select * from noeta.events where task_id = task.task_id and seq > %(after)s::bigint and seq <= bound.through_seq
   order by seq limit %(limit)s::bigint
 ) t on true
 where task.task_id = %(task_id)s

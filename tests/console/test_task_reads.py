@@ -1,12 +1,14 @@
 """What the page of one task is told. These need no browser."""
 
 import json
+import re
 from datetime import timedelta
 
 import pytest
 from starlette.testclient import TestClient
 
 from noeta_pg.console import create_app
+from noeta_pg.console._task import _records
 from tests.support.clock import ShiftedClock
 from tests.support.roles import as_role
 
@@ -158,3 +160,14 @@ def test_the_time_after_a_rewind_is_spent_ready_and_not_in_the_old_wait(db, read
     db.execute("select noeta.rewind('t', 2)")
     spans = read("history", "t")["timeline"]["spans"]
     assert [span["state"] for span in spans] == ["ready", "running", "waiting", "ready"]
+
+
+def test_a_page_of_the_log_costs_no_more_once_the_views_are_barriers(dsn, db):
+    start(db, "t")
+    claim(db, "t")
+    append(db, "t", *[{"type": "Noted"}] * 10_000)
+    as_role(dsn, "task_bound", "reader")
+    db.execute("select noeta.bind_tenant('task_bound', 'acme'); analyze noeta._event; set jit = off")
+    query = next(_records.log("t", 0))
+    plan = db.execute(f"explain (analyze, costs off) {query.sql}", query.arguments).fetchall()
+    assert max(map(int, re.findall(r"rows=(\d+)", str(plan)))) == 100

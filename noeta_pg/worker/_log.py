@@ -8,7 +8,7 @@ from typing import Any
 
 from noeta_pg import _json
 from noeta_pg._handler import Event
-from noeta_pg.errors import ClaimLost, LimitExceeded
+from noeta_pg.errors import KernelError, LimitExceeded
 from noeta_pg.worker._courier import Courier
 from noeta_pg.worker._fold import Fold
 from noeta_pg.worker._host import Host
@@ -88,7 +88,7 @@ class Log:
             await ticket.answered
         except asyncio.CancelledError:
             # The caller leaves, and the append goes on with nobody to hear its outcome.
-            asyncio.shield(_loss_in(self._see_through(ticket, listed, as_stored, patch))).cancel()
+            asyncio.shield(_refusal_of(self._see_through(ticket, listed, as_stored, patch))).cancel()
             raise
         if ticket.row is None:
             return await _shielded(self._see_through(ticket, listed, as_stored, patch))
@@ -267,14 +267,14 @@ def _listed(events: Iterable[Event]) -> Events:
 
 async def _shielded(write: Awaitable[None]) -> None:
     """Let a write go on even if its caller is cancelled."""
-    if loss := await asyncio.shield(_loss_in(write)):
-        raise loss
+    if refusal := await asyncio.shield(_refusal_of(write)):
+        raise refusal
 
 
-async def _loss_in(write: Awaitable[None]) -> ClaimLost | None:
-    """A lost claim cancels the caller and has its own signal. Raised to nobody, it would be logged as an error too."""
+async def _refusal_of(write: Awaitable[None]) -> KernelError | None:
+    """What cancels a caller, as a lost claim does, often refuses its write too. asyncio would log that as an error."""
     try:
         await write
-    except ClaimLost as loss:
-        return loss
+    except KernelError as refusal:
+        return refusal
     return None

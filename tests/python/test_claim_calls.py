@@ -100,12 +100,17 @@ async def test_appends_are_made_once_and_in_order_though_their_callers_are_cance
 
 
 @pytest.mark.parametrize("call", ["append", "take"])
-async def test_a_claim_that_is_lost_under_a_cancelled_call_is_reported_once_and_as_no_error(dsn, db, caplog, call):
-    async def impatient(claim):
-        db.execute("update noeta._task set epoch = epoch + 1")
-        leaving = asyncio.create_task(claim.append(Event("Late")) if call == "append" else claim.take())
+async def test_a_write_that_is_refused_after_its_caller_has_left_logs_no_error(dsn, db, caplog, call):
+    async def abandon(write):
+        leaving = asyncio.create_task(write)
         await asyncio.sleep(0)
         leaving.cancel()
+
+    async def impatient(claim):
+        await abandon(claim.append(wait={"on": "children", "ids": ["nobody"]}))
+        await claim.take()
+        db.execute("update noeta._task set epoch = epoch + 1")
+        await abandon(claim.append(Event("Late")) if call == "append" else claim.take())
         await asyncio.Event().wait()
 
     async with running(app_with(impatient=impatient), dsn) as run:

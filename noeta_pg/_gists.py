@@ -32,6 +32,8 @@ def describe_wait(wait: Any) -> str:
     if not wait:  # Only `start_at` makes a task wait with no wait.
         return "its start time"
     ids = wait.get("ids") or []
+    if not isinstance(ids, list):  # The console has cut a long list short.
+        return f"{wait['on']} {ids}"
     if wait["on"] == "any":
         what = " or ".join(describe_wait(arm) for arm in wait["of"])
     elif wait["on"] == "children":

@@ -125,7 +125,7 @@ def test_a_task_says_what_holds_it_up(visit, address, client, db, worker):
     page = visit(address, "#/task?id=batch")
     children = region(page, "Children")
     expect(children).to_contain_text("30 children2 waiting28 completed")
-    expect(children).to_contain_text(re.compile("Held up by its descendant ledger .*No worker serves the queue books"))
+    expect(children).to_contain_text(re.compile("Held up by its descendant ledger .*No worker serves .* queue books"))
     expect(children.get_by_role("listitem")).to_have_text(["waitinglineline-3", "waitinglineline-7"])
     expect(children.get_by_role("link", name="28 completed")).to_have_attribute(
         "href", "#/tasks?parent_id=batch&state=completed"

@@ -171,3 +171,12 @@ def test_a_page_of_the_log_costs_no_more_once_the_views_are_barriers(dsn, db):
     query = next(_records.log("t", 0))
     plan = db.execute(f"explain (analyze, costs off) {query.sql}", query.arguments).fetchall()
     assert max(map(int, re.findall(r"rows=(\d+)", str(plan)))) == 100
+
+
+def test_an_event_that_is_cut_short_is_not_described_as_if_it_were_whole(db, read):
+    start(db, "t")
+    claim(db, "t")
+    ids = [f"{n:0100}" for n in range(100)]
+    append(db, "t", children=[{"task_id": id, "kind": "k"} for id in ids], wait={"on": "children", "ids": ids})
+    waiting = read("log", "t")[-1]
+    assert (waiting["gist"], waiting["is_whole"]) == ("for children … 100 items", False)

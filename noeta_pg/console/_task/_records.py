@@ -29,6 +29,7 @@ def _abridged(value: str, depth: int = 2) -> str:
     return f"""case
       when {_is_small(value)} then {value}
       when jsonb_typeof({value}) = 'string' then to_jsonb(left({value} #>> '{{}}', 300) || '…')
+      when jsonb_typeof({value}) = 'array' then to_jsonb('… ' || jsonb_array_length({value}) || ' items')
       else {other}
     end"""
 

@@ -94,7 +94,7 @@ function obstacle({ known, concurrency_key, kind, queue }) {
     return ["It is held back by its concurrency key ", h("code", brief(concurrency_key)), limit, holders, others, "."];
   }
   return {
-    none: ["No worker serves the queue ", itsQueue, ". Start one there whose app has the kind ", itsKind, "."],
+    none: ["No worker serves the kind ", itsKind, " on the queue ", itsQueue, ". Start one that does."],
     other_kinds: ["No worker of the queue ", itsQueue, " has the kind ", itsKind, ". Deploy it, or check its name."],
     too_old: "Workers hold other tasks of its kind, but they are full, or too old for the features that it uses.",
     busy: "The workers that have its kind are all busy. Add some, or raise their concurrency.",

@@ -148,8 +148,11 @@ def test_yes_to_a_question_is_an_answer_and_no_decision(cli, db, hand_back):
 def test_resume_sends_the_operators_choice(cli, db, hand_back, flags, choice):
     hand_back("t", park={"reason": "unsure", "text": "Did it pay?"})
     assert "Did it pay?" in cli("show", "t")
-    cli("resume", "t", *flags)
+    cli("resume", "t", *flags, "--after-seq", "3", "--on-behalf-of", "ann")
     assert inbox(db)[0]["resume"] == choice
+    for command in ["stop-turn", "cancel"]:
+        cli(command, "t", "--on-behalf-of", "ann")
+    assert [item["on_behalf_of"] for item in inbox(db)] == ["ann"] * 3
 
 
 def test_tasks_are_listed_by_state(cli, hand_back):

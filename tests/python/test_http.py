@@ -80,7 +80,7 @@ async def test_every_route_but_the_page_and_the_description_needs_the_token(http
     routes = [(method, path.format(task_id="t", kind="k", id="f")) for path in described for method in described[path]]
     routes += [
         ("get", f"/ui/{name}?task_id=t")
-        for name in ["session", "changes", "attention", "fate", "charts", "task", "inbox"]
+        for name in ["session", "changes", "attention", "card", "fate", "charts", "task", "task/inbox"]
     ]
     del http.headers["Authorization"]
     for method, path in routes:

@@ -2,11 +2,20 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 # Control characters but for tab and newline, those that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_ITEMS = 10
+# A stop is logged as a notice and then this wait, which is also how a workflow waits for a message.
+_STOP_WAIT = {"on": "message", "only": True}
+_AFTER_LOSS = {
+    "claim_lost": "so another goes on",
+    "effect_in_flight": "so it cannot go on by itself",
+    "crash_loop": "for the third time, so it cannot go on by itself",
+}
 
 
 def plain(text: str) -> str:
@@ -21,11 +30,20 @@ def brief(value: Any, width: int = 200) -> str:
     return line if len(text) <= width else line[: width - 1] + "…"
 
 
-def of_event(type: str, data: Any) -> str:
-    try:
-        return brief(_GISTS[type](data), 300)
-    except (LookupError, TypeError, AttributeError):
-        return brief(data, 300)
+class Narrator:
+    """Describes the events of one log, which it must be given in order."""
+
+    def __init__(self) -> None:
+        self._is_stopping = False
+
+    def describe(self, type: str, data: Any) -> str:
+        is_stop = self._is_stopping and type == "Waiting" and data == _STOP_WAIT
+        is_notice = type == "core/notice" and isinstance(data, dict)
+        self._is_stopping = is_notice and data.get("origin") == "system" and "reason" in data
+        try:
+            return "stopped, until it is resumed or cancelled" if is_stop else brief(_GISTS[type](data), 300)
+        except (LookupError, TypeError, AttributeError):
+            return brief(data, 300)
 
 
 def describe_wait(wait: Any) -> str:
@@ -35,12 +53,17 @@ def describe_wait(wait: Any) -> str:
     if not isinstance(ids, list):  # The console has cut a long list short.
         return f"{wait['on']} {ids}"
     if wait["on"] == "any":
-        what = " or ".join(describe_wait(arm) for arm in wait["of"])
+        arms = Counter(describe_wait(arm) for arm in wait["of"])
+        what = " or ".join(f"1 of {n} children" if arm == "1 child" and n > 1 else arm for arm, n in arms.items())
     elif wait["on"] == "children":
         what = "1 child" if len(ids) == 1 else f"{len(ids)} children"
     else:
         what = f"{wait['on']} {', '.join(ids)}".strip()
-    return f"{what} until {wait['until']}" if wait.get("until") else what
+    return f"{what} until {_to_the_second(wait['until'])}" if wait.get("until") else what
+
+
+def _to_the_second(moment: str) -> str:
+    return re.sub(r"T([\d:]{8})(?:\.\d+)?(?:\+00:00|Z)$", r" \1 UTC", moment)
 
 
 def describe_error(error: Any) -> Any:
@@ -50,8 +73,29 @@ def describe_error(error: Any) -> Any:
 
 
 def of_item(item: dict[str, Any]) -> str:
-    keys = ("name", "message", "request_id", "decision", "child_id", "status", "reason", "data")
-    return " ".join([item["type"], *(brief(item[key], 80) for key in keys if item.get(key) is not None)])
+    """What an item of the inbox says, without its type."""
+    if isinstance(resume := item.get("resume"), dict):
+        is_result = resume.get("action") == "result"
+        words = [f"resumed with the result {brief(resume.get('data'), 80)}" if is_result else "resumed to try again"]
+    else:
+        keys = ("name", "message", "request_id", "decision", "child_id", "status", "reason", "data")
+        words = [brief(item[key], 80) for key in keys if item.get(key) is not None]
+    person = item.get("on_behalf_of")
+    return " ".join([*words, f"(by {brief(person, 80)})"] if person else words)
+
+
+def _taken(data: dict[str, Any]) -> str:
+    items = data["items"]
+    if not isinstance(items, list):  # The console has cut a long list short.
+        return str(items)
+    # A resume is stored as a Say, which nobody said.
+    lines = [f"{'' if item.get('resume') else item['type']} {of_item(item)}".strip() for item in items[:_MOST_ITEMS]]
+    return "; ".join([*lines, f"and {len(items) - _MOST_ITEMS} more"] if len(items) > _MOST_ITEMS else lines)
+
+
+def _abandoned(data: dict[str, Any]) -> str:
+    names = ", ".join(activity["name"] for activity in data["in_flight"])
+    return f"its worker was lost{f' during {names}' if names else ''}, {_AFTER_LOSS[data['reason']]}"
 
 
 def _part(part: dict[str, Any]) -> str:
@@ -84,10 +128,10 @@ def _retried(data: dict[str, Any]) -> str:
 
 _GISTS: dict[str, Callable[[Any], Any]] = {
     "TaskCreated": lambda data: f"{data['kind']} {'' if data['input'] is None else brief(data['input'])}",
-    "InputTaken": lambda data: "; ".join(map(of_item, data["items"][:10])),
+    "InputTaken": _taken,
     "Waiting": lambda data: f"for {describe_wait(data)}",
     "TaskWoken": lambda data: "",
-    "StepAttemptAbandoned": lambda data: f"{data['reason']}, so {data['action']}",
+    "StepAttemptAbandoned": _abandoned,
     "TaskEnded": lambda data: f"{data['outcome']} {_outcome(data)}",
     "core/notice": lambda data: data["text"],
     "StepStarted": lambda data: data["name"],

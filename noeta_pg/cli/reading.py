@@ -12,7 +12,7 @@ from noeta_pg.cli._arguments import task_argument
 from noeta_pg.cli._asking import describe_request
 from noeta_pg.cli._database import client_option
 from noeta_pg.cli._filters import filter_options
-from noeta_pg.cli._log import print_event, their_frames
+from noeta_pg.cli._log import log_printer, their_frames
 from noeta_pg.cli._terminal import ago, brief, err, json_option, out, print_json, print_table, whole
 from noeta_pg.client import Client, Request, Task
 
@@ -99,6 +99,7 @@ def show(client: Client, task_id: str, as_json: bool) -> None:
         out.print()
         _print_requests(asked)
     out.print()
+    print_event = log_printer()
     for event in client.events(task_id, max(task.seq - _LAST_EVENTS, 0)):
         print_event(event)
 
@@ -131,8 +132,9 @@ def tail(client: Client, task_id: str, after: int, follow: bool, as_json: bool) 
     with contextlib.suppress(KeyboardInterrupt):
         if follow and not as_json and (task := client.task(task_id)).status == "ready":
             err.print(f"Waiting for {whole(_awaited(task))}.", style="dim")
+        print_event = log_printer(as_json)
         for event in client.watch(task_id, after) if follow else client.events(task_id, after):
-            (print_json if as_json else print_event)(event)
+            print_event(event)
 
 
 def _awaited(task: Task) -> str | None:

@@ -16,9 +16,9 @@ from noeta_pg.cli._arguments import VALUE
 from noeta_pg.cli._asking import LOOK_SECONDS, answer_hint, put_while_open, resume_hint
 from noeta_pg.cli._database import dsn_option, tenant_option
 from noeta_pg.cli._keyboard import Keyboard
-from noeta_pg.cli._log import print_event, their_frames
+from noeta_pg.cli._log import log_printer, their_frames
 from noeta_pg.cli._padding import as_meant
-from noeta_pg.cli._terminal import brief, err, json_option, out, plain, print_json, whole
+from noeta_pg.cli._terminal import brief, err, json_option, out, plain, whole
 from noeta_pg.cli.worker import log_to_stderr
 from noeta_pg.client import AsyncClient, Client, Task
 from noeta_pg.errors import NoSuchTask, TaskFailed
@@ -84,8 +84,9 @@ async def _run(app: App, dsn: str, task: Task, as_json: bool) -> None:
         worker.stop()
 
     async def show_log() -> None:
+        print_event = log_printer(as_json)
         async for event in client.watch(task.task_id):
-            (print_json if as_json else print_event)(event)
+            print_event(event)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, interrupt)

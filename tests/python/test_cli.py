@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+import textwrap
 
 import pytest
 from click.testing import CliRunner
@@ -173,12 +174,14 @@ def test_show_and_tail_say_what_a_ready_or_stopped_task_needs(cli, client, hand_
         assert "a worker that has the kind 'refnd', on the queue 'default'" in cli(command, "typo")
     hand_back("halted", park={"reason": "unsure", "text": "?"})
     assert "waits for  `noeta-pg resume`" in cli("show", "halted")
+    assert "stopped, until it is resumed or cancelled" in cli("tail", "halted", "--no-follow")
 
 
 def test_show_folds_our_own_frames_and_never_leaves_an_error_blank(cli, hand_back):
     ours = '  File "/venv/noeta_pg/_steps.py", line 8, in call\n    return function()\n           ^^^^^^^^^^\n'
     theirs = '  File "/srv/shop.py", line 3, in ship\n    raise KeyError\n'
-    for name, frames in {"mixed": ours + ours + theirs + ours, "ours": ours, "redacted": None}.items():
+    group = textwrap.indent(ours + theirs, "  | ")
+    for name, frames in {"mixed": ours + ours + theirs + ours, "ours": ours, "group": group, "redacted": None}.items():
         traceback = f"Traceback:\n{frames}KeyError: sku\n" if frames else ""
         hand_back(
             name, end={"outcome": "failed", "error": {"type": "KeyError", "message": "sku", "traceback": traceback}}
@@ -187,6 +190,7 @@ def test_show_folds_our_own_frames_and_never_leaves_an_error_blank(cli, hand_bac
     assert [shown.count(text) for text in ("own frames", "shop.py", "raise KeyError", "function()")] == [2, 1, 1, 0]
     assert "_steps.py" in cli("show", "mixed", "--json")["error"]["traceback"]
     assert "_steps.py" in cli("show", "ours")
+    assert [text in cli("show", "group") for text in ("own frames", "raise KeyError", "function()")] == [1, 1, 0]
     assert "sku" in cli("show", "redacted").partition("TaskCreated")[0]
 
 

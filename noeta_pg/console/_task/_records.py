@@ -61,7 +61,8 @@ group by op, name, "on" order by op desc limit {_MOST_STEPS}
 
 def log(task_id: str, after_seq: int) -> Plan[str]:
     rows, _ = yield from log_rows(f"t.seq, t.at, t.type, {_data('t.data')}", task_id, after_seq, _PAGE)
-    return _page([(row, _gists.of_event(row["type"], json.loads(row["data"]))) for row in rows])
+    narrator = _gists.Narrator()
+    return _page([(row, narrator.describe(row["type"], json.loads(row["data"]))) for row in rows])
 
 
 def inbox(task_id: str, after_seq: int) -> Plan[str]:
@@ -69,7 +70,7 @@ def inbox(task_id: str, after_seq: int) -> Plan[str]:
     for last_seq in (after_seq + _PAGE, 2**63 - 1):
         if len(rows := (yield Query(_INBOX, [text("task_id", task_id), after_seq, last_seq]))) == _PAGE:
             break
-    return _page([(row, _gist_of_item(json.loads(row["data"]))) for row in rows])
+    return _page([(row, _gists.of_item(json.loads(row["data"]))) for row in rows])
 
 
 def item(task_id: str, seq: int) -> Plan[str]:
@@ -81,10 +82,6 @@ def item(task_id: str, seq: int) -> Plan[str]:
 def steps(task_id: str) -> Plan[str]:
     columns = f"json_build_object('steps', {_STEPS}, 'is_recent', t.seq > {WINDOW})::text as json"
     return str((yield from task_row(columns, task_id))["json"])
-
-
-def _gist_of_item(item: Row) -> str:
-    return _gists.of_item({**item, "type": ""}).strip()
 
 
 def _page(records: list[tuple[Row, str]]) -> str:

@@ -10,7 +10,8 @@ def failure(task: str) -> str:
     """
     return f"""(
       select json_build_object(
-        'type', left(coalesce(error ->> 'type', error ->> 'code'), 100), 'step', left(error ->> 'step', 600),
+        'type', left(coalesce(nullif(error ->> 'type', ''), nullif(error ->> 'code', '')), 100),
+        'step', left(error ->> 'step', 600),
         'message', left(message, {_LONGEST_MESSAGE}), 'is_cut', length(message) > {_LONGEST_MESSAGE}
       )
       from (select {task}.error where {task}.outcome <> 'completed' offset 0) ended,

@@ -79,6 +79,14 @@ def test_an_unknown_parameter_is_ignored_and_a_bad_value_is_named(db, read):
     assert f"{since.astimezone(ZoneInfo('Asia/Tokyo')):%H:%M}" == "02:00"
 
 
+def test_a_stopped_task_is_not_listed_as_waiting_as_its_parent_does_not_count_it_so(db, read):
+    start(db, "asleep")
+    finish(db, wait={"on": "message"})
+    start(db, "halted")
+    finish(db, park={"reason": "unsure", "text": "?"})
+    assert [ids(read("tasks", state=state)) for state in ("waiting", "stopped")] == [{"asleep"}, {"halted"}]
+
+
 def test_the_charts_count_every_queue_and_tell_endings_apart(db, read):
     db.execute("select noeta.start('k', queue => 'q' || n) from generate_series(1, %s) n", [_charts._MOST_QUEUES + 5])
     start(db, "large")
@@ -108,7 +116,10 @@ def test_failures_are_grouped_whatever_their_errors_and_a_cut_list_says_so(db, r
     assert groups() == [("charge", "'EUR'", 4), ("ship", "'zip'", 2), (None, "just words", 1)]
     since = db.execute("select min(ended_at) as at from noeta.tasks where task_id like 'charge%'").fetchone()["at"]
     assert groups(step=" charge ", since=since.isoformat()) == [("charge", "'EUR'", 3)]
+    for typed in ["EUR", " keyerror:  'eur' ", "\u201cEUR\u201d"]:
+        assert (groups(error=typed), read("failures", error=typed)["count"]) == ([("charge", "'EUR'", 3)], 3)
     monkeypatch.setattr(_failures, "_MOST_READ", 3)
+    assert [read("failures", error="EUR")[key] for key in ("count", "read", "more")] == [0, 3, True]
     assert (groups(), read("failures")["more"]) == ([("ship", "'zip'", 2), (None, "just words", 1)], True)
 
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from noeta_pg.testing._workers import in_background
 from tests.console import billing
+from tests.console.crowds import fail, start
 from tests.support.console import MARKUP, PHONE, TOKEN, button, hand_back
 
 
@@ -56,7 +57,7 @@ def agree(page, label):
     button(page.get_by_role("dialog"), label).press("Enter")
 
 
-def test_a_failure_is_explained_at_the_top_and_can_be_retried_or_forked_there(visit, address, client, worker):
+def test_a_failure_is_explained_at_the_top_and_can_be_retried_or_forked_there(visit, address, client, db, worker):
     client.start("invoice", {"currency": "EUR", "amount": 20, "note": MARKUP}, task_id="t", options={"tenant": "acme"})
     page = visit(address, "#/task?id=t", name=None)
     failure = region(page, "Why it ended")
@@ -101,6 +102,18 @@ def test_a_failure_is_explained_at_the_top_and_can_be_retried_or_forked_there(vi
     failure.locator("dd a").click()
     expect(failure).to_contain_text("A child is retried with its root, month_end")
     expect(button(failure, "Retry")).to_have_count(0)
+
+    frames = [f'  File "/venv/site-packages/{name}.py", line 1, in f\n    f()\n' for name in ("noeta_pg/x", "shop/pay")]
+    error = {"type": "OSError", "message": "down", "traceback": f"Traceback:\n{''.join(frames)}OSError: down"}
+    for task_id in ["installed", "."]:
+        start(db, task_id, queue="installed")
+    fail(db, error, queue="installed")
+    open_task(page, "installed")
+    expect(traceback).to_contain_text(re.compile("1 frame in a library.*shop/pay.py"))
+    failure.get_by_role("link", name="Failures like this one").click()
+    expect(page.get_by_label("Error", exact=True)).to_have_value("OSError")
+    open_task(page, ".")
+    expect(page.get_by_role("main")).to_contain_text("A browser cannot reach the id “.”")
 
 
 def test_a_task_says_what_holds_it_up(visit, address, client, db, worker):
@@ -153,6 +166,8 @@ def test_a_task_says_what_holds_it_up(visit, address, client, db, worker):
     expect(region(page, "Why")).to_contain_text("Its worker, doomed, went silent")
     expect(page.get_by_role("heading", level=1)).to_contain_text("worker lost")
     expect(region(page, "Timeline")).to_contain_text("worker lost")
+    page.goto(f"{address}#/tasks?state=running&queue=keyed")
+    expect(page.locator("tbody .badge")).to_have_text("worker lost")
 
 
 def test_any_part_of_a_long_log_is_one_action_away_and_stays_in_the_address(visit, address, db):

@@ -180,3 +180,40 @@ def test_an_event_that_is_cut_short_is_not_described_as_if_it_were_whole(db, rea
     append(db, "t", children=[{"task_id": id, "kind": "k"} for id in ids], wait={"on": "children", "ids": ids})
     waiting = read("log", "t")[-1]
     assert (waiting["gist"], waiting["is_whole"]) == ("for children … 100 items", False)
+
+
+def test_the_log_tells_of_a_lost_worker_a_stop_and_a_resume_in_plain_words(db, read):
+    start(db, "t")
+    claim(db, "t")
+    append(db, "t", begin=[{"id": "0", "name": "charge", "effect": True}])
+    db.execute("update noeta._task set lease_until = now()")
+    claim(db, "t")
+    db.execute("select noeta.resume('t', 'result', '\"paid\"', on_behalf_of => 'Ann')")
+    claim(db, "t")
+    append(db, "t", wait={"on": "message", "only": True})
+    db.execute("select noeta.signal('t', 's') from generate_series(1, 11); select noeta.say('t', 'go')")
+    claim(db, "t")
+    children = [{"on": "children", "ids": [id]} for id in "ab"]
+    wait = {"on": "any", "of": [*children, {"on": "timer", "until": "2100-01-02T03:04:05.678Z"}]}
+    append(db, "t", children=[{"task_id": id, "kind": "k"} for id in "ab"], wait=wait)
+    assert [row["gist"] for row in read("log", "t")[1:] if row["gist"]] == [
+        "its worker was lost during charge, so it cannot go on by itself",
+        "Interrupted during charge, which may or may not have taken effect.",
+        "stopped, until it is resumed or cancelled",
+        "resumed with the result paid (by Ann)",
+        "for message",
+        "External s; " * 10 + "and 2 more",
+        "for 1 of 2 children or timer until 2100-01-02 03:04:05 UTC",
+    ]
+    assert read("inbox", "t")[0]["gist"] == "resumed with the result paid (by Ann)"
+
+
+def test_a_failure_is_traced_to_the_child_that_it_names_and_not_to_one_whose_id_begins_the_same(db, read):
+    start(db, "t")
+    claim(db, "t")
+    append(db, "t", children=[{"task_id": id, "kind": id} for id in ("order", "order 2")])
+    for id, message in [("order", "no"), ("order 2", "no"), ("t", "task order 2 failed: no")]:
+        claim(db, id)
+        append(db, id, end={"outcome": "failed", "error": {"type": "", "message": message}})
+    origin = read("family", "t")["origin"]
+    assert (origin["task_id"], origin["failure"]["type"]) == ("order 2", None)

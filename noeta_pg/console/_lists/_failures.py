@@ -13,7 +13,7 @@ from noeta_pg.client._plan import Plan, Query, Row
 from noeta_pg.console._context import Console
 from noeta_pg.console._failures import failure
 from noeta_pg.console._lists._form import Filled
-from noeta_pg.console._lists._search import MATCHING, Search, search
+from noeta_pg.console._lists._search import MATCHING, Search, search, unquoted
 from noeta_pg.console._queries import as_list
 from noeta_pg.console._rights import why_not
 from noeta_pg.console._sending import BOUNDED, signed
@@ -46,13 +46,15 @@ class RetryShown(Retry):
 async def failures(console: Console, form: Filled) -> JSONResponse:
     """A page of groups or, for one `group`, a page of its tasks."""
     since, chosen = form.moment("since"), form.name("group", 16_000)
+    words = unquoted(form.text("error") or "").casefold().split()
     # The second bound is the same for a task that has ended, and has an index.
     filters = {"outcome": "failed", "step": form.text("step", 2400), "since": since, "active_since": since}
     found = await console.store.read(search(form, filters))
     failed = await console.store.survey(_failed(found, _MOST_READ + 1))
+    matching = [task for task in failed[:_MOST_READ] if all(word in _error_of(task) for word in words)]
 
     groups: dict[str, list[Row]] = {}
-    for task in failed[:_MOST_READ]:
+    for task in matching:
         groups.setdefault(json.dumps([task["type"], task["step"], task["is_child"]]), []).append(task)
     if chosen is None:
         page, rows = form.page(len(groups), _GROUPS), []
@@ -65,7 +67,8 @@ async def failures(console: Console, form: Filled) -> JSONResponse:
             "groups": [_described(key, groups[key]) for key in shown],
             "rows": rows,
             "page": page,
-            "count": min(len(failed), _MOST_READ),
+            "count": len(matching),
+            "read": min(len(failed), _MOST_READ),
             "more": len(failed) > _MOST_READ,
             "understood": found.understood,
             "barred": await why_not(console, "retry_many", "approver"),
@@ -83,6 +86,10 @@ async def retry_shown(console: Console, body: RetryShown, request: Request) -> l
 def _failed(found: Search, most: int) -> Plan[list[Row]]:
     [row] = yield Query(f"select {_FAILED} as tasks", [found.as_json, most, most])
     return list(row["tasks"])
+
+
+def _error_of(task: Row) -> str:
+    return f"{task['type'] or ''}: {task['message'] or ''}".casefold()
 
 
 def _described(key: str, tasks: list[Row]) -> dict[str, Any]:

@@ -62,24 +62,24 @@ def search(form: Form, filters: dict[str, Any]) -> Plan[Search]:
 
     found, narrowed = Search(), dict(filters)
     for term in terms:
-        key, value = _unquoted(term["key"].rstrip("=:").strip()), term["value"].strip(" ,")
+        key, value = unquoted(term["key"].rstrip("=:").strip()), term["value"].strip(" ,")
         labels, rest = yield from _labels_meant(key, value)
         for name, each in labels:
             found.labels.setdefault(name, []).append(each)
         if labels:
             words.append(rest)
-        elif key.lower() in _NAMES and not narrowed[key.lower()] and _unquoted(value):
-            narrowed[key.lower()] = _unquoted(value)
+        elif key.lower() in _NAMES and not narrowed[key.lower()] and unquoted(value):
+            narrowed[key.lower()] = unquoted(value)
         else:
             found.unknown.append(term[0])
 
-    as_text = filters | {"search": _unquoted(typed)}
+    as_text = filters | {"search": unquoted(typed)}
     if found.unknown or not terms:
         return Search([as_text], unknown=found.unknown)
     if math.prod(map(len, found.labels.values())) > _MOST_ALTERNATIVES:
         form.problems["search"] = f"These labels combine in more than {_MOST_ALTERNATIVES} ways. Give fewer values."
         return Search()
-    narrowed["search"] = _unquoted(" ".join(filter(None, words)))
+    narrowed["search"] = unquoted(" ".join(filter(None, words)))
     for values in itertools.product(*found.labels.values()):
         found.alternatives.append(narrowed | {"labels": dict(zip(found.labels, values, strict=True))})
     if re.fullmatch(r"[^\s=]+:[^\s=]+", typed):  # Such as order:287, which may as well be an id.
@@ -90,7 +90,7 @@ def search(form: Form, filters: dict[str, Any]) -> Plan[Search]:
 def _labels_meant(key: str, typed: str) -> Plan[tuple[list[tuple[str, Json]], str]]:
     """Return the labels, as tasks have them, that a term stands for; and any words after its value."""
     first, _, rest = typed.partition(" ")
-    readings = [(_unquoted(typed), "")] + ([(first, rest.strip())] if rest and typed[0] not in _QUOTES else [])
+    readings = [(unquoted(typed), "")] + ([(first, rest.strip())] if rest and typed[0] not in _QUOTES else [])
     for look_up in (_as_spelled, _in_any_case):
         for value, words in readings:
             if labels := (yield from look_up(key, value)):
@@ -130,10 +130,10 @@ def _written(key: str, value: Json) -> str:
 
 def _unwrapped(typed: str) -> str:
     """Labels may be pasted as JSON, and a whole term may be in quotes."""
-    return typed[1:-1].strip() if typed.startswith("{") and typed.endswith("}") else _unquoted(typed)
+    return typed[1:-1].strip() if typed.startswith("{") and typed.endswith("}") else unquoted(typed)
 
 
-def _unquoted(typed: str) -> str:
+def unquoted(typed: str) -> str:
     if typed.startswith('"') and "\\" in typed:
         with contextlib.suppress(ValueError):
             return _json.clean(json.loads(typed))

@@ -20,7 +20,8 @@ _MOST_COUNTED = 10_000
 _MOST_CHOICES = 500
 
 _STATES: dict[str, dict[str, Any]] = {
-    **{status: {"status": status} for status in ("ready", "running", "waiting", "ended")},
+    **{status: {"status": status} for status in ("ready", "running", "ended")},
+    "waiting": {"status": "waiting", "stopped": False},
     "stopped": {"stopped": True},
     **{outcome: {"outcome": outcome} for outcome in ("completed", "failed", "cancelled")},
 }
@@ -28,7 +29,8 @@ _STATES: dict[str, dict[str, Any]] = {
 # This read is repeated, so it leaves out what may be megabytes long.
 _COLUMNS = """t.task_id, t.created_at, (select to_json(shown)::text from (
   select t.task_id, t.kind, t.queue, t.tenant, t.status, t.outcome, t.stopped, t.cancelled, t.labels, t.created_at,
-    t.ended_at, (select case when length(p::text) < 2000 then p end from (select t.published offset 0) o (p)) published
+    t.ended_at, t.lease_until, noeta._now() as now,
+    (select case when length(p::text) < 2000 then p end from (select t.published offset 0) o (p)) published
 ) shown) as json"""
 
 

@@ -56,7 +56,10 @@ with recursive down as (
   select child.*, down.level + 1 from down, lateral (
     select task_id, (select error ->> 'message' from noeta.tasks where task_id = c.task_id)
     from (select task_id, outcome from noeta.tasks where parent_id = down.task_id limit {_MOST_READ}) c
-    where outcome <> 'completed' and starts_with(down.message, 'task ' || task_id || ' ') limit 1
+    where starts_with(
+      down.message || ':',
+      'task ' || task_id || case outcome when 'failed' then ' failed:' when 'cancelled' then ' was cancelled:' end
+    ) limit 1
   ) child
   where starts_with(down.message, 'task ')
 )
@@ -71,7 +74,7 @@ def _standing(chosen: str) -> str:
 def _listed(chosen: str) -> str:
     return as_list(f"""
     select member.* from ({chosen} limit {_MOST_LISTED}) chosen,
-      lateral (select {SUMMARY} from noeta.tasks where task_id = chosen.task_id offset 0) member
+      lateral (select {SUMMARY}, lease_until from noeta.tasks where task_id = chosen.task_id offset 0) member
     """)
 
 

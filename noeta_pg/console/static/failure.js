@@ -9,13 +9,14 @@ import { cancelledBy, idLink, taskLink } from "./standing.js";
 /** A frame of a Python traceback, with the lines that quote its source. */
 const FRAME = /^([ |+]*File ".*", line \d+.*\n(?:[ |]* {4}(?![ |+]*File ").*\n)*)/m;
 const IN_LIBRARY = /^[ |+]*File "(?:<|.*[/\\](?:site-packages|dist-packages|noeta_pg|lib[/\\]python[\d.]+)[/\\])/;
+const IN_NOETA = /^[ |+]*File ".*[/\\]noeta_pg[/\\]/;
 
 export function failure({ task, whole, kin, ancestors }, back, isChat) {
   const isRecord = typeof whole.error?.message === "string";
   const { message, traceback, line, type, code, step, ...rest } = isRecord ? whole.error : {};
   const isCancel = task.outcome === "cancelled";
   const title = isCancel && !type ? "Cancelled" : brief(task.failure?.type ?? "Failed");
-  const alike = href("failures", { kind: task.kind, step: task.failure?.step });
+  const alike = href("failures", { kind: task.kind, step: task.failure?.step, error: task.failure?.type });
   return h(
     "section.card.ending",
     { "data-state": task.outcome, "aria-label": "Why it ended" },
@@ -56,11 +57,17 @@ function origin({ task_id, kind, failure }) {
   ];
 }
 
-/** The frames of the application's own code show, and each run of libraries' frames is folded. */
+/**
+ * The frames of the application's own code show, and each run of libraries' frames is folded. An application that is
+ * installed looks like a library. Then only our frames are folded, unless there are no others, as on the command line.
+ */
 export function tracebackOf(written, key) {
+  const pieces = written.slice(-100_000).split(FRAME);
+  const frames = pieces.filter((_, index) => index % 2);
+  const folded = [IN_LIBRARY, IN_NOETA].find((pattern) => !frames.every((frame) => pattern.test(frame)));
   const runs = [];
-  for (const part of written.slice(-100_000).split(FRAME).filter(Boolean)) {
-    const inLibrary = IN_LIBRARY.test(part);
+  for (const part of pieces.filter(Boolean)) {
+    const inLibrary = Boolean(folded?.test(part));
     if (runs.at(-1)?.inLibrary !== inLibrary) runs.push({ inLibrary, parts: [] });
     runs.at(-1).parts.push(part);
   }

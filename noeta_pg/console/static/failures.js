@@ -3,7 +3,7 @@
 import { h, render } from "./dom.js";
 import { tracebackOf } from "./failure.js";
 import { block, brief, empty, facts, taskHref, when } from "./format.js";
-import { counted, filters, listing, pager, table, understood } from "./listing.js";
+import { counted, filters, listing, pager, shortName, table, understood } from "./listing.js";
 import { fold } from "./memory.js";
 import { retrying } from "./retrying.js";
 import { get, taskPath } from "./server.js";
@@ -82,7 +82,7 @@ export function failuresPage(parameters, refreshNow) {
       { label: "Task", class: "bare", cell: task },
       group.latest.is_child && { label: "Root", cell: (row) => link(row.root_id) },
       { label: "Message", cell: (row) => h("code", brief(messageOf(row), 100)) },
-      rows.some((row) => row.tenant) && { label: "Tenant", cell: (row) => row.tenant && brief(row.tenant, 30) },
+      rows.some((row) => row.tenant) && { label: "Tenant", cell: (row) => row.tenant && shortName(row.tenant) },
       { label: "Failed", class: "tight", cell: (row) => when(row.ended_at) },
     ];
     // One that a filter has since hidden, or that no longer fails in this way, is not among those shown.
@@ -100,15 +100,20 @@ export function failuresPage(parameters, refreshNow) {
   }
 
   function found() {
-    const { groups, count, more, barred } = list.reply;
+    const { groups, count, read, more, barred } = list.reply;
     if (list.isRefused) return empty("Correct the filter above");
-    const amount = count ? `${more ? "More than " : ""}${counted(count, "failed task")}` : "No failed task";
+    const amount = count
+      ? `${more && count === read ? "More than " : ""}${counted(count, "failed task")}`
+      : "No failed task";
     return [
       h(
         "div.tally",
         h("p", { role: "status" }, h("strong", amount), understood(list.reply.understood)),
         more &&
-          h("p", `Only the latest ${count.toLocaleString()} are grouped. Retry those, or filter, to reach the rest.`),
+          h(
+            "p",
+            `Only the latest ${read.toLocaleString()} failures are read. Retry those, or filter, to reach the rest.`,
+          ),
         parameters.has("group") && h("a", { href: list.link({ group: null }) }, "All groups"),
       ),
       count > 0 && barred && h("p.muted", `They cannot be retried here, since ${barred}.`),
@@ -126,6 +131,7 @@ export function failuresPage(parameters, refreshNow) {
       h("div.heading", h("h1", "Failures")),
       filters(
         list.input("search", "Search", "Part of an id, or a label: customer=acme"),
+        list.input("error", "Error", "Any words"),
         list.input("step", "Step", "Any", steps()),
         list.input("since", "Since", "02:00, or 2h"),
         list.choice("kind", "Kind"),

@@ -2,7 +2,7 @@
 
 import { href } from "./address.js";
 import { h } from "./dom.js";
-import { badge, nameOf, stateOf } from "./format.js";
+import { badge, nameOf } from "./format.js";
 import { fold } from "./memory.js";
 import { explain, idLink, taskBadge } from "./standing.js";
 
@@ -21,7 +21,9 @@ export function family({ task, kin, now }) {
     h("header", h("h2", h("a", { href: list() }, title)), STATES.filter((state) => kin.counts[state]).map(count)),
     kin.has_more && h("p.muted", `The counts are of ${total.toLocaleString()} of them.`),
     kin.holdup && holdup(kin, task, now),
-    kin.awaited_count > 0 ? awaited(task, kin) : members(task, "children", "Its children", kin.children, total),
+    kin.awaited_count > 0
+      ? awaited(task, kin, now)
+      : members(task, "children", "Its children", kin.children, total, now),
   );
 }
 
@@ -48,14 +50,14 @@ function holdup({ holdup, awaits_more }, parent, now) {
   );
 }
 
-function awaited(task, { awaited, awaited_count, awaits_more }) {
+function awaited(task, { awaited, awaited_count, awaits_more }, now) {
   const summary = `It still waits for ${awaits_more ? "at least " : ""}${children(awaited_count)}`;
-  return members(task, "awaited", summary, awaited, awaited_count);
+  return members(task, "awaited", summary, awaited, awaited_count, now);
 }
 
-function members({ task_id }, name, summary, listed, total) {
+function members({ task_id }, name, summary, listed, total, now) {
   const member = (child) =>
-    h("li", { key: child.task_id }, badge(stateOf(child)), h("span", nameOf(child)), idLink(child.task_id));
+    h("li", { key: child.task_id }, taskBadge(child, now), h("span", nameOf(child)), idLink(child.task_id));
   const unlisted = total - listed.length;
   const body = () => [
     h("ul", listed.map(member)),

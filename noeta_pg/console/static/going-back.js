@@ -9,6 +9,9 @@ import { attempt, write } from "./writing.js";
 const FORK_WARNING =
   "A new task gets this one's past up to that point, and goes on from there. Its steps run for real, with idempotency keys of their own, so their effects happen again. This task is left as it is.";
 
+export const FROM_STEP_WARNING =
+  "That step and all after it run again. Those that had finished get new idempotency keys, so their effects happen a second time. Earlier steps do not run again, even if a later one undid them, as a refund undoes a charge.";
+
 /** `barred()` is why this console can do neither, if it cannot. */
 export function goingBack(taskId, refreshNow, barred) {
   const work = attempt();
@@ -19,8 +22,9 @@ export function goingBack(taskId, refreshNow, barred) {
     refreshNow();
   }
 
-  async function retry({ failure }) {
-    const from = failure?.step ? `the step “${brief(failure.step)}”` : "where it went wrong";
+  async function retry({ failure, outcome }) {
+    const place = outcome === "cancelled" ? "where it was cancelled" : "where it went wrong";
+    const from = failure?.step ? `the step “${brief(failure.step)}”` : place;
     const warning = `It goes on from ${from}, with the code that is deployed now. Earlier steps do not run again, but one that failed may already have had its effect. Failed children that it needs are retried too.`;
     if (await confirm("Retry this task?", warning, "Retry")) await sendRetry(null);
   }
@@ -30,9 +34,7 @@ export function goingBack(taskId, refreshNow, barred) {
     if (!listed) return;
     const { steps } = listed;
     if (!steps.length) return work.run(() => Promise.reject(new Error("It has logged no step to go back to.")));
-    const warning =
-      "That step and all after it run again. Those that had finished get new idempotency keys, so their effects happen a second time.";
-    const step = await choose("Retry from a step", "Go on from", steps, task, listed, warning, "Retry");
+    const step = await choose("Retry from a step", "Go on from", steps, task, listed, FROM_STEP_WARNING, "Retry");
     if (step) await sendRetry(isNamedOnce(step, listed) ? step.name : String(step.op));
   }
 
@@ -45,7 +47,7 @@ export function goingBack(taskId, refreshNow, barred) {
     const listed = await readSteps();
     if (!listed) return;
     const end = task.outcome === "failed" && !task.failure?.step ? [{ label: "its failure", seq: task.seq }] : [];
-    const points = [...end, ...listed.steps, { label: "anything that it did", seq: task.known.log_from + 1 }];
+    const points = [...end, ...listed.steps, { label: "it began", seq: task.known.log_from + 1 }];
     const point = await choose("Fork this task", "Just before", points, task, listed, FORK_WARNING, "Fork");
     if (point) await sendFork(point.seq);
   }

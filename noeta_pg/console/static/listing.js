@@ -140,6 +140,11 @@ export function counted(count, noun) {
   return `${count.toLocaleString()} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+/** A name in a table. The other columns may not squeeze a short one into two lines. */
+export function shortName(name) {
+  return h("span", { class: name.length <= 16 && "tight" }, brief(name, 30));
+}
+
 /** How the search and the time were read. */
 export function understood({ labels, unknown, since }) {
   const terms = Object.entries(labels).map(([key, values]) => [

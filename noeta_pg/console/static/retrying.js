@@ -3,6 +3,7 @@
 import { ask, confirm } from "./dialog.js";
 import { focus, h, render } from "./dom.js";
 import { brief, taskHref } from "./format.js";
+import { FROM_STEP_WARNING } from "./going-back.js";
 import { counted } from "./listing.js";
 import { write } from "./writing.js";
 
@@ -34,7 +35,7 @@ export function retrying(finished) {
       step = target.value;
     };
     const body = () => [
-      h("p", "The step that you name runs again, and so does all that began after it. That cannot be taken back."),
+      h("p", FROM_STEP_WARNING),
       h("label.field", "The step's name", h("input", { oninput, required: true, pattern: ".*\\S.*" })),
     ];
     const question = { title: `Retry ${amount} from a step?`, body, yes: `Retry ${amount}`, danger: true };

@@ -4,7 +4,7 @@ import { href } from "./address.js";
 import { confirm } from "./dialog.js";
 import { h } from "./dom.js";
 import { badge, brief, empty, stateOf, taskHref, when } from "./format.js";
-import { counted, filters, listing, pager, table } from "./listing.js";
+import { counted, filters, listing, pager, shortName, table } from "./listing.js";
 import { attempt, write } from "./writing.js";
 
 const STATES = [["", "Any"], ...["active", "paused", "failing"].map((state) => [state, state])];
@@ -60,7 +60,7 @@ export function schedulesPage(parameters, refreshNow) {
         ? empty("No schedule matches", "Try fewer filters.")
         : empty("There are no schedules", "Your application sets them, with app.schedule or client.schedule.");
     }
-    const tenant = ({ tenant }) => tenant && h("a", { href: list.link({ tenant }) }, brief(tenant, 30));
+    const tenant = ({ tenant }) => tenant && h("a", { href: list.link({ tenant }) }, shortName(tenant));
     const columns = [
       { label: "Schedule", class: "bare", cell: subject },
       schedules.some((each) => each.tenant) && { label: "Tenant", cell: tenant },

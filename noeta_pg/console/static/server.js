@@ -59,6 +59,8 @@ export async function get(path, parameters = {}, secret = undefined) {
 }
 
 export function taskPath(id, part) {
+  // Even if they are escaped, a browser takes these as steps in the path, which would then lead to another task.
+  if (id === "." || id === "..") throw new Refusal(400, `A browser cannot reach the id “${id}”. Use the command line.`);
   return ["api/tasks", encodeURIComponent(id), part].filter(Boolean).join("/");
 }
 

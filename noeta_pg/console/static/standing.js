@@ -29,14 +29,14 @@ export function taskBadge(task, now) {
   return hasLapsed(task, now) ? badge("failed", "worker lost") : badge(stateOf(task));
 }
 
-export function joined(parts, separator) {
+function joined(parts, separator) {
   return parts.map((part, index) => [index > 0 && separator, part]);
 }
 
 export function cancelledBy({ at, sender, on_behalf_of, reason }, { task_id }) {
   const who = sender.task_id ? ["task ", idLink(sender.task_id)] : senderOf({ item: { on_behalf_of }, sender });
   if (sender.task_id === task_id && reason === "timeout") return ["Its timeout cancelled it ", when(at), "."];
-  return ["Cancelled by ", who, " ", when(at), reason ? `: ${text(reason)}` : "."];
+  return ["Cancelled by ", who, " ", when(at), reason && `: “${text(reason)}”`, "."];
 }
 
 /** A task that is stopped has a card for that. */
@@ -125,5 +125,10 @@ function arm({ on, ids, count, until }) {
     ),
   ];
   const more = names && count > ids.length && ` or ${(count - ids.length).toLocaleString()} others`;
-  return [AWAITED[on], names, more, until && [on === "timer" ? " that is due " : ", which times out ", when(until)]];
+  return [
+    AWAITED[on],
+    names,
+    more,
+    until && (on === "timer" ? [" that is due ", when(until)] : [" (the wait ends ", when(until), ")"]),
+  ];
 }

@@ -3,8 +3,9 @@
 import { href } from "./address.js";
 import { charts } from "./charts.js";
 import { h } from "./dom.js";
-import { badge, brief, duration, empty, nameOf, stateOf, taskHref, when } from "./format.js";
-import { counted, filters, listing, table, understood } from "./listing.js";
+import { brief, duration, empty, nameOf, taskHref, when } from "./format.js";
+import { counted, filters, listing, shortName, table, understood } from "./listing.js";
+import { taskBadge } from "./standing.js";
 
 const STATES = ["ready", "running", "waiting", "stopped", "ended", "completed", "failed", "cancelled"];
 const SHARED_WITH_FAILURES = ["search", "kind", "queue", "tenant", "since"];
@@ -64,13 +65,13 @@ export function tasksPage(parameters, refreshNow) {
 
 function rows(tasks, list) {
   const took = (task) => task.ended_at && duration(Date.parse(task.ended_at) - Date.parse(task.created_at));
-  const tenant = ({ tenant }) => tenant && h("a", { href: list.link({ tenant }) }, brief(tenant, 30));
+  const tenant = ({ tenant }) => tenant && h("a", { href: list.link({ tenant }) }, shortName(tenant));
   const columns = [
     { label: "Task", class: "bare", cell: taskLink },
-    { label: "State", class: "tight", cell: (task) => badge(stateOf(task)) },
+    { label: "State", class: "tight", cell: (task) => taskBadge(task, task.now) },
     tasks.some((task) => progress(task)) && { label: "Progress", cell: progress },
     tasks.some((task) => task.tenant) && { label: "Tenant", cell: tenant },
-    { label: "Queue", cell: (task) => brief(task.queue, 30) },
+    { label: "Queue", cell: (task) => shortName(task.queue) },
     { label: "Started", class: "tight", cell: (task) => when(task.created_at) },
     { label: "Took", class: "tight", cell: took },
   ];

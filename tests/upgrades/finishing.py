@@ -8,6 +8,7 @@ from noeta_pg import schema
 from tests.support import connect, psql, until_async
 from tests.support.clock import ShiftedClock
 from tests.support.running import running
+from tests.upgrades import state_0_2
 from tests.upgrades.app import DAY, app
 
 DUMPS = sorted(Path(__file__).parent.glob("dumps/*.sql"), key=lambda path: [*map(int, re.findall(r"\d+", path.stem))])
@@ -62,6 +63,11 @@ async def finish(dsn, as_role=None):
         clock.jump_to(db.execute("select max(at) as at from noeta.events").fetchone()["at"] + 2 * DAY)
         db.execute("alter function noeta._now security definer")  # For other roles: this clock reads a table.
 
+        cancelled = [*REPLIES, "cancelled"]
+        if state_0_2.is_in(db):
+            await state_0_2.finish(db, as_role or dsn, clock.now())
+            cancelled += state_0_2.CANCELLED
+
         async with running(app, as_role or dsn, queue=["default", "sealed", "unserved"]) as run:
             for task in await run.tasks(status="waiting"):
                 if task.kind in ("signal", "several", "long", "agent-signal"):
@@ -84,5 +90,5 @@ async def finish(dsn, as_role=None):
 
         clock.jump(hours=1)  # It sweeps, which clears spent renewals and live text.
         others = db.execute("select task_id, outcome from noeta.tasks where outcome <> 'completed'")
-        assert {row["task_id"]: row["outcome"] for row in others} == dict.fromkeys([*REPLIES, "cancelled"], "cancelled")
+        assert {row["task_id"]: row["outcome"] for row in others} == dict.fromkeys(cancelled, "cancelled")
         assert db.execute("select * from noeta.check()").fetchall() == []

@@ -3,9 +3,13 @@
 A dump has no functions or tables: it names its migration, which is frozen once released, and has those.
 """
 
+import asyncio
 import json
+import re
+import socket
 import tempfile
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +19,7 @@ from noeta_pg.worker._kernel import PROTOCOL
 from tests.support import connect, until
 from tests.support.processes import Workers
 from tests.support.releases import pg_dump
-from tests.upgrades import app
+from tests.upgrades import app, state_0_2
 
 HERE = Path(__file__).parent
 
@@ -27,12 +31,18 @@ _GROUP = {
     "wait": {"on": "group", "ids": ["all"], "only": True},
 }
 _BUSY = """
-select from noeta._task where status = 'ready' and queue <> 'unserved'
+select from noeta._task where status = 'ready' and queue in ('default', 'sealed')
   or status = 'running' and (kind !~ 'effect|repeatable' or coalesce(in_flight::text, '') !~ '"(pay|read)"')
 """
+#: An absolute path, or a worker's default name.
+_OF_THIS_MACHINE = re.compile(rf"""(?<=[\s"'])/[\w.-]+/\S*|{re.escape(socket.gethostname())}:\d+:""")
 
 
 def populate(dsn, folder):
+    # This comes first, since its worker would sweep the claims that lapse below. The caller may have a loop running.
+    with ThreadPoolExecutor() as thread:
+        thread.submit(asyncio.run, state_0_2.populate(dsn)).result()
+
     (folder / app.HANG).touch()
     with Client(dsn) as client, connect(dsn) as db:
         for kind in WAITING:
@@ -68,8 +78,10 @@ def populate(dsn, folder):
 
 
 def dump(server, dsn):
-    text = pg_dump(server, dsn, "--data-only", "--schema=noeta", "--exclude-table=noeta._migration")
+    """It leaves out the tables that an install fills."""
+    text = pg_dump(server, dsn, "--data-only", "--schema=noeta", "--exclude-table=noeta._(migration|secret)")
     rows = text[text.index("COPY ") : text.rindex("\\.\n") + 3]
+    assert not (found := _OF_THIS_MACHINE.findall(rows)), f"a dump is committed, so it must not have {found}"
     kept = [line for line in rows.split("\n") if line and not line.startswith("--")]
     return "\n".join([f"-- Migration {schema._latest()}. Written by `make dump`.", "\\encoding utf8", *kept, ""])
 

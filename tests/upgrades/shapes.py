@@ -6,6 +6,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import tempfile
 import tomllib
 from pathlib import Path
@@ -28,7 +29,16 @@ from tests.upgrades.populate import populate
 
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 # What these hold is described once, where SQL gives it, or is the user's own.
-_PASSED_ON = {"data", "detail", "error", "input", "labels", "result", "wait"}
+_PASSED_ON = {"data", "detail", "error", "input", "labels", "result", "wait", "context", "options", "published"}
+# What only a replay reads. No page describes it, and the dumps check that it can still be read.
+_PRIVATE = re.compile(
+    r"""events\((turn/|Marked|InboxClosed)
+    | events.*\.(began|digest|place|rules|fault\.\w+|result\.(at|is_turn))\b
+    | events\(Step.*\.parts\b""",
+    re.VERBOSE,
+)
+# An adapter numbers a request by the length of its log, which its framework's version can change.
+_NUMBERED = re.compile(r"(?<=\.request-)\d+-\d+")
 
 _WHILE_WAITING = {
     "tasks.wait": "select wait from noeta.tasks",
@@ -47,7 +57,7 @@ _COMMANDS = [
     "say cli hello",
     "signal cli go 7",
     "resume stopped",
-    "tasks",
+    "tasks --limit 1000",
     "show approval",
     "requests",
     "tail approval --no-follow",
@@ -55,6 +65,17 @@ _COMMANDS = [
     "cancel cli",
     "doctor",
     "prune --older-than 1d",
+    "find --label plan=pro --limit 1",
+    "label owned stage=late",
+    "fork owned --before-step who",
+    "retry failed",
+    "rewind rewound --before-seq {first_message}",
+    "stop-turn langgraph",
+    "schedule hourly echo @hourly --queue idle",
+    "pause-schedule hourly",
+    "schedules",
+    "throttle cli 1",
+    "purge fork --yes",
 ]
 _REQUESTS = [
     ("tasks", {"kind": "echo", "task_id": "http", "queue": "idle"}),
@@ -73,6 +94,9 @@ _REQUESTS = [
     ("tasks/nobody", None),
     ("tasks/ended/say", {"message": "late"}),
     ("tasks", {}),
+    ("tasks/owned", None),
+    ("find?kind=owned&limit=1", None),
+    ("schedules", None),
 ]
 
 
@@ -82,7 +106,8 @@ def shapes(server, dsn, folder):
     with database(server, conninfo_to_dict(dsn)["dbname"]) as copy:
         found = {*_from_sql(copy, _WHILE_WAITING), *_from_commands(copy), *_from_http(copy)}
     asyncio.run(_end_all(dsn))
-    return sorted(f"json {line}" for line in {*found, *_from_sql(dsn, _AT_THE_END)})
+    found.update(_from_sql(dsn, _AT_THE_END))
+    return sorted({f"json {_NUMBERED.sub('N', line)}" for line in found if not _PRIVATE.match(line)})
 
 
 async def _end_all(dsn):
@@ -115,8 +140,10 @@ def _from_sql(dsn, queries):
 
 
 def _from_commands(dsn):
+    with connect(dsn) as db:
+        seqs = db.execute("select min(seq) as first_message from noeta.transcript('rewound')").fetchone()
     for command in _COMMANDS:
-        words = command.split()
+        words = command.format(**seqs).split()
         result = CliRunner().invoke(main, [*words, "--json", "--dsn", dsn])
         assert result.stdout, result.output
         for line in result.stdout.splitlines() if words[0] == "tail" else [result.stdout]:

@@ -5,6 +5,7 @@ import pytest
 from noeta_pg import schema
 from tests.support import connect
 from tests.support.releases import later_release
+from tests.upgrades import state_0_2
 from tests.upgrades.finishing import DUMPS, finish, restore
 
 
@@ -12,6 +13,8 @@ from tests.upgrades.finishing import DUMPS, finish, restore
 async def test_a_releases_tasks_finish_after_an_upgrade_and_prune_leaves_nothing_of_them(postgres, empty_dsn, dump):
     restore(postgres, empty_dsn, dump.read_text(encoding="utf-8"))
     schema.install(empty_dsn)
+    with connect(empty_dsn) as db:
+        assert state_0_2.is_in(db) == (dump.stem != "0.1.0")
     await finish(empty_dsn)
 
     with connect(empty_dsn) as db:

@@ -3,8 +3,6 @@
 Its tasks have a queue of their own, so their workers never meet those of app.py.
 """
 
-import re
-import traceback
 from datetime import datetime
 from unittest import mock
 from zoneinfo import ZoneInfo
@@ -57,6 +55,12 @@ _REPLIES = {
     **dict.fromkeys(ADAPTERS, "Hello. Hi. Refund it. refund refunded"),
 }
 _BUSY = "select from noeta.tasks where queue = %s and status in ('ready', 'running') and task_id <> 'held-back'"
+#: Errors name files by their whole paths, which are this machine's.
+_DROP_FOLDERS = """
+update noeta._event set (data, bytes) = (
+  select short::jsonb, octet_length(short) from regexp_replace(data::text, '"/[^"]*/', '"', 'g') short
+) where data ? 'error' and data::text ~ '"/'
+"""
 
 
 def _running(dsn):
@@ -67,10 +71,6 @@ def _running(dsn):
 
 async def _at_rest(db):
     await until_async(lambda: not db.execute(_BUSY, [QUEUE]).rowcount)
-
-
-def _without_folders(*arguments, format=traceback.format_exception, **options):
-    return [re.sub(r'File ".*/', 'File "', line) for line in format(*arguments, **options)]
 
 
 async def populate(dsn):
@@ -92,11 +92,7 @@ async def populate(dsn):
         await client.schedule("daily", "scheduled", f"0 {hour} * * *", "Asia/Tokyo", "due", QUEUE, options)
         await client.run_schedule("daily", tenant="acme")
 
-    with (
-        connect(dsn) as db,
-        mock.patch("tests.upgrades.app_0_2.OUTAGE", True),
-        mock.patch("traceback.format_exception", _without_folders),
-    ):
+    with connect(dsn) as db, mock.patch("tests.upgrades.app_0_2.OUTAGE", True):
         async with _running(dsn) as run:
             await _at_rest(db)
             assert await run.start("gate", None, "joined", QUEUE, _UNIQUE) == "unique"
@@ -108,6 +104,7 @@ async def populate(dsn):
             [_, message] = [entry for entry in await run.transcript("rewound") if entry.role == "user"]
             await run.rewind("rewound", message.seq)
             await _at_rest(db)
+        db.execute(_DROP_FOLDERS)
 
 
 def is_in(db):

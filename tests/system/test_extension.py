@@ -109,10 +109,11 @@ def test_an_update_builds_indexes_and_fills_columns_in_its_one_transaction(host,
 async def test_a_restored_backup_has_every_row_and_grant_and_its_tasks_finish(
     host, fresh, tmp_path, monkeypatch, kind, upgraded
 ):
+    dump = DUMPS[0 if upgraded else -1].read_text(encoding="utf-8")  # The oldest goes through every migration.
     if kind == "extension":
-        version = DUMPS[-1].read_text(encoding="utf-8").split()[2].rstrip(".")
+        version = dump.split()[2].rstrip(".")
         psql(host, fresh, f"--command=create extension noeta version '{version}'")
-    restore(host, fresh, DUMPS[-1].read_text(encoding="utf-8"))
+    restore(host, fresh, dump)
     as_role(fresh, "staff", "worker", "approver")
     psql(host, fresh, "--command=grant execute on function noeta.prune to staff")  # A right that no level of it has.
     before = rights(fresh, "staff")

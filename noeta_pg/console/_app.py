@@ -1,11 +1,11 @@
 """Puts the console's parts together."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
@@ -28,8 +28,8 @@ from noeta_pg.console import (
     _waiting,
 )
 from noeta_pg.console._chat import _routes as _chat
-from noeta_pg.console._chat._visit import OptionsOf, Policy, UserOf, require_user
-from noeta_pg.console._context import Context, TenantOf
+from noeta_pg.console._chat._visit import OptionsOf, Policy, require_user
+from noeta_pg.console._context import Context, TenantOf, UserOf
 from noeta_pg.console._guard import Guard, require_token
 from noeta_pg.console._paths import KeepSlashesInIds
 from noeta_pg.console._store import Store
@@ -45,7 +45,7 @@ def create_app(
     token: str | None,
     read_only: bool = False,
     erasing: bool = False,
-    user: Callable[[Request], str | None] | None = None,
+    user: UserOf | None = None,
     tenant: TenantOf | None = None,
     listen_dsn: str | None = None,
 ) -> FastAPI:
@@ -55,7 +55,7 @@ def create_app(
     whoever is signed in, and what they answer, cancel, resume or send back is logged under that name. `erasing=True`
     adds the routes that purge and prune.
 
-    `tenant(request)`, which may be async, confines each request to one tenant. If it names none, that is a 403.
+    `tenant(request)` confines each request to one tenant. If it names none, that is a 403. Both may be async.
     """
     if token is not None and not (token and token.isascii() and token.isprintable() and " " not in token):
         raise InvalidArgument("the console's token must be printable ASCII with no spaces, and not empty")
@@ -115,12 +115,13 @@ def _bare_app(
     listen_dsn: str | None,
     token: str | None,
     read_only: bool,
-    user: Callable[[Request], str | None] | None,
+    user: UserOf | None,
     tenant: TenantOf | None,
     openapi_url: str | None,
 ) -> FastAPI:
-    if not (tenant is None or callable(tenant)):
-        raise InvalidArgument(f"tenant must be a function of the request, not {type(tenant).__name__}")
+    for name, given in {"user": user, "tenant": tenant}.items():
+        if not (given is None or callable(given)):
+            raise InvalidArgument(f"{name} must be a function of the request, not {type(given).__name__}")
     context = Context(Store(dsn, listen_dsn), Store(dsn, listen_dsn), token, read_only, user, tenant)
 
     @asynccontextmanager

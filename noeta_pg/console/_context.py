@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, TypeVar
 from uuid import UUID
 
 from fastapi import Depends, HTTPException, Request, Response
@@ -12,7 +12,14 @@ from noeta_pg.client import _tenants
 from noeta_pg.console._store import Store
 from noeta_pg.errors import InvalidArgument
 
+_T = TypeVar("_T")
+
+UserOf = Callable[[Request], str | Awaitable[str | None] | None]
 TenantOf = Callable[[Request], str | UUID | Awaitable[str | UUID | None] | None]
+
+
+async def settled(value: _T | Awaitable[_T]) -> _T:
+    return await value if inspect.isawaitable(value) else value
 
 
 @dataclass(frozen=True)
@@ -22,8 +29,13 @@ class Context:
     sender: Store
     token: str | None
     read_only: bool
-    user: Callable[[Request], str | None] | None
+    user: UserOf | None
     tenant: TenantOf | None
+    #: The tenant of this request, if the host application names one.
+    confined_to: str | None = None
+
+    async def user_of(self, request: Request) -> str | None:
+        return (await settled(self.user(request)) or None) if self.user else None
 
 
 async def _context(request: Request) -> Context:
@@ -33,10 +45,11 @@ async def _context(request: Request) -> Context:
         return context
     given = context.tenant(request)
     try:
-        tenant = _tenants.checked(await given if inspect.isawaitable(given) else given)
+        tenant = _tenants.checked(await settled(given))
     except InvalidArgument:
         raise HTTPException(403, "This request has no tenant.") from None
-    return replace(context, store=context.store.for_tenant(tenant), sender=context.sender.for_tenant(tenant))
+    store, sender = context.store.for_tenant(tenant), context.sender.for_tenant(tenant)
+    return replace(context, store=store, sender=sender, confined_to=tenant)
 
 
 Console = Annotated[Context, Depends(_context)]

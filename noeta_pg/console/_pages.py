@@ -14,8 +14,13 @@ router = APIRouter()
 
 @router.get("/session")
 async def session(console: Console, request: Request) -> dict[str, Any]:
-    user = console.user(request) if console.user else None
-    return {"read_only": console.read_only, "names_user": bool(console.user), "user": user}
+    user = await console.user_of(request)
+    return {
+        "read_only": console.read_only,
+        "names_user": bool(console.user),
+        "user": user,
+        "tenant": console.confined_to,
+    }
 
 
 @router.get("/changes")

@@ -69,10 +69,10 @@ async def unschedule(console: Console, body: Unschedule) -> Unscheduled:
 @router.post("/pause_schedule")
 async def pause_schedule(console: Console, body: PauseSchedule, request: Request) -> Scheduled:
     """Pause a schedule or, with `paused` false, resume it."""
-    return Scheduled(next_run_at=await console.sender.pause_schedule(**signed(console, request, body)))
+    return Scheduled(next_run_at=await console.sender.pause_schedule(**await signed(console, request, body)))
 
 
 @router.post("/run_schedule")
 async def run_schedule(console: Console, body: RunSchedule, request: Request) -> Started:
     """Start a run now. If it may not overlap the last, which has not ended, the reply names that one."""
-    return Started(task_id=await console.sender.run_schedule(**signed(console, request, body)))
+    return Started(task_id=await console.sender.run_schedule(**await signed(console, request, body)))

@@ -74,14 +74,14 @@ async def cancel(
     console: Console, task_id: TaskId, request: Request, body: Cancel | None = None, idempotency_key: Key = None
 ) -> Delivered:
     """Cancel a task and its descendants or, with `turn_only`, stop what it is doing now."""
-    fields = signed(console, request, body or Cancel())
+    fields = await signed(console, request, body or Cancel())
     return Delivered(seq=await console.sender.cancel(task_id, **fields, dedupe_key=idempotency_key))
 
 
 @router.post("/tasks/{task_id}/stop_turn", dependencies=BOUNDED)
 async def stop_turn(console: Console, task_id: TaskId, request: Request, body: StopTurn | None = None) -> Delivered:
     """Stop an agent's turn. Name it, and a repeat cannot stop the next."""
-    return Delivered(seq=await console.sender.stop_turn(task_id, **signed(console, request, body or StopTurn())))
+    return Delivered(seq=await console.sender.stop_turn(task_id, **await signed(console, request, body or StopTurn())))
 
 
 @router.post("/tasks/{task_id}/resume", dependencies=BOUNDED)
@@ -89,14 +89,14 @@ async def resume(
     console: Console, task_id: TaskId, request: Request, body: Resume | None = None, idempotency_key: Key = None
 ) -> Delivered:
     """Wake a stopped task: run what was interrupted again, or take `data` as its result."""
-    fields = signed(console, request, body or Resume())
+    fields = await signed(console, request, body or Resume())
     return Delivered(seq=await console.sender.resume(task_id, **fields, dedupe_key=idempotency_key))
 
 
 @router.post("/tasks/{task_id}/answer", response_model=Settled, dependencies=BOUNDED)
 async def answer(console: Console, task_id: TaskId, body: Answer, request: Request) -> JSONResponse:
     """Answer a request. The reply is the answer that stands, which is this one only if `won`."""
-    settled = await console.sender.answer(task_id, **signed(console, request, body))
+    settled = await console.sender.answer(task_id, **await signed(console, request, body))
     return JSONResponse(_json.stored({name: getattr(settled, name) for name in Settled.__slots__}))
 
 
@@ -117,6 +117,6 @@ async def call(console: Console, task_id: TaskId, body: Call, idempotency_key: K
         return JSONResponse({"value": await console.sender.call(task_id, **dict(body), dedupe_key=idempotency_key)})
 
 
-def signed(console: Console, request: Request, body: BaseModel) -> dict[str, Any]:
+async def signed(console: Console, request: Request, body: BaseModel) -> dict[str, Any]:
     """Return a body's fields. If the host application names its user, it is on their behalf, whatever it says."""
-    return dict(body) | ({"on_behalf_of": console.user(request) or None} if console.user else {})
+    return dict(body) | ({"on_behalf_of": await console.user_of(request)} if console.user else {})

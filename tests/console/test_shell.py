@@ -1,13 +1,19 @@
 """Signing in, and staying in touch with the server."""
 
+import json
 import socket
+import threading
 from urllib.parse import urlsplit
 
 import pytest
+import uvicorn
 from playwright.sync_api import expect
+from starlette.applications import Starlette
+from starlette.routing import Mount
 
 from noeta_pg.cli import _tokens
-from tests.support import connect
+from noeta_pg.console import create_app
+from tests.support import connect, until
 from tests.support.console import TOKEN, approval, button, console, hand_back
 
 
@@ -106,6 +112,49 @@ def test_a_host_application_that_signs_us_out_does_not_bring_up_the_token_form(v
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     page.route("**/ui/*", lambda route: route.fulfill(**reply))
     expect(page.get_by_text("Reload the page to sign in again")).to_be_visible()
+
+
+@pytest.fixture
+def host(dsn):
+    """A host application, and whom it has signed in."""
+    signed_in = {"user": "Kim", "tenant": "acme"}
+
+    async def user(_):
+        return signed_in["user"]
+
+    mounted = create_app(dsn, token=None, user=user, tenant=lambda _: signed_in["tenant"])
+    app = Starlette(routes=[Mount("/ops/tasks", mounted)], lifespan=lambda _: mounted.router.lifespan_context(mounted))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=0))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = threading.Thread(target=server.run, args=[[listener]])
+        serving.start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/ops/tasks/", signed_in
+        server.should_exit = True
+        serving.join()
+
+
+def test_a_mounted_page_never_acts_for_a_user_or_a_tenant_that_it_does_not_show(host, visit, db, client):
+    address, signed_in = host
+    client.start("k", task_id="t", options={"tenant": "acme"})
+    waiting = json.dumps({"wait": approval()})
+    db.execute("select noeta.append(task_id, epoch, patch => %s) from noeta.claim('w')", [waiting])
+    page = visit(address, token=None, name=None)
+    page.get_by_label("A note").fill("Kim's own")
+    held = []
+    page.route("**/ui/attention*", lambda route: held.append(route))
+    until(lambda: page.evaluate("true") and held)
+    signed_in["user"] = "Lee"
+    button(page, "Allow").press("Enter")
+    expect(page.locator("article")).to_contain_text("The user or the tenant has changed")
+
+    page.unroute("**/ui/attention*")
+    page.reload()
+    expect(page.get_by_label("A note")).to_have_value("")
+    button(page, "Deny").press("Enter")
+    expect(page.get_by_text("Denied by you")).to_be_visible()
+    assert client.answer("t", "r", "allow").on_behalf_of == "Lee"
+    signed_in["tenant"] = "globex"
+    expect(page.get_by_text("The user or the tenant has changed")).to_be_visible()
 
 
 def test_it_says_when_the_database_is_frozen_or_it_is_cut_off_and_catches_up_read_only(visit, server):

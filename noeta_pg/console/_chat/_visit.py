@@ -1,9 +1,8 @@
 """Who may reach which conversation."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
 from fastapi import Depends, HTTPException, Request
@@ -12,11 +11,9 @@ from noeta_pg import _json
 from noeta_pg.client import _reads, _verbs
 from noeta_pg.client._arguments import text
 from noeta_pg.client._plan import Plan, Query
-from noeta_pg.console._context import Console, Context
+from noeta_pg.console._context import Console, Context, UserOf, settled
 from noeta_pg.errors import InvalidArgument
 
-_T = TypeVar("_T")
-UserOf = Callable[[Request], str | Awaitable[str | None] | None]
 OptionsOf = Callable[[Request, str], Mapping[str, Any] | Awaitable[Mapping[str, Any]]]
 
 #: The label that says whose a conversation is.
@@ -69,7 +66,7 @@ class Visit(Visitor):
         """Return what a new conversation is started with. The application is asked only if this one is new."""
         if self.policy is None or await self.console.store.read(self.exists()):
             return {}
-        options = dict(await _settled(self.policy.options(self.request, self.kind))) if self.policy.options else {}
+        options = dict(await settled(self.policy.options(self.request, self.kind))) if self.policy.options else {}
         if "unique_key" in options:
             raise InvalidArgument("a conversation is started under its own id, so it cannot have a unique_key")
         return options | {"labels": {**(options.get("labels") or {}), _OWNER: self.user}}
@@ -89,7 +86,7 @@ async def _visitor(console: Console, request: Request, kind: str) -> Visitor:
     policy: Policy | None = getattr(request.app.state, "policy", None)
     kind = text("kind", unquote(kind)) or ""
     if policy is None:
-        return Visitor(console, request, kind, console.user(request) if console.user else None, None)
+        return Visitor(console, request, kind, await console.user_of(request), None)
     if kind not in policy.kinds:
         raise HTTPException(404, "There is no such kind of conversation.")
     return Visitor(console, request, kind, request.state.noeta_user, policy)
@@ -97,16 +94,12 @@ async def _visitor(console: Console, request: Request, kind: str) -> Visitor:
 
 async def require_user(request: Request) -> None:
     """It comes before the tenant, which an application may well find from the user."""
-    user = await _settled(request.app.state.policy.user(request))
+    user = await settled(request.app.state.policy.user(request))
     if user is None or user == "":
         raise HTTPException(401, "Sign in first.")
     if not isinstance(user, str) or _json.clean(user) != user:  # Two names must never become one.
         raise TypeError(f"user(request) must return text that Postgres can store, or None, not {user!r:.80}")
     request.state.noeta_user = user
-
-
-async def _settled(value: _T | Awaitable[_T]) -> _T:
-    return await value if inspect.isawaitable(value) else value
 
 
 Visiting = Annotated[Visitor, Depends(_visitor)]

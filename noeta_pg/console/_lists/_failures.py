@@ -80,7 +80,7 @@ async def failures(console: Console, form: Filled) -> JSONResponse:
 @router.post("/retry_shown", dependencies=BOUNDED)
 async def retry_shown(console: Console, body: RetryShown, request: Request) -> list[dict[str, Any]]:
     """Retry the tasks that are still as they were shown, and return a row for each of the rest that says why not."""
-    return await console.sender.read(_retry_unchanged(**signed(console, request, body)))
+    return await console.sender.read(_retry_unchanged(**await signed(console, request, body)))
 
 
 def _failed(found: Search, most: int) -> Plan[list[Row]]:

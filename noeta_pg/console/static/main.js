@@ -9,7 +9,7 @@ import { focus, h, mount, render } from "./dom.js";
 import { failuresPage } from "./failures.js";
 import { empty } from "./format.js";
 import { schedulesPage } from "./schedules.js";
-import { follow, link, Refusal, token } from "./server.js";
+import { checkVisitor, follow, link, Refusal, token } from "./server.js";
 import { account, enter, isSignedIn, signedOut, signInForm } from "./signing.js";
 import { guardTaps } from "./taps.js";
 import { taskPage } from "./task.js";
@@ -89,7 +89,7 @@ async function refresh(mine) {
     const began = performance.now();
     mine.readAt = began;
     try {
-      await patiently(mine.page.refresh());
+      await patiently(checkVisitor().then(() => mine.page.refresh()));
       mine.hasRead = true;
       if (mine === current) {
         refused = null;

@@ -58,6 +58,17 @@ export async function get(path, parameters = {}, secret = undefined) {
   return parse(await (await request(path, parameters, {}, secret)).text().catch(unreachable));
 }
 
+export function visitorOf({ user, tenant }) {
+  return JSON.stringify([user, tenant]);
+}
+
+/** Another tab may have signed someone else in to the host application, or chosen another tenant. */
+export async function checkVisitor() {
+  if (!session.names_user && session.tenant === null) return;
+  if (visitorOf(await get("ui/session")) === visitorOf(session)) return;
+  throw new Refusal(401, "The user or the tenant has changed since this page was opened. Reload the page to go on.");
+}
+
 export function taskPath(id, part) {
   // Even if they are escaped, a browser takes these as steps in the path, which would then lead to another task.
   if (id === "." || id === "..") throw new Refusal(400, `A browser cannot reach the id “${id}”. Use the command line.`);

@@ -2,7 +2,7 @@
 
 import { focus, h } from "./dom.js";
 import { forgetAll, remembered } from "./memory.js";
-import { get, name, session, token } from "./server.js";
+import { get, name, session, token, visitorOf } from "./server.js";
 import { askName } from "./writing.js";
 
 /** While the form is shown: why it is, and what has been typed. */
@@ -28,9 +28,9 @@ export async function enter() {
   Object.assign(session, await get("ui/session"));
   form = null;
   // A host application may have signed someone else in, who must not find the last one's drafts.
-  const user = remembered("user", null);
-  if (user.get() !== session.user) forgetAll();
-  user.set(session.user);
+  const visitor = remembered("visitor");
+  if (visitor.get() !== visitorOf(session)) forgetAll();
+  visitor.set(visitorOf(session));
 }
 
 /** Drafts outlive a token that has stopped working, but not a person's own choice to sign out. */

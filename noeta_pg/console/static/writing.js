@@ -2,7 +2,7 @@
 
 import { ask, confirm } from "./dialog.js";
 import { h, render } from "./dom.js";
-import { link, name, Refusal, send, session } from "./server.js";
+import { checkVisitor, link, name, Refusal, send, session } from "./server.js";
 
 /** The verbs that log who asked for them. */
 const SIGNED =
@@ -19,6 +19,7 @@ export async function write(path, body = {}, { key, method = "POST" } = {}) {
 let known = name.get();
 
 export async function ensureName() {
+  await checkVisitor();
   if (session.names_user) return;
   const isChanged = known !== "" && known !== name.get();
   if ((!name.get() || isChanged) && !(await askName())) {

@@ -33,7 +33,9 @@ t.data || jsonb_build_object(
 )
 """
 _COLUMNS = f"""
-t.seq, t.role, {_SOURCE} as source, json_build_object(
+t.seq, t.role, {_SOURCE} as source,
+t.role = 'retry' or t.role = 'turn_end' and t.data ->> 'outcome' = 'interrupted' as has_doer,
+json_build_object(
   'seq', t.seq, 'role', t.role, 'text', t.text, 'at', t.at,
   'data', case when t.role = 'live' then {_PENDING} else t.data end
 )::text as json
@@ -44,6 +46,22 @@ select exists (
   select from (select data from noeta.events where task_id = %s order by seq desc limit 100) e
   where jsonb_typeof(data -> 'op') = 'number'
 )::text
+"""
+# A stop is taken shortly before its turn ends. One that an earlier turn's end has followed was for that turn.
+_DOERS = """
+select coalesce(json_object_agg(entry, json_build_object(
+  'item', json_build_object('on_behalf_of', deed -> 'on_behalf_of'), 'sender', deed -> 'sender'
+)), '{}')::text
+from unnest(%s::bigint[]) entry, lateral (
+  select coalesce(jsonb_path_query_first(data, '$.items[*] ? (@.type == "Cancel")'), data)
+  from noeta.events where task_id = %s and seq between entry - 200 and entry and case type
+    when 'TaskRetried' then seq = entry
+    when 'TurnEnded' then seq < entry
+    when 'InputTaken' then data @> '{"items": [{"type": "Cancel"}]}'
+  end
+  order by seq desc limit 1
+) found (deed)
+where jsonb_typeof(deed -> 'sender') = 'object'
 """
 
 
@@ -67,5 +85,7 @@ async def conversation(
         for row, tree in zip(rows, reversed(trees), strict=True)
     )
     has_steps = await console.store.value(_HAS_STEPS, task_id) if entries else "null"
-    more = json.dumps(len(seqs) > _PAGE)
-    return JsonText(f'{{"entries":[{",".join(entries)}],"live":{live},"more":{more},"has_steps":{has_steps}}}')
+    deeds = [row["seq"] for row in rows if row["has_doer"]]
+    doers = await console.store.value(_DOERS, deeds, task_id) if deeds else "{}"
+    rest = f'"more":{json.dumps(len(seqs) > _PAGE)},"has_steps":{has_steps},"doers":{doers}'
+    return JsonText(f'{{"entries":[{",".join(entries)}],"live":{live},{rest}}}')

@@ -56,6 +56,8 @@ def test_a_reply_streams_as_markdown_and_each_result_sits_with_its_call(visit, a
     for words in ["*As typed*", MARKUP, "\\u202e", "shown as written"]:
         expect(log).to_contain_text(words)
     expect(page.get_by_text("Next try: in")).to_be_visible()
+    button(log, "As written").first.press("Enter")
+    expect(log.locator(".assistant .typed").first).to_have_js_property("textContent", REPLY)
     assert page.locator("main img, main script, .live").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
@@ -90,6 +92,13 @@ def test_a_draft_is_kept_until_it_is_sent_once_and_a_stop_names_its_turn(visit, 
     button(page.locator(".chat"), "Stop turn").click()
     expect(page.get_by_text("That turn had already ended")).to_be_visible()
     assert client.task("t").inbox_seq == 3
+
+    client.stop_turn("t", on_behalf_of="Bo")
+    chat.log(ended("interrupted"), said(first + 2), ended("interrupted"))
+    page.clock.set_fixed_time("2999-01-01")
+    page.unroute("**/ui/conversation*")
+    expect(page.locator(".note")).to_have_text(["The turn was stopped by Bo.", "The turn was stopped."])
+    expect(page.locator(".user small").first).to_have_text(re.compile(r"Message · \w+ \d+, \d{4}, "))
 
 
 def test_files_are_sent_shown_and_saved_and_none_is_opened(visit, address, db, client):
@@ -176,7 +185,7 @@ def test_a_long_conversation_is_read_in_pages_and_the_place_is_kept(visit, addre
     expect(texts).to_have_text(["Count.", "n1"])
     button(page, "Retry turn").press("Enter")
     agree(page, "Retry turn")
-    expect(page.get_by_text("Retried.")).to_be_visible()
+    expect(page.get_by_text("Retried by Ada.")).to_be_visible()
 
 
 def test_text_from_tasks_is_never_markup_and_fits_a_phone(visit, address, db):

@@ -55,7 +55,7 @@ def test_a_turn_is_approved_streamed_stopped_and_regenerated_in_the_page(visit, 
             [re.compile("refund.*refunded 7"), re.compile("look_up.*79.5")]
         )
         button(page.locator(".chat"), "Stop turn").click()
-        expect(page.get_by_text("The turn was stopped.")).to_be_visible()
+        expect(page.get_by_text("The turn was stopped by Ada.")).to_be_visible()
         expect(page.locator(".live")).to_have_count(0)
         expect(page.locator(".assistant strong")).to_have_text(["check", "on its way"])
         until(lambda: provider.hang_ups == 1)

@@ -65,14 +65,13 @@ export function conversation(taskId, refreshNow) {
   function actions(entry) {
     if (session.read_only || read.isWorkflow) return null;
     const isPersons = entry.role === "user" && entry.data.origin === "person";
-    return h(
-      "div.ways",
+    return [
       canRewind() && isPersons && button("button.quiet", "Edit", () => edit(taskId, entry)),
       canRewind() &&
         entry.role === "assistant" &&
         button("button.quiet", "Regenerate", () => regenerate(taskId, entry)),
       button("button.quiet", "Fork", () => forkAt(entry)),
-    );
+    ];
   }
 
   function turnButton() {

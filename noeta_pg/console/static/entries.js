@@ -2,9 +2,9 @@
 
 import { h } from "./dom.js";
 import { attachments } from "./files.js";
-import { badge, block, brief, clock, prose, taskHref, text, when } from "./format.js";
+import { badge, block, brief, clock, prose, senderOf, taskHref, text, when } from "./format.js";
 import { written } from "./markdown.js";
-import { fold } from "./memory.js";
+import { fold, remembered } from "./memory.js";
 
 const ORIGINS = new Map(Object.entries({ task: "From a task", timer: "Timer", system: "System" }));
 const TONES = new Map(Object.entries({ ok: "completed", denied: "cancelled", interrupted: "cancelled" }));
@@ -25,6 +25,13 @@ function note(words) {
   return prose("p.entry.note.muted", words);
 }
 
+/** A conversation may go on for weeks. */
+function timeOf({ at }) {
+  const date = new Date(at);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return [!isToday && `${date.toLocaleDateString([], { dateStyle: "medium" })}, `, clock(at)];
+}
+
 /** `actions(entry)` describes the buttons under a message. */
 export function entries(taskId, actions) {
   const files = attachments(taskId);
@@ -35,11 +42,22 @@ export function entries(taskId, actions) {
     return Boolean(words) && folded("thinking", place, summary, () => prose("p.typed", words));
   }
 
+  /** Markdown leaves some of what was written out, such as a backslash or a table's surplus cell. */
+  function said(entry) {
+    const isSource = remembered(["source", taskId, entry.seq], false);
+    const toggle = { "aria-pressed": String(isSource.get()), onclick: () => isSource.set(!isSource.get()) };
+    return {
+      words: written(isSource.get() ? { text: entry.text } : entry),
+      ways: h("div.ways", actions(entry), Boolean(entry.markdown) && h("button.quiet", toggle, "As written")),
+    };
+  }
+
   function message(entry) {
+    const { words, ways } = said(entry);
     const { origin, sender, attachments } = entry.data;
     const from = ORIGINS.get(origin) ?? "Message";
-    const heading = [sender?.task_id ? h("a", { href: taskHref(sender.task_id) }, from) : from, " · ", clock(entry.at)];
-    return [h("div.entry.user", h("small.muted", heading), written(entry), files(attachments)), actions(entry)];
+    const heading = [sender?.task_id ? h("a", { href: taskHref(sender.task_id) }, from) : from, " · ", timeOf(entry)];
+    return [h("div.entry.user", h("small.muted", heading), words, files(attachments)), ways];
   }
 
   /** A result whose call is on an earlier page has no `call`, and a call with no result yet has a `status`. */
@@ -64,14 +82,15 @@ export function entries(taskId, actions) {
   function remark(entry) {
     const outcome = entry.data?.outcome;
     const cause = entry.text ? `: ${entry.text}` : ".";
+    const by = entry.doer ? ` by ${brief(senderOf(entry.doer), 100)}` : "";
     switch (entry.role) {
       case "summary":
         return folded("thinking", entry.seq, "Older messages were summarised for the model", () => written(entry));
       case "turn_end":
         if (outcome === "failed") return note(`The turn failed${cause}`);
-        return outcome === "interrupted" && note("The turn was stopped.");
+        return outcome === "interrupted" && note(`The turn was stopped${by}.`);
       case "retry":
-        return note("Retried.");
+        return note(`Retried${by}.`);
       case "task_end":
         return note(`The task ${outcome === "cancelled" ? "was cancelled" : outcome}${cause}`);
       default:
@@ -95,11 +114,12 @@ export function entries(taskId, actions) {
       if (role === "user") return message(entry);
       if (role === "tool") return tool(seq, null, entry);
       if (role !== "assistant") return remark(entry);
+      const { words, ways } = said(entry);
       return [
         thinking(seq, data.thinking, "Thought:"),
-        entry.text !== "" && h("div.entry.assistant", written(entry)),
+        entry.text !== "" && h("div.entry.assistant", words),
         data.calls.map((call, n) => tool([seq, n], call, results.get(call), status(call))),
-        entry.text !== "" && actions(entry),
+        entry.text !== "" && ways,
       ];
     }
 

@@ -21,8 +21,13 @@ export function transcript(taskId) {
     refresh,
   };
 
+  async function read(bounds) {
+    const page = await get("ui/conversation", { task_id: taskId, ...bounds });
+    for (const entry of page.entries) entry.doer = page.doers[entry.seq];
+    return page;
+  }
+
   async function refresh() {
-    const read = (bounds) => get("ui/conversation", { task_id: taskId, ...bounds });
     const after_seq = state.end?.entries.at(-1)?.seq;
     let news = await read({ after_seq });
     const isBroken = after_seq && (news.more || news.entries[0]?.role === "rewind");

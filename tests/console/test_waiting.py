@@ -120,7 +120,8 @@ def test_each_interrupted_step_has_its_own_choices_and_a_warning(visit, address,
         expect(page.get_by_text(complaint)).to_be_visible()
     second.get_by_role("textbox").fill("paid by hand")
     button(second, "It happened").click()
-    expect(page.get_by_role("dialog")).to_contain_text("this text:paid by hand")
+    for words in ["Did charge (b) take", '"card": "b"', "this text:paid by hand"]:
+        expect(page.get_by_role("dialog")).to_contain_text(words)
     agree(page, "Use this result")
     expect(second).to_contain_text("Resumed by you")
 
@@ -132,7 +133,7 @@ def test_each_interrupted_step_has_its_own_choices_and_a_warning(visit, address,
     third.get_by_role("textbox").fill('{"id": 12345678901234567891}')
     button(third, "It happened").press("Enter")
     agree(page, "Use this result")
-    expect(page.locator("article.settled")).to_be_visible()
+    expect(page.locator("article.settled .outcome").last).to_contain_text("Resumed with the choices above")
     sent = [row["item"] for row in db.execute("select item from noeta.inbox order by seq")]
     assert [(item["resume"]["settles"], item["resume"]["data"], item["on_behalf_of"]) for item in sent] == [
         (["b"], "paid by hand", "Ada"),
@@ -149,10 +150,13 @@ def test_a_closed_card_says_what_closed_it_and_who(visit, address, db, client):
         hand_back(db, name, wait=asking)
     hand_back(db, "parent", children=[{"task_id": "child", "kind": "helper"}], wait={"on": "input"})
     go_on(db, "child", wait=approval())
+    for name in ["halted", "fickle"]:
+        hand_back(db, name, children=[{"task_id": f"of-{name}", "kind": "helper"}], wait={"on": "input"})
+        go_on(db, f"of-{name}", wait=approval())
     for name in ["woken", "dropped"]:
         hand_back(db, name, park={"reason": "r"})
     page = visit(address)
-    expect(page.locator("article")).to_have_count(10)
+    expect(page.locator("article")).to_have_count(12)
     expect(card(page, "child").locator(".context")).to_have_text("for parent")
     page.route("**/ui/attention*", lambda route: route.abort())
     expect(page.get_by_text("Reconnecting")).to_be_visible()
@@ -167,6 +171,9 @@ def test_a_closed_card_says_what_closed_it_and_who(visit, address, db, client):
     }.items():
         client.say(name, "Hello")
         go_on(db, name, **patch)
+    for name, events in {"halted": [], "fickle": [{"type": "ModelCalled"}]}.items():
+        client.stop_turn(name, on_behalf_of="Gus")
+        go_on(db, name, *events, deliver=[{"task_id": f"of-{name}", "item": {"type": "Cancel"}}])
     client.say("woken", "Go on")
     client.cancel("cancelled", "A duplicate", on_behalf_of="Bo")
     client.cancel("parent", on_behalf_of="Cy")
@@ -179,6 +186,8 @@ def test_a_closed_card_says_what_closed_it_and_who(visit, address, db, client):
     for name, words in {
         "cancelled": "Cancelled by Bo, .*: A duplicate",
         "child": "Cancelled with parent by Cy",
+        "of-halted": "Cancelled when the turn of halted was stopped by Gus",
+        "of-fickle": "Cancelled by task fickle",
         "expired": "Expired with no answer",
         "withdrawn": "Withdrawn by its task",
         "steered": "Withdrawn when its turn was stopped by Di",
@@ -250,6 +259,7 @@ def test_an_answer_whose_reply_comes_after_the_news_of_it_is_still_ones_own(visi
     button(page, "Allow").click()
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     until(lambda: page.evaluate("true") and held)
+    expect(page.locator(".outcome")).to_have_text("Sending your choice…")
     [(route, response)] = held
     route.fulfill(response=response)
     expect(page.locator(".outcome")).to_have_text(re.compile("^Allowed by you"))
@@ -278,14 +288,27 @@ def test_a_stale_card_does_not_settle_the_next_stop(visit, address, db, client):
     expect(page.get_by_text("Cancelled by you")).to_be_visible()
 
 
-def test_a_question_shows_its_detail_and_may_take_several_choices(visit, address, db, client):
+def test_a_question_shows_its_detail_and_may_take_several_choices_or_json(visit, address, db, client):
     question = {"id": "q", "question": "Which?", "multiSelect": True, "options": [{"label": each} for each in "ABC"]}
     detail = {"questions": [question], "customer": "Acme"}
     hand_back(db, "t", wait={"on": "question", "ids": ["r"], "detail": {"r": detail}})
+    free = {"questions": [{"id": "q", "question": "Go on?"}], "free": True}
+    for name, detail in {"words": free, "typed": free | {"response_schema": {"type": "boolean"}}}.items():
+        hand_back(db, name, wait={"on": "question", "ids": ["r"], "detail": {"r": detail}})
     page = visit(address)
-    expect(page.locator(".call")).to_have_text("customerAcme")
+    expect(card(page, "t").locator(".call")).to_have_text("customerAcme")
     for label in "AC":
         page.get_by_label(label, exact=True).check()
     page.get_by_label("Something else").fill("D")
-    button(page, "Answer").click()
+    button(card(page, "t"), "Answer").click()
     expect(page.get_by_role("status").filter(has_text="Answered by you")).to_contain_text("A, C, D")
+
+    card(page, "words").get_by_label("Your answer").fill("false")
+    button(card(page, "words"), "Answer").press("Enter")
+    expect(card(page, "words")).to_contain_text("Answered by you")
+    for typed, reply in {"no": "not valid JSON", "null": "cannot be null", "false": "Answered by you"}.items():
+        card(page, "typed").get_by_label("Your answer").fill(typed)
+        button(card(page, "typed"), "Answer").press("Enter")
+        expect(card(page, "typed")).to_contain_text(reply)
+    assert client.answer("words", "r", data="late").data["answers"]["q"]["other"] == "false"
+    assert client.answer("typed", "r", data="late").data is False

@@ -16,17 +16,22 @@ _ITEMS = "noeta.inbox i where i.task_id = card.id and i.seq > card.inbox_seq"
 _EVENTS = "noeta.events e where e.task_id = card.id and e.seq > card.seq"
 _FULL_CANCEL = """item @> '{"type": "Cancel", "turn_only": false}'"""
 
-# A cancel passes down a tree in the name of each parent. Whoever ordered it is named only at the top.
+# A cancel passes down a tree in the name of each parent. Whoever ordered it is named only at the top. So is whoever
+# stopped a turn, if its agent then cancelled a subagent before it did anything of its own accord.
 _ORIGIN = f"""
 with recursive line as (
-  select i.task_id, i.item, i.sender, 0 as height
+  select i.task_id, i.item, i.sender, i.at, 0 as height
   union all
   select above.*, height + 1 from line, lateral (
-    select task_id, item, sender from noeta.inbox a
-    where a.task_id = line.sender ->> 'task_id' and a.task_id <> line.task_id and {_FULL_CANCEL} and a.at <= i.at
+    select task_id, item, sender, at from noeta.inbox a
+    where a.task_id = line.sender ->> 'task_id' and a.task_id <> line.task_id and a.at <= i.at
+      and item ->> 'type' = 'Cancel' and ({_FULL_CANCEL} or not exists (
+        select from noeta.events n where n.task_id = a.task_id and n.at between a.at and line.at
+          and type in ('ModelCalled', 'StepStarted', 'Waiting')
+      ))
       and a.task_id = (select parent_id from noeta.tasks where task_id = line.task_id)
       and not exists (select from noeta.events r where r.task_id = a.task_id and type = 'TaskRetried' and r.at > a.at)
-    order by a.seq limit 1
+    order by {_FULL_CANCEL} desc, a.seq limit 1
   ) above
 )
 select to_json(line) from line where i.{_FULL_CANCEL} order by height desc limit 1

@@ -2,7 +2,7 @@
 
 import { confirm } from "./dialog.js";
 import { focus, h } from "./dom.js";
-import { isObject, lines, parseTyped, rowsOf } from "./fields.js";
+import { isObject, jsonIn, lines, rowsOf } from "./fields.js";
 import { brief, facts, prose, text } from "./format.js";
 import { bound } from "./memory.js";
 
@@ -16,12 +16,7 @@ export function approvalForm({ id, detail, draft, act, steady }) {
   /** The arguments to run instead, if they differ. */
   function edited() {
     if (!isEditing) return null;
-    let changed;
-    try {
-      changed = parseTyped(edit.get());
-    } catch (error) {
-      throw new Error(`Nothing was sent, since the arguments are not valid JSON: ${error.message}`);
-    }
+    const changed = jsonIn(edit.get(), "the arguments are");
     if (!isObject(changed)) throw new Error('The arguments must be a JSON object, such as {"amount": 5}.');
     return JSON.stringify(changed) === JSON.stringify(given) ? null : changed;
   }

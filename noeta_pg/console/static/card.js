@@ -1,7 +1,7 @@
 // One request or stop: what it is about, the form that settles it, and then what did.
 
 import { approvalForm } from "./approval.js";
-import { focus, h } from "./dom.js";
+import { focus, h, render } from "./dom.js";
 import { describe } from "./fate.js";
 import { badge, block, brief, taskHref, when } from "./format.js";
 import { fold, remembered } from "./memory.js";
@@ -38,6 +38,7 @@ export async function card(entry) {
   let latest = entry;
   let fate = { open: true, resumes: [] };
   let tried = null;
+  let isSending = false;
 
   async function readFate() {
     const { seq, inbox_seq } = request_id ? latest : entry;
@@ -68,7 +69,11 @@ export async function card(entry) {
       if (!body) return;
       await ensureName();
       tried = { verb };
-      await send(verb, body);
+      isSending = true;
+      render();
+      await send(verb, body).finally(() => {
+        isSending = false;
+      });
     });
     if (!fate.open) focus(`#${id} > fieldset > .footer > .outcome`, { preventScroll: true });
     else if (acting.problem) focus(`#${id} > .problem`);
@@ -83,6 +88,7 @@ export async function card(entry) {
   }
 
   function outcome() {
+    if (fate.open) return isSending && "Sending your choice…";
     const isMine = mine.has(fate.closed?.seq);
     // After an outage, what closed it may be this very choice, whose reply was lost.
     const isLate = tried && !tried.seq && !acting.busy && !acting.problem;
@@ -98,15 +104,15 @@ export async function card(entry) {
     const form = FORMS[type]({ ...entry, ...about, id, detail: about.request?.detail, fate, mine, draft, act, steady });
     return h(
       "article.card",
-      { id, key: id, class: !fate.open && "settled", after: steady.after },
-      header(latest, about),
+      { id, key: id, class: fate.open ? isSending && "sending" : "settled", after: steady.after },
+      header({ ...latest, until: fate.open && latest.until }, about),
       form.subject,
       input(entry, about),
       h(
         "fieldset",
         { disabled: session.read_only || !mayDecide || !fate.open },
         form.fields,
-        h("div.footer", form.footer, h("p.outcome", { role: "status", tabindex: -1 }, !fate.open && outcome())),
+        h("div.footer", form.footer, h("p.outcome", { role: "status", tabindex: -1 }, outcome())),
       ),
       acting.view(),
     );

@@ -37,7 +37,12 @@ export function dialogs() {
       resolve(agreed);
     }
 
-    const after = (dialog) => dialog.isConnected && !dialog.open && dialog.showModal();
+    function after(dialog) {
+      if (!dialog.isConnected || dialog.open) return;
+      dialog.showModal();
+      dialog.querySelector("input, textarea, select, .actions > button").focus({ preventScroll: true });
+    }
+
     return h(
       "dialog",
       { key, "aria-label": title, after, oncancel: (event) => event.target.open && close(event, false) },

@@ -5,10 +5,12 @@ import { brief, senderOf, taskHref, when } from "./format.js";
 
 const MOST_QUOTED = 300;
 
-export function describe({ exists, closed }, card) {
+export function describe({ exists, closed, resumes }, card) {
   if (!exists) return "Its task has been deleted, with its log.";
   // A task may withdraw a request and work on, which it logs only when it next waits.
   if (!closed) return card.type === "stopped" ? "Its task has gone on." : "Withdrawn by its task.";
+  // The last choice of several does not speak for the others.
+  if (closed.item?.resume && resumes.length > 1) return ["Resumed with the choices above, ", when(closed.at), "."];
   const [deed, said] = closed.cause === "item" ? ofItem(closed, card) : [ofLog(closed, card)];
   return [deed, ", ", when(closed.at), said != null && said !== "" ? `: ${brief(said, MOST_QUOTED)}` : "."];
 }
@@ -27,6 +29,7 @@ function ofItem(closed, { task_id, isMine }) {
   if (item.turn_only) return [["Its turn was stopped", who]];
 
   const other = origin.task_id !== task_id && h("a", { href: taskHref(origin.task_id) }, brief(origin.task_id, 40));
+  if (origin.item.turn_only) return [["Cancelled when the turn of ", other, " was stopped", by(origin)]];
   if (origin.sender.task_id === origin.task_id && origin.item.reason === "timeout") {
     return [["Cancelled when ", other || "its task", " ran out of time"]];
   }

@@ -31,3 +31,12 @@ export function parseTyped(typed) {
     return parse(typed.replace(/[\u201c\u201d\u201e]/g, '"'));
   }
 }
+
+/** For a box that takes nothing but JSON. `subject` is such as "the answer is". */
+export function jsonIn(typed, subject) {
+  try {
+    return parseTyped(typed);
+  } catch (error) {
+    throw new Error(`Nothing was sent, since ${subject} not valid JSON: ${error.message}`);
+  }
+}

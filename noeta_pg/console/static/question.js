@@ -1,20 +1,24 @@
 // The form for a request that asks questions.
 
 import { focus, h } from "./dom.js";
-import { lines, rowsOf } from "./fields.js";
+import { jsonIn, lines, rowsOf } from "./fields.js";
 import { facts, prose, text } from "./format.js";
 
 export function questionForm({ id, request_id, detail, draft, act, steady }) {
-  const { questions: listed, free: _, ...rest } = detail ?? {};
+  const { questions: listed, ...rest } = detail ?? {};
   const asked = listed ?? [{ id: request_id, question: "Your answer?" }];
   const questions = asked.map((each, n) =>
     question(each, `${id}-${n}`, draft(["answer", n], { selected: [], other: "" })),
   );
-  const more = Object.entries(rest).filter(([, value]) => !asked.some((each) => each.question === value));
-  const rows = rowsOf("detail", Object.fromEntries(more));
+  const takesJson = rest.free === true && questions.length === 1;
+  const isShown = ([key, value]) => (key === "free" && takesJson) || asked.some((each) => each.question === value);
+  const rows = rowsOf("detail", Object.fromEntries(Object.entries(rest).filter((field) => !isShown(field))));
+  const isJson = draft("is JSON", takesJson && rest.response_schema != null && rest.response_schema.type !== "string");
 
   function read() {
     if (questions.some((each) => !each.answer)) throw new Error("Each question needs an answer.");
+    const [{ answer }] = questions;
+    if (isJson.get() && !answer.selected.length) return { data: valueIn(answer.other) };
     return { data: { answers: Object.fromEntries(questions.map((each) => [each.id, each.answer])) } };
   }
 
@@ -38,12 +42,27 @@ export function questionForm({ id, request_id, detail, draft, act, steady }) {
       { onkeydown },
       questions.map((each) => each.fields),
     ),
-    footer: h(
-      "div.actions",
-      steady.attributes(),
-      h("button.primary", { onclick: submit, title: "Ctrl-Enter" }, "Answer"),
-    ),
+    footer: [
+      takesJson && jsonChoice(isJson),
+      h("div.actions", steady.attributes(), h("button.primary", { onclick: submit, title: "Ctrl-Enter" }, "Answer")),
+    ],
   };
+}
+
+/** Only the person knows whether 42 is a number, and to most programs the text "false" is true. */
+function jsonChoice(isJson) {
+  const box = h("input", {
+    type: "checkbox",
+    checked: isJson.get(),
+    onchange: ({ target }) => isJson.set(target.checked),
+  });
+  return h("label.choice", box, h("span", "Send it as JSON, such as ", h("code", "false"), ", and not as text"));
+}
+
+function valueIn(typed) {
+  const value = jsonIn(typed, "the answer is");
+  if (value === null) throw new Error("An answer cannot be null.");
+  return value;
 }
 
 /** Unless several may be chosen, an answer is an option or a text, not both. The text is kept, in case of a slip. */

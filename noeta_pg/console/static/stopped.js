@@ -34,38 +34,37 @@ function step({ id: activity, name, effect }, card) {
   const result = draft(["result", activity]);
   const title = name ? brief(name, 120) : "the interrupted step";
   const given = card.edits?.[activity] ?? card.arguments?.[activity];
+  const place = name && (/^\d+$/.test(activity) ? `step ${activity}` : brief(activity, 60));
+  // Steps may share a name, and a dialog hides the card.
+  const which = name ? `${title} (${place})` : title;
+  const asked = given != null && h("div.call", h("small.muted", "Its arguments"), block(given));
   const settling = fate.resumes.find(({ item }) => item.resume.settles?.includes(activity));
 
   async function happened() {
     const data = resultIn(result.get());
     const body = [
+      asked,
       h("p", `It will not be run again. The task will go on as if it had returned ${sortOf(data)}`),
       data !== null && h("div.call", block(data)),
       h("p", "That cannot be changed afterwards."),
     ];
     return (
-      (await confirm(`Did ${title} take effect?`, body, "Use this result")) && { action: "result", data, activity }
+      (await confirm(`Did ${which} take effect?`, body, "Use this result")) && { action: "result", data, activity }
     );
   }
 
   async function again() {
     const warning =
       "If it did take effect, it will now do so twice: a second charge, say, or a second email. Check first.";
-    const agreed = effect === false || (await confirm(`Run ${title} again?`, warning, "Run it again"));
+    const agreed = effect === false || (await confirm(`Run ${which} again?`, [asked, h("p", warning)], "Run it again"));
     return agreed && { action: "retry", activity };
   }
 
   const [deed, said] = settling ? ofResume(settling, mine.has(settling.seq)) : [];
   return h(
     "fieldset.doubt",
-    { "aria-label": title, disabled: Boolean(settling), class: settling && "settled" },
-    name &&
-      h(
-        "p",
-        h("code", h("strong", title)),
-        " ",
-        h("small.muted", /^\d+$/.test(activity) ? `step ${activity}` : brief(activity, 60)),
-      ),
+    { "aria-label": which, disabled: Boolean(settling), class: settling && "settled" },
+    name && h("p", h("code", h("strong", title)), " ", h("small.muted", place)),
     given != null && block(given),
     h(
       "div.footer",

@@ -144,10 +144,12 @@ class Worker:
             await self._drain()
         finally:
             await self._release_all(claiming)
-            leftovers = [claiming, *parts, *(run.task for run in self._runs)]
+            leftovers = [run.task for run in self._runs]
             for task in leftovers:
                 task.cancel()
-            await asyncio.wait([*leftovers, *self._host.background], timeout=_RELEASE_SECONDS)
+            await _end_all({claiming, *parts})
+            if leftovers := [*leftovers, *self._host.background]:
+                await asyncio.wait(leftovers, timeout=_RELEASE_SECONDS)
             await self._host.kernel.close()
 
     def stop(self) -> None:
@@ -240,3 +242,11 @@ class Worker:
             await asyncio.wait([run.task for run in self._runs], timeout=_RELEASE_SECONDS)
         for run in self._runs:
             run.lease.lose("it could not be released before the worker stopped")
+
+
+async def _end_all(loops: set[asyncio.Task[None]]) -> None:
+    """A cancel that coincides with an error can be lost, as in a TaskGroup. The loop would then go on for ever."""
+    while loops:
+        for loop in loops:
+            loop.cancel()
+        _, loops = await asyncio.wait(loops, timeout=1)

@@ -82,3 +82,15 @@ async def test_it_is_noticed_reported_and_replaced_and_polling_covers_the_gap(ds
         firewall.admits = True
         await until_async(lambda: signals == ["listener_down", "listener_up"])
         assert run.worker.health()["listening"]
+
+
+async def test_a_worker_that_stops_just_as_it_gives_the_connection_up_leaves_nothing_running(dsn):
+    async with Firewall(dsn) as firewall:
+        async with running(app, dsn, listen_dsn=firewall.dsn, lease=9, poll=0.2) as run:
+            await until_async(lambda: run.worker.health()["listening"])
+            firewall.forget()
+            connections = len(firewall._relays)
+            await run.start(stuck)  # A worker that becomes busy says so on that connection, and gets no reply.
+            await until_async(lambda: len(firewall._relays) > connections)  # It asks for that to be cancelled.
+        names = [task.get_coro().__qualname__ for task in asyncio.all_tasks()]
+        assert not [name for name in names if name.startswith("Listener")]

@@ -59,7 +59,7 @@ class PluginContext:
         return self._deps.get()
 
     @property
-    def _concurrency(self) -> Mapping[str, Any] | None:
+    def concurrency(self) -> Mapping[str, Any] | None:
         """The option that the task was started with."""
         return self._task.concurrency
 

@@ -108,7 +108,7 @@ class Subagents(Plugin):
         if len(ctx.children) >= self._max_width:
             raise ValueError(f"{self._max_width} subagents are running, which is the limit")
 
-        concurrency = _shared(ctx._concurrency) if self._share_concurrency and ctx._concurrency else None
+        concurrency = _shared(ctx.concurrency) if self._share_concurrency and ctx.concurrency else None
         child = ctx.spawn(kind, prompt, unattended=run_in_background, concurrency=concurrency)
         if not run_in_background:
             return Park("children", [child])

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support import until
 from tests.support.by_hand import ByHand, ended, replied, said
-from tests.support.console import MARKUP, PHONE, approval, button, hand_back
+from tests.support.console import MARKUP, PHONE, agree, approval, button, hand_back
 
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 REPLY = f"""# Refunds
@@ -21,10 +21,6 @@ REPLY = f"""# Refunds
 2. ![chart](https://example.com/chart.png) &#x202e;
 
 {MARKUP}"""
-
-
-def agree(page, label):
-    button(page.get_by_role("dialog"), label).press("Enter")
 
 
 def test_a_reply_streams_as_markdown_and_each_result_sits_with_its_call(visit, address, db):

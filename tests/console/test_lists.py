@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.console.crowds import fail, finish, spend, start
-from tests.support.console import MARKUP, PHONE, approval, button, console
+from tests.support.console import MARKUP, PHONE, agree, approval, button, console
 from tests.support.roles import as_role
 
 
@@ -16,10 +16,6 @@ def link(page, name):
 
 def field(page, name):
     return page.get_by_label(name, exact=True)
-
-
-def agree(page, label):
-    button(page.get_by_role("dialog"), label).press("Enter")
 
 
 def test_tasks_are_found_counted_paged_and_charted_and_a_bad_address_keeps_the_page(visit, address, db):

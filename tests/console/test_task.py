@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from noeta_pg.testing._workers import in_background
 from tests.console import billing
 from tests.console.crowds import fail, start
-from tests.support.console import MARKUP, PHONE, TOKEN, button, hand_back
+from tests.support.console import MARKUP, PHONE, TOKEN, agree, button, hand_back
 
 
 def test_odd_and_huge_data_break_no_page_and_are_not_read_again_and_again(visit, address, db):
@@ -51,10 +51,6 @@ def open_task(page, task_id, **parameters):
 
 def region(page, name):
     return page.get_by_role("region", name=name, exact=True)
-
-
-def agree(page, label):
-    button(page.get_by_role("dialog"), label).press("Enter")
 
 
 def test_a_failure_is_explained_at_the_top_and_can_be_retried_or_forked_there(visit, address, client, db, worker):
@@ -163,11 +159,13 @@ def test_a_task_says_what_holds_it_up(visit, address, client, db, worker):
         open_task(page, task_id)
         expect(region(page, "Why")).to_contain_text(re.compile(why))
     db.execute("update noeta._task set lease_until = now() where task_id = 'first'")
-    expect(region(page, "Why")).to_contain_text("Its worker, doomed, went silent")
-    expect(page.get_by_role("heading", level=1)).to_contain_text("worker lost")
-    expect(region(page, "Timeline")).to_contain_text("worker lost")
-    page.goto(f"{address}#/tasks?state=running&queue=keyed")
-    expect(page.locator("tbody .badge")).to_have_text("worker lost")
+    with db.transaction():
+        db.execute("select from noeta._task where task_id = 'first' for update")  # The live worker would sweep it.
+        expect(region(page, "Why")).to_contain_text("Its worker, doomed, went silent")
+        expect(page.get_by_role("heading", level=1)).to_contain_text("worker lost")
+        expect(region(page, "Timeline")).to_contain_text("worker lost")
+        page.goto(f"{address}#/tasks?state=running&queue=keyed")
+        expect(page.locator("tbody .badge")).to_have_text("worker lost")
 
 
 def test_any_part_of_a_long_log_is_one_action_away_and_stays_in_the_address(visit, address, db):

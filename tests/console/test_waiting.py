@@ -7,15 +7,11 @@ from datetime import UTC, datetime, timedelta
 from playwright.sync_api import expect
 
 from tests.support import until
-from tests.support.console import PHONE, approval, button, hand_back
+from tests.support.console import PHONE, agree, approval, button, hand_back
 
 
 def card(page, task_id):
     return page.locator("article").filter(has=page.locator(f'header a[href="#/task?id={task_id}"]'))
-
-
-def agree(page, label):
-    button(page.get_by_role("dialog"), label).press("Enter")
 
 
 def go_on(db, task_id, *events, **patch):

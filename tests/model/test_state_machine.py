@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from hypothesis import HealthCheck, Phase, note, settings
+from hypothesis import HealthCheck, Phase, note, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run
@@ -760,7 +760,7 @@ class Kernel(RuleBasedStateMachine):
         assert self.db.execute("select * from noeta.check()").fetchall() == []
 
 
-@pytest.mark.timeout(240 * EFFORT)
+@pytest.mark.timeout(480 * EFFORT)
 def test_the_kernel_does_what_its_model_does(db):
     db.execute(CLOCK.read_text())
     db.execute(NEW_ID)
@@ -775,5 +775,9 @@ def test_the_kernel_does_what_its_model_does(db):
     )
     paths, done = BothPaths(db), Counter()
     run(lambda: Kernel(db, paths, done), settings=chosen)
+    # Hypothesis also draws on the constants in the source, so any edit can change which rare deeds get done.
+    for number in range(20):
+        if not all(done[deed] for deed in DEEDS):
+            run(seed(number)(lambda: Kernel(db, paths, done)), settings=settings(chosen, max_examples=4))
     assert [deed for deed in DEEDS if not done[deed]] == []
     assert all(paths.used[name] >= 5 for name in PLAIN), paths.used

@@ -159,8 +159,9 @@ async def test_where_it_may_only_read_it_streams_and_says_why_it_cannot_write(se
         append = claimed(db)
         db.execute("select noeta.grant_access('pg_monitor', 'reader')")
         async with served(create_app(make_conninfo(server.dsn, options=f"-c {limit}"), token=TOKEN)) as http:
-            for path in ["attention", "charts", "task", "inbox", "fate"]:
-                assert (await http.get(f"/ui/{path}?task_id=t&since=2020-01-01T00:00:00Z")).is_success
+            for path in ["attention", "charts", "task", "task/inbox", "fate"]:
+                query = "task_id=t&seq=1&inbox_seq=0&since=2020-01-01T00:00:00Z"
+                assert (await http.get(f"/ui/{path}?{query}")).is_success, path
             assert (await http.post("/api/tasks/t/cancel")).status_code == status
             async with http.stream("GET", "/api/tasks/t/events/stream") as stream:
                 events = messages(stream)

@@ -59,3 +59,7 @@ def approval(**detail):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def agree(page, label):
+    button(page.get_by_role("dialog"), label).press("Enter")

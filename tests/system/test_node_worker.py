@@ -110,7 +110,6 @@ def test_a_python_agents_subtask_runs_on_node_and_is_approved_in_a_browser(node,
         node("refund.ts")
         page = browser.new_page()
         page.goto(f"{address}#token={TOKEN}")
-        page.get_by_label("Your name").fill("Ada")
         client.start("desk", "Refund $30 on order 7", "ticket-7")
 
         expect(page.locator(".call")).to_contain_text("Refund $30 on order 7", timeout=30_000)
@@ -120,6 +119,8 @@ def test_a_python_agents_subtask_runs_on_node_and_is_approved_in_a_browser(node,
         assert not ledger.exists()
 
         page.get_by_role("button", name="Allow", exact=True).click()
+        page.get_by_role("dialog").get_by_role("textbox").fill("Ada")
+        page.keyboard.press("Enter")
         reaches(db, child, outcome="completed")
         paid = json.loads(ledger.read_text())
         assert paid["what"] == "Refund $30 on order 7"

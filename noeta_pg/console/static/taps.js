@@ -38,6 +38,10 @@ export function steadiness() {
   return { after, attributes: () => ({ role: "group", "aria-disabled": !isSteady && "true" }) };
 }
 
+function forget() {
+  last = null;
+}
+
 export function guardTaps() {
   const onclick = (event) => {
     if (!event.detail) return; // It is the keyboard's.
@@ -50,4 +54,6 @@ export function guardTaps() {
     last = { x: event.clientX, y: event.clientY, timeStamp: event.timeStamp, places };
   };
   addEventListener("click", onclick, { capture: true });
+  // Two clicks with typing between them are no double tap.
+  addEventListener("input", forget, { capture: true });
 }

@@ -146,8 +146,11 @@ class Provider:
         self._handlers[-1].add_done_callback(lambda _: writer.close())
 
     async def _serve(self, reader, writer):
-        head = (await reader.readuntil(b"\r\n\r\n")).decode()
-        body = await reader.readexactly(int(re.search(r"(?i)content-length: (\d+)", head)[1]))
+        try:
+            head = (await reader.readuntil(b"\r\n\r\n")).decode()
+            body = await reader.readexactly(int(re.search(r"(?i)content-length: (\d+)", head)[1]))
+        except asyncio.IncompleteReadError:
+            return None  # A call that is stopped may hang up before it has asked.
         assert re.match(rf"POST {self.path}[ ?]", head)
         if KEY not in head:
             return self._refuse(writer, Status(401), "Incorrect API key provided")

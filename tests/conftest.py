@@ -3,6 +3,7 @@
 dsn        a database of the test's own, with the schema, as its owner, who is no superuser
 empty_dsn  another, without the schema
 db         a connection to `dsn`, in autocommit, with rows as dicts
+client     a Client of `dsn`
 server     a server of the test's own, for stop(mode), start() and restart(mode); `server.dsn` is the superuser's
            and has the schema. It costs a second, so use it only to break it
 postgres   the server behind `dsn`, shared by this process's tests: `postgres.bin` has psql and pg_dump. Never stop it
@@ -27,7 +28,7 @@ from pytest_pgtap.pgtap import Runner
 from pytest_pgtap.plugin import PgTapFile
 from pytest_postgresql import factories
 
-from noeta_pg import schema
+from noeta_pg import Client, schema
 from noeta_pg.embedded._server import TemporaryServer
 from tests.support.databases import OWNER, connect, database
 from tools import pgtap
@@ -91,6 +92,12 @@ def dsn(postgres, _with_schema):
 def empty_dsn(postgres):
     with database(postgres) as dsn:
         yield dsn
+
+
+@pytest.fixture
+def client(dsn):
+    with Client(dsn) as client:
+        yield client
 
 
 @pytest.fixture

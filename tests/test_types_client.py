@@ -12,7 +12,7 @@ from uuid import UUID
 import pytest
 from pydantic import BaseModel
 
-from noeta_pg import App, AsyncClient, Client, InvalidArgument
+from noeta_pg import App, AsyncClient, InvalidArgument
 from noeta_pg.client import TaskId
 
 ROOT = Path(__file__).parents[1]
@@ -36,12 +36,6 @@ async def sell(ctx, order: Order) -> Receipt: ...
 
 @app.workflow(kind="count")
 async def count_to(ctx, most: int = 3) -> None: ...
-
-
-@pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
 
 
 def complete(db, kind, result):

@@ -2,7 +2,6 @@
 
 address  a console on the test's own database
 visit    opens a page: visit(address, "#/tasks", viewport=PHONE)
-client   a Client of that database
 shop     a worker of tests/support/shop.py
 
 `tests.support.console` has `hand_back`, `approval`, `button`, `PHONE` and `MARKUP`.
@@ -11,7 +10,6 @@ shop     a worker of tests/support/shop.py
 import pytest
 from playwright.sync_api import expect
 
-from noeta_pg import Client
 from tests.support.console import TOKEN, chromium, console
 from tests.support.processes import Workers
 
@@ -55,12 +53,6 @@ def visit(browser):
 def address(dsn):
     with console(dsn) as address:
         yield address
-
-
-@pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from noeta_pg import Client, TaskFailed
+from noeta_pg import TaskFailed
 from tests.support import psql, until
 from tests.support.processes import Workers
 
@@ -17,12 +17,6 @@ SHORT = 2
 def workers(dsn, tmp_path):
     with Workers(Path(__file__).with_name("killable.py"), dsn, tmp_path, lease=60, poll=0.1) as workers:
         yield workers
-
-
-@pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
 
 
 @pytest.fixture

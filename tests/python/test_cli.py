@@ -31,12 +31,6 @@ def cli(dsn, monkeypatch):
 
 
 @pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
-
-
-@pytest.fixture
 def hand_back(db):
     """Make a task, and append a patch as its worker."""
 

@@ -51,12 +51,6 @@ async def counter(ctx, total):
 
 
 @pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
-
-
-@pytest.fixture
 def cli(dsn):
     def call(*arguments, status=0):
         result = CliRunner().invoke(main, arguments, env={"NOETA_DSN": dsn}, catch_exceptions=False)

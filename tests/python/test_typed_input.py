@@ -8,16 +8,10 @@ import pytest
 from click.testing import CliRunner
 from fastapi.testclient import TestClient
 
-from noeta_pg import Client, InvalidArgument, NoSuchTask
+from noeta_pg import InvalidArgument, NoSuchTask
 from noeta_pg.cli import main
 from noeta_pg.console import create_app
 from noeta_pg.errors import NoSuchRequest
-
-
-@pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
 
 
 @pytest.fixture

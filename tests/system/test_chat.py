@@ -8,7 +8,6 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from noeta_pg import Client
 from tests.support import psql, until
 from tests.support.processes import NOETA_PG
 
@@ -58,12 +57,6 @@ def folder(tmp_path, monkeypatch, dsn):
     monkeypatch.setenv("NOETA_DSN", dsn)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")  # pexpect does not report its cursor.
-
-
-@pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
 
 
 class Terminal(pexpect.spawn):

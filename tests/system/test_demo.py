@@ -32,12 +32,6 @@ def embedded(scratch):
     server.stop("immediate")
 
 
-@pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
-
-
 def demo(*arguments, typed=""):
     """Return the exit status and the output, once sure that no process of the demo's group is left."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -15,7 +15,6 @@ import pytest
 from playwright.sync_api import expect
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from noeta_pg import Client
 from tests.support import connect, until, until_blocked
 from tests.support.console import TOKEN, chromium, console
 from tests.support.processes import WorkerProcess, Workers
@@ -59,12 +58,6 @@ def node(project, dsn, db, tmp_path, monkeypatch):
         worker.sigkill()
         print(worker.output)
     assert db.execute("select * from noeta.check()").fetchall() == []
-
-
-@pytest.fixture
-def client(dsn):
-    with Client(dsn) as client:
-        yield client
 
 
 @pytest.fixture

@@ -114,8 +114,9 @@ async def test_a_late_turn_logs_no_more_though_the_whole_conversation_is_passed_
         assert (await chat.turn(f"turn {turn:04} " * 100))[:4] == f"{2 * turn + 1:04}"
         sizes.append(db.execute("select sum(octet_length(data::text)) as it from noeta.events").fetchone()["it"])
     assert len(await chat.said()) == 20
-    # With one more copy of the conversation in each turn, a late one would have 6,000 bytes more.
-    assert (sizes[9] - sizes[5]) / 4 < (sizes[5] - sizes[1]) / 4 + 1500
+    # With one more copy of the conversation in each turn, a late one would have 8,000 bytes more. Messages' random ids
+    # choose where lists are cut, which moves this by about 500.
+    assert (sizes[9] - sizes[5]) / 4 < (sizes[5] - sizes[1]) / 4 + 4000
     remembered = {}
     for changes in await graphs.client.logged(chat.id, "turn/remembered"):
         remembered |= changes

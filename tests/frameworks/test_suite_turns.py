@@ -218,5 +218,5 @@ async def test_a_late_turn_logs_and_calls_no_more_than_an_early_one(stage, db):
     early, late = ({what: marks[last][what] - marks[last - 4][what] for what in marks[0]} for last in (5, 15))
     assert (late["model calls"], late["tool calls"]) == (8, 4)
     assert late["events"] <= early["events"] + 4  # How the steps fall into appends can vary.
-    assert late["bytes"] <= early["bytes"] * 1.05
+    assert late["bytes"] <= early["bytes"] * 1.15  # Random ids vary it by 4%. A copy of the past would double it.
     assert len(stage.model.saw[-1]) == 16 * 4 - 1

@@ -41,7 +41,8 @@ select t.task_id, t.kind, t.queue, 'woken' as status
 from noeta.tasks t, noeta.renew(array[t.task_id], array[t.epoch], '1 s') r
 where t.holder is not null and r.woken
 """
-_LOGGED = "select sum(seq) as events from noeta.tasks"
+# It grows with each event, and with each claim, which logs nothing but may fill a concurrency key.
+_PROGRESS = "select sum(seq + epoch) as progress from noeta.tasks"
 _NEXT_DUE = """
 select least(
   min(ready_at) filter (where status = 'waiting'), min(timeout_at), (select min(due_at) from noeta._timetable), %s
@@ -106,11 +107,11 @@ class Sandbox(Client):
                 raise NoetaError("This sandbox has been closed.")
             if self._workers.done():
                 self._workers.result()
-            # A task that moves on between two of these looks makes the log longer.
-            logged = self._rows(_LOGGED)
+            # A task that moves on between two of these looks shows as progress.
+            progress = self._rows(_PROGRESS)
             firing = self._rows(_TICK, self.now())
             busy = self._rows(_KEPT_AND_WOKEN) + self._rows(_BUSY, self.now())
-            if not busy and not firing and logged == self._rows(_LOGGED):
+            if not busy and not firing and progress == self._rows(_PROGRESS):
                 return
             for task in busy:
                 self._require_worker(task)

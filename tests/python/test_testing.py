@@ -4,13 +4,14 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 from datetime import timedelta
 
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from noeta_pg import App, Client, Event, Handler, InvalidArgument, NoetaError, TaskFailed, WaitTimeout
-from noeta_pg.testing import Sandbox
+from noeta_pg.testing import Sandbox, _sandbox
 from tests.support import connect
 
 DAY = timedelta(days=1)
@@ -67,7 +68,24 @@ class Keeper(Handler):
             await claim.append(woke, wait={"on": "timer", "until": (claim.now() + DAY).isoformat()}, keep=True)
 
 
+class Quiet(Handler):
+    """Logs nothing until it ends."""
+
+    kind = "quiet"
+
+    def initial(self):
+        return None
+
+    def fold(self, state, event):
+        return state
+
+    async def step(self, state, claim):
+        await asyncio.sleep(1)
+        await claim.append(end={"outcome": "completed"})
+
+
 app.add(Keeper())
+app.add(Quiet())
 
 
 @pytest.fixture(autouse=True)
@@ -133,6 +151,22 @@ async def test_settle_waits_for_a_running_step_even_in_an_async_test(noeta):
     sandbox.start(slow, 3600, "stuck")
     with pytest.raises(WaitTimeout, match="slow task stuck is"):
         sandbox.settle(timeout=0.1)
+
+
+def test_settle_does_not_take_a_task_that_has_just_filled_its_key_for_one_that_is_held_back(noeta, monkeypatch):
+    # The claim falls between reading that the task is ready, and asking whether its key has room.
+    paused = _sandbox._BUSY.replace("or noeta.next_due", "or pg_sleep(0.4) is null or noeta.next_due")
+    assert paused != _sandbox._BUSY
+    monkeypatch.setattr(_sandbox, "_BUSY", paused)
+    sandbox = noeta(app)
+    with connect(sandbox.dsn, autocommit=False) as blocker:
+        blocker.execute("lock table noeta._stripe")
+        task_id = sandbox.start("quiet", options={"concurrency": {"key": "k", "limit": 1}})
+        release = threading.Timer(0.15, blocker.commit)
+        release.start()
+        sandbox.settle()
+        release.join()
+    assert sandbox.task(task_id).outcome == "completed"
 
 
 def test_a_task_that_no_worker_would_take_is_named_at_once(noeta):

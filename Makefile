@@ -8,7 +8,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 BIOME := npx --yes @biomejs/biome@2.6.11 check --error-on-warnings
 SLOW := tests/system tests/model tests/end_to_end tests/upgrades tests/test_docs.py tests/python/test_embedded.py \
   tests/races/test_costs.py tests/python/test_http.py tests/python/test_hostile_values.py tests/agent/test_mcp.py \
-  tests/agent/test_shell.py tests/workflow/test_random_programs.py tests/frameworks tests/ui tests/console
+  tests/agent/test_shell.py tests/workflow/test_random_programs.py tests/frameworks tests/ui tests/console \
+  $(wildcard tests/agent/test_durable_*.py) tests/agent/test_providers.py tests/orms tests/python/test_cli.py \
+  tests/test_types.py tests/test_types_client.py
 
 .PHONY: help demo test test-system coverage chaos lint format tidy-console bench real-model screenshots migration reference surface dump freeze constraints
 

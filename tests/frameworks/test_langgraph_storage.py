@@ -115,7 +115,7 @@ async def test_a_late_turn_logs_no_more_though_the_whole_conversation_is_passed_
         sizes.append(db.execute("select sum(octet_length(data::text)) as it from noeta.events").fetchone()["it"])
     assert len(await chat.said()) == 20
     # With one more copy of the conversation in each turn, a late one would have 8,000 bytes more. Messages' random ids
-    # choose where lists are cut, which moves this by about 500.
+    # choose where lists are cut, which moves this by up to about 1,500.
     assert (sizes[9] - sizes[5]) / 4 < (sizes[5] - sizes[1]) / 4 + 4000
     remembered = {}
     for changes in await graphs.client.logged(chat.id, "turn/remembered"):

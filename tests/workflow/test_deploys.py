@@ -137,12 +137,15 @@ async def test_in_a_rolling_deploy_a_task_gets_to_code_that_fits_and_never_stops
         ]
         for task in tasks:
             await run.waiting(task)
-        run.worker._slots.take(16)  # So that the old worker is sure to get them first.
+        # So that the old worker is sure to get them first. A run that is ending may still have a slot.
+        slots = run.worker._slots
+        for _ in range(slots.count):
+            await slots.take_one()
         async with running(old, dsn):
             for task in tasks:
                 await run.signal(task, "go")
             await until_async(lambda: len(replays) >= 12)
-            run.worker._slots.give(16)
+            slots.give(slots.count)
             for task in tasks:
                 await run.answer(task, (await run.requests(task))[0].request_id, "allow")
                 assert await run.result(task) is True
